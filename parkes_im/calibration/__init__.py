@@ -1,0 +1,1 @@
+"""Bandpass and temperature scale."""

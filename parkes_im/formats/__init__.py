@@ -1,0 +1,1 @@
+"""Files: spectra in each format behind one interface, cubes and tables."""

@@ -1,0 +1,1 @@
+"""Gridding and angular power spectra."""

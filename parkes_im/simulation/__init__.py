@@ -1,0 +1,1 @@
+"""Mock skies, instruments and interference."""
