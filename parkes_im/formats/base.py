@@ -1,18 +1,26 @@
 """The interface behind which every format of spectra is read and rewritten."""
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Protocol
 
+from parkes_im.errors import TaskError
 from parkes_im.scan import Layout, Scan
+
+MAX_SAMPLES = 2**25  # in a block; an hour of the Parkes survey, 16 x 2 x 800 x 1080, is one block
+MAX_CHANNELS = 2**24  # in a spectrum
 
 
 class Editor(Protocol):
     """A copy of a file in which blocks are being replaced."""
 
     def write(self, scan: Scan) -> None:
-        """Store the samples, flags, marks and unit of a block that `read` gave."""
+        """Store the samples, flags, marks and unit of a block that `read` gave.
+
+        A stored mark is never cleared: a fill that is flagged, and later unflagged, must not pass for a measurement.
+        """
 
     def add_history(self, line: str) -> None: ...
 
@@ -21,13 +29,27 @@ class Spectra(Protocol):
     """An open file of spectra. Opening it reads no samples."""
 
     path: Path
-    format: str
+    format: str  # atnf or gbt (the dialects of SDFITS), ms or sdhdf
+    marked: bool  # whether it has restored marks
     history: Sequence[str]
     layouts: Sequence[Layout]  # a scan too large for memory comes as several blocks of a few beams
 
     def read(self, layout: Layout) -> Scan: ...
 
     def edit(self, destination: Path, *, marks: bool) -> AbstractContextManager[Editor]:
-        """Copy the file to `destination`, with room for flags and, if `marks`, for restored marks."""
+        """Copy the file to `destination`, with room for flags and, if `marks`, for restored marks.
+
+        Blocks that are not written come out as they went in.
+        """
 
     def close(self) -> None: ...
+
+
+@contextmanager
+def blame(path: Path) -> Iterator[None]:
+    """Report what goes wrong in reading a file as one line that names it."""
+    try:
+        yield
+    except (OSError, ValueError, LookupError, ArithmeticError, EOFError, RuntimeError, zlib.error) as error:
+        cause = getattr(error, "strerror", None) or str(error.args[0] if isinstance(error, KeyError) else error)
+        raise TaskError(f"{path}: {' '.join(cause.split())}") from error
