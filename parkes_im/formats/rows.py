@@ -1,0 +1,167 @@
+"""From a table with a row for each integration to blocks [beam, pol, cycle], for every format that has such a table."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from parkes_im.scan import Floats, Ints, Layout, Mask, Scan
+
+ABSENT = -1  # in place of a row number
+
+
+def label(*keys: NDArray[Any]) -> Ints:
+    """Number the distinct combinations of keys in their order of first appearance."""
+    combined = np.zeros(len(keys[0]), int)
+    for key in keys:
+        if (key != key[0]).any():
+            values, inverse = np.unique(key, return_inverse=True)
+            combined = np.unique(combined * len(values) + inverse, return_inverse=True)[1]
+    first = np.unique(combined, return_index=True)[1]
+    return np.argsort(np.argsort(first))[combined]
+
+
+def members(labels: Ints) -> list[Ints]:
+    """The positions that hold each label, in order."""
+    order = np.argsort(labels, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(labels[order])) + 1)
+
+
+def rank_within(group: Ints, values: NDArray[Any]) -> Ints:
+    """For each row, how many distinct smaller values its group holds."""
+    order = np.lexsort((values, group))
+    new_group = np.r_[True, np.diff(group[order]) != 0]
+    seen = np.cumsum(new_group | np.r_[True, values[order][1:] != values[order][:-1]])
+    ranks = np.empty(order.size, int)
+    ranks[order] = seen - np.maximum.accumulate(seen * new_group)
+    return ranks
+
+
+def cluster(group: Ints, values: Floats, tolerance: Floats | float) -> Ints:
+    """Label the rows of each group whose values are linked by steps within the tolerance."""
+    order = np.lexsort((values, group))
+    apart = np.diff(values[order]) > np.broadcast_to(tolerance, values.shape)[order][1:]
+    labels = np.empty(order.size, int)
+    labels[order] = np.cumsum(np.r_[False, apart | (np.diff(group[order]) != 0)])
+    return labels
+
+
+def join_scans(scan: Ints, setup: Ints, lane: Ints, mjd: Floats) -> Ints:
+    """For each row, a row of the scan that it joins: runs of one-integration scans with one setup join the first.
+
+    A longer scan ends a run, and so does a pause of ten times the usual interval.
+    """
+    leaders = np.arange(scan.size)
+    for rows in members(setup):
+        scans = sorted((rows[part] for part in members(scan[rows])), key=lambda own: mjd[own[0]])
+        single = np.array([np.unique(lane[own]).size == own.size for own in scans])
+        pauses = np.diff([mjd[own[0]] for own in scans])
+        joins = single[1:] & single[:-1] & ~(pauses > 10 * np.median(pauses)) if pauses.size else []
+        leader = scans[0][0]
+        for own, joined in zip(scans, [False, *joins], strict=True):
+            leader = leader if joined else own[0]
+            leaders[own] = leader
+    return leaders
+
+
+def _cycles(lane: Ints, mjd: Floats) -> Ints:
+    """The cycle of each row of a scan, where a lane is the rows of one beam and product."""
+    mjd = np.nan_to_num(mjd)
+    order = np.lexsort((mjd, lane))
+    steps = np.diff(mjd[order])[np.diff(lane[order]) == 0]
+    step = np.median(steps[steps > 0]) if (steps > 0).any() else np.inf
+    counts = np.bincount(lane)
+    if (counts == counts[0]).all() and np.ptp(mjd[order].reshape(counts.size, -1), axis=0).max() < 0.75 * step:
+        return np.argsort(order) % counts[0]
+    moment = cluster(np.zeros_like(lane), mjd, 0.25 * step)
+    repeat = rank_within(label(moment, lane), np.argsort(order))  # rows that share a time keep their order
+    return np.unique(moment * (repeat.max() + 1) + repeat, return_inverse=True)[1]
+
+
+def _grids(rows: Ints, beam: Ints, product: Ints, mjd: Floats) -> Iterator[Ints]:
+    beams, b = np.unique(beam[rows], return_inverse=True)
+    products, p = np.unique(product[rows], return_inverse=True)
+    has = np.zeros((beams.size, products.size), bool)
+    has[b, p] = True
+    if not has.all():  # beams with different products make different blocks
+        for part in members(label(*has.T)[b]):
+            yield from _grids(rows[part], beam, product, mjd)
+        return
+    cycle = _cycles(b * products.size + p, mjd[rows])
+    if beams.size > 1 and has.size * (cycle.max() + 1) > 1.5 * rows.size:  # the beams did not observe together
+        for part in members(b):
+            yield from _grids(rows[part], beam, product, mjd)
+        return
+    grid = np.full((*has.shape, cycle.max() + 1), ABSENT)
+    grid[b, p, cycle] = rows
+    yield grid
+
+
+def shares(count: int, most: int) -> list[slice]:
+    """The fewest nearly equal slices of range(count) with at most `most` in each, or else one."""
+    pieces = -(-count // max(most, 1))
+    return [slice(count * piece // pieces, count * (piece + 1) // pieces) for piece in range(pieces)]
+
+
+def arrange(group: Ints, beam: Ints, product: Ints, mjd: Floats, size: Ints, max_samples: int) -> Iterator[Ints]:
+    """The row numbers [beam, product, cycle] of each block, for rows of `size` samples.
+
+    A group too large for a block is cut between beams, and only a beam that is too large on its own is cut in time.
+    """
+    for rows in members(group):
+        most = max_samples // int(size[rows[0]])
+        for grid in _grids(rows, beam, product, mjd):
+            for beams in shares(len(grid), most // grid[0].size):
+                block = grid[beams][:, :, (grid[beams] != ABSENT).any((0, 1))]
+                yield from (block[:, :, cycles] for cycles in shares(block.shape[2], most // block[..., 0].size))
+
+
+def per_beam(values: Floats, grid: Ints) -> Floats:
+    """[beam, cycle] of a quantity that a beam's products share."""
+    rows = grid.max(1)
+    return np.where(rows == ABSENT, np.nan, values[rows])
+
+
+def per_pol(values: Floats, grid: Ints, npol: int) -> Floats:
+    """[beam, pol, cycle] from [row, value], for rows of `npol` polarisations that have a value for each, or one."""
+    picked = np.full((*grid.shape, npol), np.nan)
+    known = values[grid][..., :npol]
+    picked[..., : npol if known.shape[-1] == 1 else known.shape[-1]] = known
+    picked[grid == ABSENT] = np.nan
+    return picked.swapaxes(2, 3).reshape(len(grid), -1, grid.shape[2])
+
+
+def absent(grid: Ints, npol: int) -> Mask | None:
+    return np.repeat(grid == ABSENT, npol, axis=1) if (grid == ABSENT).any() else None
+
+
+class Scatter:
+    """Moves spectra between a block's arrays and its rows, which are taken in the order of the file."""
+
+    def __init__(self, grid: Ints) -> None:
+        order = np.argsort(grid, axis=None)[np.count_nonzero(grid == ABSENT) :]
+        self.grid = grid
+        self.rows: Ints = grid.ravel()[order]
+        self._places = np.unravel_index(order, grid.shape)
+
+    def _at(self, array: NDArray[Any], part: slice) -> tuple[NDArray[Any], tuple[Any, ...]]:
+        beam, product, cycle = (index[part] for index in self._places)
+        return array.reshape(*self.grid.shape[:2], -1, *array.shape[2:]), (beam, product, slice(None), cycle)
+
+    def take(self, array: NDArray[Any], part: slice) -> NDArray[Any]:
+        """[row, pol, channel] for a part of the rows."""
+        view, index = self._at(array, part)
+        return view[index]
+
+    def put(self, array: NDArray[Any], part: slice, cells: NDArray[Any] | float) -> None:
+        view, index = self._at(array, part)
+        view[index] = cells
+
+
+def blank(layout: Layout, dtype: Any) -> Scan:
+    """A block to read into."""
+    scan = Scan(layout, np.empty(layout.shape, dtype), np.zeros(layout.shape, bool), np.zeros(layout.shape, bool))
+    if layout.absent is not None:
+        scan.data[layout.absent], scan.flagged[layout.absent] = np.nan, True
+    return scan

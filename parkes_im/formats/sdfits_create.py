@@ -1,0 +1,229 @@
+"""Writing a new SDFITS file in either dialect."""
+
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from parkes_im.errors import TaskError
+from parkes_im.formats.conventions import DAY_S, FITS_POLS, GBT_SPECSYS, UNIX_EPOCH_MJD, geodetic
+from parkes_im.formats.fits_bytes import (
+    CHUNK_BYTES,
+    Column,
+    Header,
+    Table,
+    Value,
+    copy_bytes,
+    padded,
+    printable,
+    write_at,
+)
+from parkes_im.formats.rows import shares
+from parkes_im.formats.sdfits_edit import fits_output
+from parkes_im.scan import Floats, Ints, Layout, Scan
+
+CODES = {name: code for code, name in FITS_POLS.items()}
+# A frame's two axes, RADESYS and EQUINOX.
+FRAMES = {
+    "icrs": ("RA", "DEC", "FK5", 2000.0),
+    "fk4": ("RA", "DEC", "FK4", 1950.0),
+    "galactic": ("GLON", "GLAT", "", 0.0),
+    "altaz": ("AZ", "EL", "", 0.0),
+    "": ("RA", "DEC", "", 0.0),
+}
+
+Columns = dict[str, tuple[str, Any, str]]  # name: format, values for each row or for all, unit
+Rows = tuple[dict[str, Value], Columns]  # with the keywords of the table that they belong in
+
+
+def _text(value: str, width: int) -> tuple[str, Any, str]:
+    return f"{max(width, len(printable(value)))}A", printable(value), ""
+
+
+def _iso(mjd: Floats) -> Any:
+    moments = np.datetime64(0, "us") + np.round((mjd - UNIX_EPOCH_MJD) * DAY_S * 1e6).astype("timedelta64[us]")
+    return np.where(np.isfinite(mjd), np.datetime_as_string(moments), "")
+
+
+def _axis(layout: Layout) -> Columns:
+    freq, last = layout.freq, layout.freq.size - 1
+    step = (freq[-1] - freq[0]) / last if last else layout.channel_width
+    if np.abs(freq - freq[0] - step * np.arange(freq.size)).max() > 0.25 * abs(step):
+        raise TaskError(f"format: SDFITS cannot hold the unevenly spaced channels of window {layout.spw}; use ms")
+    return {
+        "FREQRES": ("1D", layout.channel_width, "Hz"),
+        "BANDWID": ("1D", abs(step) * freq.size, "Hz"),
+        "CRPIX1": ("1E", 1.0, ""),
+        "CRVAL1": ("1D", freq[0], "Hz"),
+        "CDELT1": ("1D", step, "Hz"),
+    }
+
+
+def _samples(scan: Scan, at: tuple[Any, ...], flags: str, marks: bool) -> Columns:
+    data = scan.data[at]
+    count = data[0].size
+    columns = {"DATA": (f"{count}{'E' if data.itemsize == 4 else 'D'}", data, scan.layout.unit)}
+    columns[flags] = (f"{count}B", scan.flagged[at], "")
+    return columns | ({"RESTORED": (f"{count}B", scan.restored[at], "")} if marks else {})
+
+
+def _parts(scan: Scan, cycle: Ints, npol: int) -> list[slice]:
+    return shares(cycle.size, 8 * CHUNK_BYTES // (npol * scan.data[0, 0, 0].nbytes))
+
+
+def _pol_runs(layout: Layout) -> list[list[int]]:
+    """The polarisations in the order of their codes, cut where an evenly spaced axis cannot hold them."""
+    order = sorted(range(len(layout.pols)), key=lambda pol: abs(CODES[layout.pols[pol]]))
+    steps = set(np.diff([CODES[layout.pols[pol]] for pol in order]).tolist())
+    return [order] if len(steps) <= 1 and 0 not in steps else [[pol] for pol in order]
+
+
+def _atnf(scan: Scan, marks: bool) -> Iterator[Rows]:
+    layout = scan.layout
+    lon, lat, radesys, equinox = FRAMES[layout.frame]
+    for pols in _pol_runs(layout):
+        codes, npol = [CODES[layout.pols[pol]] for pol in pols], len(pols)
+        keywords: dict[str, Value] = {
+            "TELESCOP": layout.telescope,
+            **dict(zip(("OBSGEO-X", "OBSGEO-Y", "OBSGEO-Z"), layout.site or (), strict=False)),
+            "CTYPE1": "FREQ", "CTYPE2": "STOKES", "CRPIX2": 1.0, "CRVAL2": float(codes[0]),
+            "CDELT2": float(codes[1] - codes[0] if npol > 1 else np.sign(codes[0])),
+            "CTYPE3": lon, "CRPIX3": 1.0, "CDELT3": -1.0, "CTYPE4": lat, "CRPIX4": 1.0, "CDELT4": 1.0,
+            "SPECSYS": layout.specsys, "SSYSOBS": "TOPOCENT",
+            **({"EQUINOX": equinox, "RADESYS": radesys} if lon == "RA" else {}),
+            "TDIM": f"({layout.freq.size},{npol},1,1)",
+        }  # fmt: skip
+        cycles, beams = np.nonzero(layout.present[:, pols].any(1).T)
+        for part in _parts(scan, cycles, npol):
+            beam, cycle = beams[part], cycles[part]
+            at, day = (beam[:, None], pols, cycle[:, None]), np.floor(layout.mjd[cycle])
+            samples = _samples(scan, at, "FLAGGED", marks)
+            columns: Columns = {
+                "SCAN": ("1I" if abs(layout.scan) < 2**15 else "1J", layout.scan, ""),
+                "CYCLE": ("1J", cycle + 1, ""),
+                "DATE-OBS": ("10A", _iso(day), ""),
+                "TIME": ("1D", (layout.mjd[cycle] - day) * DAY_S, "s"),
+                "EXPOSURE": ("1E", layout.exposure[beam, cycle], "s"),
+                "OBJECT": _text(layout.field, 32),
+                "RESTFRQ": ("1D", layout.restfreq, "Hz"),
+                "OBSMODE": _text(layout.intent, 64),
+                "BEAM": ("1I", np.array(layout.beams)[beam], ""),
+                "IF": ("1I", layout.spw + 1, ""),
+                **_axis(layout),
+                "CRVAL3": ("1D", layout.lon[beam, cycle], "deg"),
+                "CRVAL4": ("1D", layout.lat[beam, cycle], "deg"),
+                "TSYS": (f"{npol}E", layout.tsys[at], "K"),
+                "DATA": samples.pop("DATA"),
+                "FLAGGED": samples.pop("FLAGGED"),
+                "TCAL": (f"{npol}E", layout.tcal[at], "K"),
+                "CAL": ("1A", "FT"[layout.diode], ""),  # the dialect has no columns of its own for these two
+                "SIG": ("1A", "TF"[layout.reference], ""),
+            }
+            yield keywords, columns | samples
+
+
+def _gbt(scan: Scan, marks: bool) -> Iterator[Rows]:
+    layout = scan.layout
+    lon, lat, radesys, equinox = FRAMES[layout.frame]
+    keywords: dict[str, Value] = {"TELESCOP": layout.telescope, "CTYPE4": "STOKES", "PROJID": "", "BACKEND": "unknown"}
+    if layout.site:
+        keywords.update(zip(("SITELONG", "SITELAT", "SITEELEV"), geodetic(layout.site), strict=True))
+    frame, codes = GBT_SPECSYS.get(layout.specsys, layout.specsys), np.array([CODES[pol] for pol in layout.pols])
+    cycles, beams, pols = np.nonzero(layout.present.transpose(2, 0, 1))
+    for part in _parts(scan, cycles, 1):
+        at = beam, pol, cycle = beams[part], pols[part], cycles[part]
+        exposure, feed = layout.exposure[beam, cycle], np.array(layout.beams)[beam]
+        duration = np.nan_to_num(np.fmax.reduce(layout.exposure))[cycle]  # one start for all beams
+        axis, samples = _axis(layout), _samples(scan, at, "FLAGS", marks)
+        columns: Columns = {
+            "OBJECT": _text(layout.field, 32),
+            "BANDWID": axis.pop("BANDWID"),
+            "DATE-OBS": ("26A", _iso(layout.mjd[cycle] - duration / 2 / DAY_S), ""),
+            "DURATION": ("1D", duration, "s"),
+            "EXPOSURE": ("1D", exposure, "s"),
+            "TSYS": ("1D", layout.tsys[at], "K"),
+            "DATA": (*samples.pop("DATA")[:2], ""),  # other tools expect it in column 7
+            "TDIM7": _text(f"({layout.freq.size},1,1,1)", 24),
+            "TUNIT7": _text(layout.unit, 16),
+            "CTYPE1": _text(f"FREQ-{frame}", 8),
+            **axis,
+            "CTYPE2": _text(lon, 4),
+            "CRVAL2": ("1D", layout.lon[beam, cycle], "deg"),
+            "CTYPE3": _text(lat, 4),
+            "CRVAL3": ("1D", layout.lat[beam, cycle], "deg"),
+            "CRVAL4": ("1I", codes[pol], ""),
+            "SCAN": ("1J", layout.scan, ""),
+            "OBSMODE": _text(layout.intent, 64),
+            "TCAL": ("1E", layout.tcal[at], "K"),
+            "VELDEF": _text(f"RADI-{frame}", 8),
+            "VFRAME": ("1D", 0.0, "m/s"),
+            "RESTFREQ": ("1D", layout.restfreq, "Hz"),
+            "EQUINOX": ("1D", equinox, ""),
+            "RADESYS": _text(radesys, 8),
+            "FEED": ("1I", feed, ""),
+            "SIG": ("1A", "TF"[layout.reference], ""),
+            "CAL": ("1A", "FT"[layout.diode], ""),
+            "IFNUM": ("1I", layout.spw, ""),
+            "PLNUM": ("1I", pol, ""),
+            "FDNUM": ("1I", feed - 1, ""),
+        }
+        yield keywords, columns | samples
+
+
+def _header(keywords: dict[str, Value], columns: Columns) -> Header:
+    width = sum(Column.parse(0, 0, form).width for form, _, _ in columns.values())
+    cards: dict[str, Value] = {
+        "XTENSION": "BINTABLE", "BITPIX": 8, "NAXIS": 2, "NAXIS1": width, "NAXIS2": 0, "PCOUNT": 0, "GCOUNT": 1,
+        "TFIELDS": len(columns), "EXTNAME": "SINGLE DISH", "NMATRIX": 1,
+    }  # fmt: skip
+    for number, (name, (form, _, unit)) in enumerate(columns.items(), 1):
+        cards |= {f"TTYPE{number}": name, f"TFORM{number}": form} | ({f"TUNIT{number}": unit} if unit else {})
+        if "TDIM" in keywords and name in ("DATA", "FLAGGED", "RESTORED"):
+            cards[f"TDIM{number}"] = keywords["TDIM"]
+    return Header().update(cards | {key: value for key, value in keywords.items() if key != "TDIM"})
+
+
+def _append(table: Table, columns: Columns) -> None:
+    nrow = len(columns["DATA"][1])
+    records = np.empty((nrow, table.width), "u1")
+    for name, (_, values, _) in columns.items():
+        column = table.columns[name]
+        if column.code == "A":
+            column.within(records).view(f"S{column.repeat}")[:, 0] = values
+        else:
+            column.within(records).view(column.dtype)[:] = np.reshape(values, (-1, column.repeat))
+    write_at(table.fd, records, table.start + table.nrow * table.width)
+    table.nrow += nrow
+
+
+def create(path: Path, scans: Iterable[Scan], dialect: str, history: Sequence[str], marks: bool) -> None:
+    """Rows that differ in shape or keywords go in different tables; all but the first wait in temporary files."""
+    primary = Header().update({"SIMPLE": True, "BITPIX": 8, "NAXIS": 0, "EXTEND": True, "ORIGIN": "parkes_im"})
+    for line in history:
+        primary.add_history(line)
+    tables: dict[Any, Table] = {}
+    with ExitStack() as stack:
+        fd, at = stack.enter_context(fits_output(path)).fileno(), primary.size(spare=1)
+        for scan in scans:
+            for keywords, columns in (_atnf if dialect == "atnf" else _gbt)(scan, marks):
+                key = *keywords.items(), *((form, unit) for form, _, unit in columns.values())
+                if key not in tables:
+                    header = _header(keywords, columns)
+                    if tables:
+                        spool = stack.enter_context(tempfile.TemporaryFile(dir=path.parent))
+                        tables[key] = Table(spool.fileno(), header, 0)
+                    else:
+                        tables[key] = Table(fd, header, at + header.size())
+                        primary.update({"TELESCOP": scan.layout.telescope})
+                _append(tables[key], columns)
+        write_at(fd, primary.encode(at), 0)
+        for table in tables.values():
+            write_at(fd, table.header.update({"NAXIS2": table.nrow}).encode(), at)
+            at, size = at + table.header.size(), table.nrow * table.width
+            if table.fd != fd:
+                copy_bytes(table.fd, 0, size, fd, at)
+            write_at(fd, bytes(padded(size) - size), at + size)
+            at += padded(size)

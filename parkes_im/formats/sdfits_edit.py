@@ -1,0 +1,175 @@
+"""Rewriting SDFITS in one pass: each row is copied, changed and written once."""
+
+import gzip
+import os
+import shutil
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from parkes_im.errors import TaskError
+from parkes_im.formats.fits_bytes import Bytes, Table, copy_bytes, padded, printable, write_at
+from parkes_im.formats.rows import Scatter
+from parkes_im.formats.sdfits_index import FLAG_COLUMNS, MASK_COLUMNS, Index
+from parkes_im.scan import Ints, Scan
+
+if TYPE_CHECKING:
+    from parkes_im.formats.sdfits import Sdfits
+
+
+@contextmanager
+def fits_output(path: Path) -> Iterator[IO[bytes]]:
+    """A file that allows writing anywhere, and ends up compressed if its name says so."""
+    if path.suffix != ".gz":
+        with path.open("w+b") as file:
+            yield file
+        return
+    with tempfile.TemporaryFile(dir=path.parent) as plain:
+        yield plain
+        plain.seek(0)
+        with gzip.open(path, "wb", compresslevel=1) as packed:
+            shutil.copyfileobj(plain, packed)
+
+
+class TableCopy:
+    """A table of spectra in the output: the input's, with any new columns last and their cells after its heap."""
+
+    def __init__(self, index: Index, fd: int, start: int, marks: bool) -> None:
+        self.index, self.start, source = index, start, index.table
+        header, width, heap = source.header.editable(), source.width, source.end - source.heap
+        wanted = [*(index.flag_columns or [FLAG_COLUMNS[index.dialect]]), *["RESTORED"] * marks]
+        added = [name for name in wanted if name not in source.columns]
+        self.places: dict[str, Ints] = {}  # in the heap, for cells that have no place of their own in the input
+        for name in ("DATA", *MASK_COLUMNS):
+            if (index.data.descriptor and name in added) or self._lacks_room(name):
+                sizes = source.columns[name].nbytes(index.size) if name in source.columns else index.size
+                self.places[name] = heap + np.cumsum(sizes) - sizes
+                heap += int(sizes.sum())
+        for number, name in enumerate(added, header.count("TFIELDS") + 1):
+            if index.data.descriptor:
+                form, size = (f"1PB({index.size.max()})", 8) if heap < 2**31 else (f"1QB({index.size.max()})", 16)
+            else:
+                form, size = f"{index.data.repeat}B", index.data.repeat
+            header.update({"TFIELDS": number, f"TTYPE{number}": name, f"TFORM{number}": form})
+            if not index.data.descriptor and "(" in (shape := str(header.get(f"TDIM{index.data.number}"))):
+                header.update({f"TDIM{number}": shape})
+            width += size
+        gap = source.heap - source.start - source.width * source.nrow
+        sizes_now = {"NAXIS1": width, "PCOUNT": gap + heap, "THEAP": width * source.nrow + gap}
+        header.update({key: size for key, size in sizes_now.items() if header.get(key, size) != size})
+        self.table = Table(fd, header, start + header.size(spare=index.unit_key not in index.values))
+        self.end = self.table.start + padded(self.table.end - self.table.start)
+        copy_bytes(source.fd, source.heap - gap, source.end - source.heap + gap, fd, self.table.heap - gap)
+
+    def _lacks_room(self, name: str) -> bool:
+        """Whether a variable-length column has cells that are empty or shared between rows."""
+        column = self.index.table.columns.get(name)
+        if not column or not column.descriptor:
+            return False
+        lengths, places = column.descriptors(self.index.values.bytes[name]).T
+        return not lengths.all() or np.unique(places).size < places.size
+
+    def widen(self, rows: Ints, records: Bytes) -> Bytes:
+        if self.table.width > records.shape[1]:
+            records = np.hstack([records, np.zeros((rows.size, self.table.width - records.shape[1]), "u1")])
+        for name, places in self.places.items():
+            column = self.table.columns[name]
+            column.descriptors(column.within(records))[:] = np.c_[self.index.size[rows], places[rows]]
+        return records
+
+    def set_unit(self, records: Bytes, unit: str) -> None:
+        key = self.index.unit_key
+        if column := self.table.columns.get(key):
+            text = printable(unit).ljust(column.repeat).encode()
+            if len(text) > column.width:
+                raise TaskError(f"the unit {unit!r} is too long for the file's {key} column")
+            column.within(records)[:] = np.frombuffer(text, "u1")
+        else:
+            self.table.header.update({key: unit})
+
+
+def _keep_codes(stored: NDArray[Any], wanted: NDArray[Any]) -> NDArray[Any]:
+    """A mask to store, in which samples that were already set keep their value."""
+    if stored.dtype == "u1":
+        return np.maximum(stored, 1) * wanted.view("u1")
+    return np.where(wanted, np.where(stored != 0, stored, 1), 0)
+
+
+class SdfitsEditor:
+    def __init__(self, source: "Sdfits", fd: int, marks: bool) -> None:
+        self._source, self._fd, self._marks = source, fd, marks
+        self._primary = source.hdus[0].header.editable()
+        self._room = 0  # for the primary header; fixed at the first write
+        self._copies: dict[int, TableCopy] = {}
+        self._written: set[Any] = set()
+        self._lock = threading.Lock()
+
+    def add_history(self, line: str) -> None:
+        self._primary.add_history(line)
+
+    def _lay_out(self) -> None:
+        """Give every HDU its place, and copy all but the rows of spectra."""
+        source = self._source
+        self._room = at = self._primary.size()
+        for number, hdu in enumerate(source.hdus):
+            if number in source.indexes:
+                self._copies[number] = TableCopy(source.indexes[number], self._fd, at, self._marks)
+                at = self._copies[number].end
+            else:
+                start = hdu.start if number else hdu.data_start
+                copy_bytes(source.fd, start, min(hdu.end, source.size) - start, self._fd, at)
+                at += hdu.end - start
+        trailing = max(source.size - source.hdus[-1].end, 0)
+        copy_bytes(source.fd, source.hdus[-1].end, trailing, self._fd, at)
+        self._size = at + trailing
+
+    def write(self, scan: Scan) -> None:
+        with self._lock:
+            if not self._room:
+                self._lay_out()
+        block = self._source.blocks[scan.layout.address]
+        copy, scatter, had = self._copies[block.hdu], Scatter(block.grid), block.index.table.columns
+        table, unit = copy.table, block.index.texts[block.index.unit_key][block.grid.max()]
+        if "RESTORED" not in table.columns and scan.restored.any():
+            raise ValueError("restored samples need a copy with marks")
+        for part, records in block.chunks(scatter):
+            new = {"DATA": scatter.take(scan.data, part)}
+            for name in MASK_COLUMNS:
+                if name in table.columns:
+                    new[name] = scatter.take(scan.restored if name == "RESTORED" else scan.flagged, part)
+                if name in had:
+                    stored = block.cells(name, records)
+                    new[name] = _keep_codes(stored, new[name] | (stored != 0) if name == "RESTORED" else new[name])
+            records = copy.widen(scatter.rows[part], records)
+            for name, cells in new.items():
+                table.store(table.columns[name], records, block.flatten(cells))
+            if scan.layout.unit != unit:
+                copy.set_unit(records, scan.layout.unit)
+            table.write_rows(scatter.rows[part], records)
+        self._written.add(scan.layout.address)
+
+    def finish(self) -> None:
+        for layout in self._source.layouts:
+            if layout.address not in self._written:
+                self.write(self._source.read(layout, flag_nonfinite=False))
+        for copy in self._copies.values():
+            write_at(self._fd, copy.table.header.encode(copy.table.start - copy.start), copy.start)
+        os.ftruncate(self._fd, self._size)
+        primary = self._primary.encode()
+        if len(primary) > self._room:
+            copy_bytes(self._fd, self._room, self._size - self._room, self._fd, len(primary))
+        write_at(self._fd, primary, 0)
+
+
+@contextmanager
+def edit(source: "Sdfits", destination: Path, marks: bool) -> Iterator[SdfitsEditor]:
+    with fits_output(destination) as file:
+        editor = SdfitsEditor(source, file.fileno(), marks)
+        yield editor
+        editor.finish()
