@@ -1,0 +1,46 @@
+"""A foreground model, and the weighted least squares that every method shares."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from parkes_im.scan import Floats, Mask
+
+_DAMPING = 1e-12
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """Each spectrum's foreground, as a sum of frequency modes. Spectra and channels without a model hold zeros."""
+
+    amplitudes: Floats  # [spectrum, mode]
+    modes: Floats  # [mode, channel]
+    spectra: Mask  # those with enough data to be fitted
+    channels: Mask
+    eigenvalues: Floats = field(default_factory=lambda: np.empty(0))  # [mode], mean square per sample, falling
+    converged: bool = True
+
+    @property
+    def covered(self) -> Mask:
+        """The samples that have a model."""
+        return self.spectra[:, None] & self.channels
+
+    def model(self) -> Floats:
+        return self.amplitudes @ self.modes
+
+
+def normal_matrices(weight: Floats, basis: Floats) -> Floats:
+    """The matrices sum_j weight[i, j] basis[j, a] basis[j, b], as [i, a, b], by one matrix product."""
+    size = basis.shape[1]
+    first, second = np.triu_indices(size)
+    packed = weight @ (basis[:, first] * basis[:, second])
+    position = np.empty((size, size), int)
+    position[first, second] = position[second, first] = np.arange(first.size)
+    return packed[:, position]
+
+
+def solve_damped(normal: Floats, gradient: Floats) -> Floats:
+    """The step towards each least-squares solution. Damping keeps it finite, and repeated steps remove its bias."""
+    size = normal.shape[-1]
+    damping = _DAMPING * np.trace(normal, axis1=1, axis2=2) / size + np.finfo(float).tiny
+    return np.linalg.solve(normal + damping[:, None, None] * np.eye(size), gradient[..., None])[..., 0]

@@ -1,0 +1,160 @@
+"""The strongest frequency modes of weighted or incomplete data: the SVD, generalised to least squares."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from parkes_im.foregrounds.fit import normal_matrices, solve_damped
+from parkes_im.scan import Floats, Mask
+
+_DENSE_SIDE = 256  # up to here a full eigendecomposition is cheaper than iterating
+_TOLERANCE = 1e-6  # sweeps stop when one removes less than this share of the residual power
+_LOOSE_TOLERANCE = 1e-3  # the same, while modes are still to be added
+_MAX_SWEEPS = 300
+_ALIKE = 0.5  # modes are added together if their singular values are within this ratio
+
+
+class Factors(NamedTuple):
+    """The model `amplitudes @ modes.T`. If centred, the first mode is the mean spectrum and its amplitudes are 1."""
+
+    amplitudes: Floats  # [spectrum, mode]
+    modes: Floats  # [channel, mode]
+    converged: bool = True
+
+
+def factorise(data: Floats, weight: Floats | Mask, rank: int, *, center: bool = False) -> Factors:
+    """The best model of `rank` modes for float64 data that are zero where their weight is.
+
+    Every spectrum and channel must have some weight. Without gaps, and with weights that are a spectrum's times a
+    channel's, this is the truncated SVD. Otherwise it is found by alternating least squares.
+    """
+    if weight.dtype == bool and weight.all():
+        return _complete(data, rank, center, np.ones(len(data)), None)
+    weight = weight.astype(float, copy=False)
+    by_spectrum, by_channel = weight.mean(1), weight.mean(0) / weight.mean()
+    if weight.all() and np.allclose(weight, np.outer(by_spectrum, by_channel), rtol=1e-5, atol=0):
+        return _complete(data, rank, center, by_spectrum, by_channel)
+    return _incomplete(data, weight, rank, center)
+
+
+def regress(data: Floats, weight: Floats, amplitudes: Floats) -> Floats:
+    """The modes [channel, mode] that, with these amplitudes, fit each channel best."""
+    basis, triangle = np.linalg.qr(amplitudes)
+    normal, projected = normal_matrices(weight.T, basis), (data * weight).T @ basis
+    return solve_damped(normal, projected) @ np.linalg.pinv(triangle, rcond=1e-14).T
+
+
+def principal_axes(
+    factors: Factors, by_spectrum: Floats, by_channel: Floats, *, center: bool
+) -> tuple[Factors, Floats]:
+    """The same model as uncorrelated modes of unit mean square, strongest first, and each mode's mean square."""
+    fixed = int(center)
+    amplitudes, modes = factors.amplitudes.copy(), factors.modes.copy()
+    if center:
+        offset = np.average(amplitudes[:, 1:], axis=0, weights=by_spectrum)
+        modes[:, 0] += modes[:, 1:] @ offset
+        amplitudes[:, 1:] -= offset
+    triangle = np.linalg.qr(modes[:, fixed:] * np.sqrt(by_channel / by_channel.sum())[:, None], mode="r")
+    scaled = amplitudes[:, fixed:] @ triangle.T
+    _, strength, turn = np.linalg.svd(scaled * np.sqrt(by_spectrum / by_spectrum.sum())[:, None], full_matrices=False)
+    axes = modes[:, fixed:] @ np.linalg.pinv(triangle, rcond=1e-14) @ turn.T
+    sign = np.where(np.take_along_axis(axes, np.abs(axes).argmax(0)[None], 0) < 0, -1, 1)
+    amplitudes[:, fixed:], modes[:, fixed:] = scaled @ turn.T * sign, axes * sign
+    return Factors(amplitudes, modes, factors.converged), strength**2
+
+
+def _leading(matrix: Floats, count: int, tolerance: float) -> tuple[Floats, Floats]:
+    """The first right singular vectors [column, count], and their singular values."""
+    wide = matrix.shape[0] < matrix.shape[1]
+    tall = matrix.T if wide else matrix
+    side = tall.shape[1]
+    if side <= max(_DENSE_SIDE, 8 * count):
+        vectors = np.linalg.eigh(tall.T @ tall)[1][:, : -count - 1 : -1]
+    else:
+        vectors = _lanczos(tall, count, tolerance)
+    # Squaring the matrix costs half the digits. One pass through the matrix itself wins them back.
+    left, strength, _ = np.linalg.svd(tall @ vectors, full_matrices=False)
+    return (left if wide else np.linalg.qr(tall.T @ left)[0]), strength
+
+
+def _lanczos(tall: Floats, count: int, tolerance: float) -> Floats:
+    from scipy.sparse.linalg import LinearOperator, eigsh
+
+    side = tall.shape[1]
+    start = np.random.default_rng(0).standard_normal(side).astype(tall.dtype)
+    scale = np.abs(tall @ start).max()  # ARPACK's test of convergence is absolute for small eigenvalues
+    if not scale:
+        return np.eye(side, count)
+    square = LinearOperator((side, side), lambda vector: (tall @ vector / scale) @ tall / scale, dtype=tall.dtype)
+    return eigsh(square, count, v0=start, tol=tolerance, ncv=2 * count + 12)[1]
+
+
+def _complete(data: Floats, rank: int, center: bool, by_spectrum: Floats, by_channel: Floats | None) -> Factors:
+    mean = by_spectrum @ data / by_spectrum.sum()
+    data = data - mean if center else data
+    if by_channel is None:
+        modes = _leading(data, rank, 1e-4)[0]
+        amplitudes = data @ modes
+    else:
+        root = np.sqrt(by_channel)[:, None]
+        modes = _leading(data * np.sqrt(by_spectrum)[:, None] * root.T, rank, 1e-4)[0]
+        amplitudes, modes = data @ (modes * root), modes / root
+    if center:
+        return Factors(np.column_stack([np.ones(len(data)), amplitudes]), np.column_stack([mean, modes]))
+    return Factors(amplitudes, modes)
+
+
+def _incomplete(data: Floats, weight: Floats, rank: int, center: bool) -> Factors:
+    """Add modes from the brightest down, refitting all of them each time.
+
+    Gaps in a bright mode look like further modes, far brighter than the true faint ones; a fit that starts with
+    those can keep them. So a mode is sought only in the residual of the converged brighter ones.
+    """
+    fixed, weighted, root = int(center), data * weight, np.sqrt(weight)
+    mean = weighted.sum(0) / weight.sum(0)
+    factors = Factors(np.ones((len(data), fixed)), np.tile(mean[:, None], fixed))
+    spread = np.sqrt(weight.mean(0))[:, None]
+    floor = 1e-26 * np.vdot(weighted, data)
+    while wanted := rank + fixed - factors.modes.shape[1]:
+        residual = factors.amplitudes @ factors.modes.T
+        residual -= data
+        residual *= root
+        power = np.vdot(residual, residual)
+        residual /= np.sqrt(power) or 1.0
+        seeds, strength = _leading(residual.astype("f4"), wanted if factors.modes.size else 1, 3e-2)
+        seeds = seeds[:, strength >= _ALIKE * strength[0]] / spread
+        grown = Factors(np.pad(factors.amplitudes, [(0, 0), (0, seeds.shape[1])]), np.hstack([factors.modes, seeds]))
+        tolerance = _TOLERANCE if seeds.shape[1] == wanted else _LOOSE_TOLERANCE
+        factors = _alternate(weighted, weight, grown, fixed, power, floor, tolerance)
+    return factors
+
+
+def _alternate(
+    weighted: Floats, weight: Floats, start: Factors, fixed: int, power: float, floor: float, tolerance: float
+) -> Factors:
+    """Refit amplitudes and modes in turn. `power` is that of the residual at the start."""
+    amplitudes, modes = start.amplitudes.copy(), start.modes.copy()
+    floor = max(floor, 1e-15 * power)  # what is left of `power` is known no better than this
+    for _ in range(_MAX_SWEEPS):
+        modes[:, fixed:], triangle = np.linalg.qr(modes[:, fixed:])
+        amplitudes[:, fixed:] = amplitudes[:, fixed:] @ triangle.T
+        gain = _descend(amplitudes, weighted, weight, modes, fixed)
+        basis, triangle = np.linalg.qr(amplitudes)
+        modes = modes @ triangle.T
+        gain += _descend(modes, weighted.T, weight.T, basis, 0)
+        # The first column of the basis is constant if the model is centred; scale it back to 1.
+        amplitudes, modes[:, :fixed] = basis, modes[:, :fixed] * basis[0, :fixed]
+        amplitudes[:, :fixed] = 1
+        power -= gain
+        if converged := bool(gain <= max(tolerance * power, floor)):
+            break
+    return Factors(amplitudes, modes, converged)
+
+
+def _descend(coefficients: Floats, weighted: Floats, weight: Floats, basis: Floats, fixed: int) -> float:
+    """Move all but the first `fixed` coefficients of each row to their best values; return the fall in power."""
+    normal = normal_matrices(weight, basis)[:, fixed:]
+    gradient = weighted @ basis[:, fixed:] - np.einsum("iab,ib->ia", normal, coefficients)
+    step = solve_damped(normal[:, :, fixed:], gradient)
+    coefficients[:, fixed:] += step
+    return float(np.vdot(step, gradient))

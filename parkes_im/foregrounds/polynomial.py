@@ -1,0 +1,33 @@
+"""A polynomial in frequency, fitted to each spectrum."""
+
+import numpy as np
+from numpy.polynomial.legendre import legvander
+
+from parkes_im.foregrounds.fit import Fit, normal_matrices, solve_damped
+from parkes_im.scan import Floats, Mask
+
+# Normal equations lose this many times the rounding error; past it a spectrum is solved by itself, without them.
+_WORST_CONDITION = 1e6
+
+
+def fit_polynomial(data: Floats, weight: Floats | Mask, freq: Floats, order: int) -> Fit:
+    """Weighted least squares for data [spectrum, channel] that are zero where their weight is.
+
+    A spectrum needs more channels than coefficients: with no more, the residual would be zero whatever was observed.
+    """
+    basis = legvander((freq - (freq.max() + freq.min()) / 2) / (np.ptp(freq) / 2 or 1.0), order)
+    fitted = np.count_nonzero(weight, axis=1) > order + 1
+    uniform = weight.dtype == bool
+    if (weight == weight[0]).all():
+        root = np.sqrt(weight[0], dtype=float)
+        amplitudes = data @ (np.linalg.pinv(basis * root[:, None]) * root).T
+    else:
+        normal = normal_matrices(weight.astype(float, copy=False), basis)
+        projected = (data if uniform else data * weight) @ basis
+        amplitudes = solve_damped(normal, projected)
+        amplitudes += solve_damped(normal, projected - np.einsum("iab,ib->ia", normal, amplitudes))
+        extremes = np.linalg.eigvalsh(normal)[:, [0, -1]]
+        for row in np.flatnonzero(fitted & (extremes[:, 1] > _WORST_CONDITION * extremes[:, 0])):
+            root = np.sqrt(weight[row], dtype=float)
+            amplitudes[row] = np.linalg.lstsq(basis * root[:, None], data[row] * root, rcond=1e-15)[0]
+    return Fit(amplitudes * fitted[:, None], basis.T, fitted, np.ones(freq.size, bool))
