@@ -1,0 +1,61 @@
+"""The one in-memory cube."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from parkes_im.imaging.grids import FWHM_PER_SIGMA, Grid
+from parkes_im.scan import HI_REST_HZ, Floats, Ints, Mask
+
+Processing = Mapping[str, Mapping[str, Any]]  # task name -> those of its settings that change the signal
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Cube:
+    """Maps of Stokes I, as arrays [channel, pixel] on either kind of grid.
+
+    A blank voxel holds NaN and has no weight; every other voxel is finite and has some gridding weight.
+    """
+
+    grid: Grid
+    data: Floats  # float64
+    weight: Floats  # of measured and restored samples: for map values, fits and the mask
+    measured: Floats  # of measured samples alone: for noise, and for weighting channels
+    freq: Floats  # [channel], evenly spaced centres in Hz, in the frame `specsys`
+    channel_width: float  # Hz, positive
+    beam: Floats  # [channel], FWHM in degrees of the Gaussian beam, gridding apart; NaN if unknown
+    window: Floats = field(default_factory=lambda: np.ones(1))  # gridding's W(l) from l = 0; the last value goes on
+    kernel: str = ""  # how it was gridded, in words
+    kernel_fwhm: float = 0.0  # degrees, of the Gaussian as wide as the gridding kernel
+    unit: str = ""
+    specsys: str = "TOPOCENT"
+    restfreq: float = HI_REST_HZ
+    telescope: str = ""
+    mjd: float = float("nan")  # of the first sample
+    scans: tuple[tuple[str, float, float], ...] = ()  # label, first and last MJD of each beam's part in each scan
+    processing: Processing = field(default_factory=dict)
+    history: tuple[str, ...] = ()
+
+    @property
+    def valid(self) -> Mask:
+        return self.weight > 0
+
+    def with_data(self, data: Floats) -> "Cube":
+        """The same cube with other values. A voxel that is blank in either is blank in the result."""
+        valid = self.valid & np.isfinite(data)
+        return replace(
+            self, data=np.where(valid, data, np.nan), weight=self.weight * valid, measured=self.measured * valid
+        )
+
+    def processed(self, task: str, **settings: Any) -> "Cube":
+        """The same cube, noting a step that changed its signal. A transfer function must have seen the same steps."""
+        while task in self.processing:
+            task += " again"
+        return replace(self, processing={**self.processing, task: settings})
+
+    def response(self, ell: Ints) -> Floats:
+        """[channel, l]: what the beam and the gridding together leave of each multipole's amplitude."""
+        sigma = np.radians(self.beam)[:, None] / FWHM_PER_SIGMA
+        return np.exp(-0.5 * ell * (ell + 1.0) * sigma**2) * self.window[np.minimum(ell, self.window.size - 1)]

@@ -1,0 +1,103 @@
+"""The two kinds of pixel grid, seen alike as a list of points on the sphere."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import ducc0
+import numpy as np
+from astropy.wcs import WCS
+
+from parkes_im.scan import Floats, Ints
+
+FWHM_PER_SIGMA = float(np.sqrt(8 * np.log(2)))
+
+
+def unit_vectors(lon: Floats, lat: Floats) -> Floats:
+    """[..., 3] for positions in degrees."""
+    lon, lat = np.radians(lon, dtype=float), np.radians(lat, dtype=float)
+    return np.stack([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)], -1)
+
+
+def lon_lat(vectors: Floats) -> tuple[Floats, Floats]:
+    """Degrees, with longitudes from 0 to 360."""
+    x, y, z = np.moveaxis(vectors, -1, 0)
+    return np.degrees(np.arctan2(y, x)) % 360, np.degrees(np.arctan2(z, np.hypot(x, y)))
+
+
+def chord(degrees: float) -> float:
+    """The straight-line distance between unit vectors this far apart."""
+    return float(2 * np.sin(np.radians(min(degrees, 180.0)) / 2))
+
+
+def healpix(nside: int) -> ducc0.healpix.Healpix_Base:
+    return ducc0.healpix.Healpix_Base(nside, "RING")
+
+
+def healpix_cell(nside: int) -> float:
+    """The side of a square with the area of a pixel, in degrees."""
+    return float(np.degrees(np.sqrt(np.pi / 3) / nside))
+
+
+@dataclass(frozen=True, eq=False)
+class HealpixGrid:
+    """Part of a HEALPix sphere."""
+
+    nside: int
+    pixels: Ints  # RING numbers, ascending
+    frame: str = "icrs"  # or galactic
+
+    @property
+    def size(self) -> int:
+        return self.pixels.size
+
+    @property
+    def cell(self) -> float:
+        return healpix_cell(self.nside)
+
+    @cached_property
+    def vectors(self) -> Floats:
+        """[pixel, 3]."""
+        return healpix(self.nside).pix2vec(self.pixels.astype(np.int64))
+
+    @property
+    def areas(self) -> Floats:
+        """[pixel], in steradians."""
+        return np.full(self.size, np.pi / 3 / self.nside**2)
+
+
+@dataclass(frozen=True, eq=False)
+class WcsGrid:
+    """A projected image, whose pixels are counted row by row."""
+
+    wcs: WCS  # longitude, then latitude
+    shape: tuple[int, int]  # rows, columns
+
+    @property
+    def size(self) -> int:
+        return self.shape[0] * self.shape[1]
+
+    @property
+    def frame(self) -> str:
+        return "galactic" if self.wcs.wcs.ctype[0].startswith("GLON") else "icrs"
+
+    @property
+    def cell(self) -> float:
+        return float(np.sqrt(abs(np.linalg.det(self.wcs.pixel_scale_matrix))))
+
+    @cached_property
+    def vectors(self) -> Floats:
+        """[pixel, 3]; NaN for a pixel that lies off the sphere."""
+        return self._at(0, 0)
+
+    @cached_property
+    def areas(self) -> Floats:
+        """[pixel], in steradians."""
+        across, up = self._at(0.5, 0) - self._at(-0.5, 0), self._at(0, 0.5) - self._at(0, -0.5)
+        return np.linalg.norm(np.cross(across, up), axis=-1)
+
+    def _at(self, dx: float, dy: float) -> Floats:
+        y, x = np.divmod(np.arange(self.size), self.shape[1])
+        return unit_vectors(*self.wcs.wcs_pix2world(x + dx, y + dy, 0))
+
+
+Grid = HealpixGrid | WcsGrid
