@@ -1,0 +1,73 @@
+"""Work spread over this machine's cores.
+
+Threads, not processes: they start at once, share the model and the arrays, and leave CUDA usable. The numerical
+libraries release the interpreter's lock.
+"""
+
+import os
+import sys
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from contextvars import copy_context
+from typing import TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_WORKER_BYTES = 1 << 30
+
+
+def core_count(workers: int = 0) -> int:
+    """`workers`, or for 0 the cores that this process may use and that memory can feed."""
+    if workers:
+        return workers
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return max(1, min(_usable_cores(), memory // _WORKER_BYTES))
+
+
+def ordered_map(function: Callable[[T], R], items: Iterable[T], workers: int = 0) -> Iterator[R]:
+    """`map` on several cores, holding at most one item more than there are workers.
+
+    `items` is advanced, and results are handed back, in the caller's thread alone, so files need no locks.
+    """
+    workers = core_count(workers)
+    with _single_threaded_libraries():
+        if workers == 1:
+            yield from map(function, items)
+            return
+        pool = ThreadPoolExecutor(workers, initializer=_limit_torch)
+        pending: deque[Future[R]] = deque()
+        try:
+            for item in items:
+                pending.append(pool.submit(copy_context().run, function, item))
+                if len(pending) > workers:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def _usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _limit_torch() -> None:
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(1)
+
+
+@contextmanager
+def _single_threaded_libraries() -> Iterator[None]:
+    """Keep BLAS and torch to one thread each, so that sums are ordered alike however many cores there are."""
+    with ExitStack() as stack:
+        if _usable_cores() > 1:
+            from threadpoolctl import threadpool_limits
+
+            if torch := sys.modules.get("torch"):
+                stack.callback(torch.set_num_threads, torch.get_num_threads())
+            _limit_torch()
+            stack.enter_context(threadpool_limits(1, user_api="blas"))
+        yield

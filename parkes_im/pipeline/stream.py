@@ -1,0 +1,184 @@
+"""The one loop: blocks of spectra go from files through a stage, on every core, in bounded memory.
+
+A stage sees only what is selected, one piece of adjacent cycles and channels at a time.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+
+from parkes_im.errors import TaskError, naming
+from parkes_im.formats.base import Spectra
+from parkes_im.formats.spectra import open_spectra
+from parkes_im.pipeline.cores import ordered_map
+from parkes_im.runtime.call import history, running
+from parkes_im.runtime.output import staged
+from parkes_im.runtime.progress import progress
+from parkes_im.scan import Layout, Scan
+from parkes_im.selection import Selection
+from parkes_im.selection.picks import Pick, select
+
+T = TypeVar("T")
+S = TypeVar("S")
+Stage = Callable[[Scan], tuple[Scan, T]]
+Unselected = Literal["keep", "flag"]
+
+EVERYTHING = Selection()
+
+
+@dataclass(frozen=True)
+class Chain:
+    """Stages one after another, as one stage whose tally is the tuple of theirs."""
+
+    stages: Sequence[Stage[Any]]
+
+    def __call__(self, scan: Scan) -> tuple[Scan, tuple[Any, ...]]:
+        tallies = []
+        for stage in self.stages:
+            scan, tally = stage(scan)
+            tallies.append(tally)
+        return scan, tuple(tallies)
+
+
+def rewrite(
+    infile: Path,
+    outfile: Path,
+    stage: Stage[T],
+    summarise: Callable[[list[T]], S],
+    *,
+    selection: Selection = EVERYTHING,
+    unselected: Unselected = "keep",
+    marks: bool = False,
+    overwrite: bool = False,
+    workers: int = 0,
+) -> S:
+    """Copy `infile` to `outfile` with its selected data passed through `stage`, and return `summarise(tallies)`.
+
+    `summarise` runs before the output appears, so it may still refuse it. `marks` makes room for restored marks.
+    """
+    _refuse_stride(selection)
+    with (
+        staged(outfile, overwrite=overwrite, inputs=[infile]) as draft,
+        open_spectra(infile, join=selection.joinscans) as spectra,
+    ):
+        with naming(infile):
+            picks = select(selection, spectra.layouts)
+
+        def work(number: int, scan: Scan) -> tuple[Scan, list[T]]:
+            return apply(stage, scan, picks[number], unselected)
+
+        # Unselected blocks go last: if they are flagged, they take the unit that the stage gave the others.
+        order = sorted(range(len(picks)), key=lambda number: not picks[number])
+        tallies = edit(spectra, draft, work, order, marks=marks, one_unit=unselected == "flag", workers=workers)
+        with naming(infile):
+            return summarise([tally for block in tallies for tally in block])
+
+
+def edit(
+    spectra: Spectra,
+    destination: Path,
+    work: Callable[[int, Scan], tuple[Scan, T]],
+    order: Sequence[int],
+    *,
+    marks: bool = False,
+    one_unit: bool = False,
+    workers: int = 0,
+) -> list[T]:
+    """Copy an open file to `destination`, passing the blocks numbered in `order` through `work(number, block)`.
+
+    With `one_unit`, a wholly flagged block takes the unit of the last one that was not.
+    """
+    tallies, unit = [], None
+    with spectra.edit(destination, marks=marks) as editor:
+        jobs = ((spectra.path, (number, spectra.read(spectra.layouts[number]))) for number in order)
+        with closing(_run(lambda job: work(*job), jobs, len(order), workers)) as results:
+            for scan, tally in results:
+                if one_unit and unit is not None and scan.flagged.all():
+                    scan = replace(scan, layout=replace(scan.layout, unit=unit))
+                unit = scan.layout.unit
+                editor.write(scan)
+                tallies.append(tally)
+        editor.add_history(history())
+    return tallies
+
+
+def apply(stage: Stage[T], scan: Scan, pick: Pick, unselected: Unselected = "keep") -> tuple[Scan, list[T]]:
+    """The block with each picked piece passed through `stage`, and the pieces' tallies."""
+    if pick.everything:
+        scan, tally = stage(scan)
+        return scan, [tally]
+    layout, data, tallies = scan.layout, scan.data.copy(), []
+    flagged = scan.flagged.copy() if unselected == "keep" else np.ones_like(scan.flagged)
+    restored = scan.restored & ~flagged
+    for piece in pick.pieces():
+        done, tally = stage(piece.cut(scan))
+        data[piece.index], flagged[piece.index], restored[piece.index] = done.data, done.flagged, done.restored
+        layout = replace(layout, unit=done.layout.unit)
+        tallies.append(tally)
+    return Scan(layout, data, flagged, restored), tallies
+
+
+def selected_layouts(paths: Sequence[Path], selection: Selection = EVERYTHING) -> list[tuple[Path, Layout]]:
+    """The file and layout of each piece that `blocks` gives, in the same order. No samples are read."""
+    return [
+        (path, piece.layout(layout))
+        for path, (layouts, picks) in zip(paths, plan(paths, selection), strict=True)
+        for layout, pick in zip(layouts, picks, strict=True)
+        for piece in pick.pieces()
+    ]
+
+
+def plan(paths: Sequence[Path], selection: Selection) -> list[tuple[Sequence[Layout], list[Pick]]]:
+    """Each file's layouts, and what is picked from them. A term need match in only one of the files."""
+    _refuse_stride(selection)
+    files = []
+    for path in paths:
+        with open_spectra(path, join=selection.joinscans) as spectra:
+            files.append(spectra.layouts)
+    with naming(paths[0] if len(paths) == 1 else f"{paths[0]} and the other inputs"):
+        picks = iter(select(selection, [layout for layouts in files for layout in layouts]))
+    return [(layouts, [next(picks) for _ in layouts]) for layouts in files]
+
+
+def blocks(paths: Sequence[Path], selection: Selection = EVERYTHING) -> Iterator[tuple[Path, Scan]]:
+    """Each selected piece of each file, with the file's path."""
+    planned = [picks for _, picks in plan(paths, selection)] if selection else None
+    for number, path in enumerate(paths):
+        with open_spectra(path, join=selection.joinscans) as spectra:
+            picks = planned[number] if planned else select(selection, spectra.layouts)
+            for scan in read_picked(spectra, picks):
+                yield path, scan
+
+
+def read_picked(spectra: Spectra, picks: Sequence[Pick]) -> Iterator[Scan]:
+    for layout, pick in zip(spectra.layouts, picks, strict=True):
+        if pick.everything:
+            yield spectra.read(layout)
+        elif pick:
+            scan = spectra.read(layout)
+            yield from (piece.cut(scan) for piece in pick.pieces())
+
+
+def map_blocks(
+    paths: Sequence[Path], function: Callable[[Scan], T], *, selection: Selection = EVERYTHING, workers: int = 0
+) -> Iterator[T]:
+    """`function` of each selected piece of each file, in order."""
+    return _run(function, blocks(paths, selection), None, workers)
+
+
+def _run(function: Callable[[S], T], jobs: Iterator[tuple[Path, S]], total: int | None, workers: int) -> Any:
+    def named(job: tuple[Path, S]) -> T:
+        with naming(job[0]):
+            return function(job[1])
+
+    with closing(ordered_map(named, jobs, 1 if total == 1 else workers)) as results:  # type: ignore[type-var]
+        yield from progress(results, running.get().name, total)
+
+
+def _refuse_stride(selection: Selection) -> None:
+    if "^" in selection.spw:
+        raise TaskError(f"spw={selection.spw}: this task needs adjacent channels, so it takes no stride")
