@@ -39,9 +39,15 @@ class Cleaner:
             raise TaskError(f"seed={self.seed}: must be from 0 to {2**32 - 1}")
 
     def __str__(self) -> str:
+        return " ".join(f"{name}={value}".lower() for name, value in self.settings.items())
+
+    @property
+    def settings(self) -> dict[str, str | int]:
+        """Those that change the residual."""
         if self.method == "poly":
-            return f"method=poly order={self.order}"
-        return f"method={self.method} nmodes={self.nmodes}" + " center=true" * (self.method == "svd" and self.center)
+            return {"method": self.method, "order": self.order}
+        extra = {"center": True} if self.method == "svd" and self.center else {}
+        return {"method": self.method, "nmodes": self.nmodes, **extra}
 
     @property
     def centred(self) -> bool:

@@ -15,8 +15,9 @@ def fit_polynomial(data: Floats, weight: Floats | Mask, freq: Floats, order: int
 
     A spectrum needs more channels than coefficients: with no more, the residual would be zero whatever was observed.
     """
-    basis = legvander((freq - (freq.max() + freq.min()) / 2) / (np.ptp(freq) / 2 or 1.0), order)
     fitted = np.count_nonzero(weight, axis=1) > order + 1
+    used = freq[weight.any(0)] if fitted.any() else freq
+    basis = legvander((freq - (used.max() + used.min()) / 2) / (np.ptp(used) / 2 or 1.0), order)
     uniform = weight.dtype == bool
     if (weight == weight[0]).all():
         root = np.sqrt(weight[0], dtype=float)

@@ -1,0 +1,97 @@
+"""Foreground removal from file to file, with its several outputs."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from parkes_im.errors import TaskError
+from parkes_im.foregrounds.cleaner import Cleaner
+from parkes_im.formats.base import Spectra
+from parkes_im.formats.cubes import is_cube, read_cube, write_cube
+from parkes_im.formats.modes import Modes, write_modes
+from parkes_im.formats.spectra import open_spectra
+from parkes_im.pipeline.clean import Clean, Tally, fit_windows, summarise
+from parkes_im.pipeline.clean_cube import clean_cube, keep_channels
+from parkes_im.pipeline.stream import edit, naming
+from parkes_im.runtime.call import history
+from parkes_im.runtime.output import staged_all
+from parkes_im.scan import Scan
+from parkes_im.selection import Selection
+from parkes_im.selection.picks import select
+
+Paths = Mapping[str, Path]  # `outfile`, and `modelfile` if the model is wanted
+Outcome = tuple[dict[str, Any], list[Modes]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cleaning:
+    """One input, cleaned in one or several ways."""
+
+    infile: Path
+    cleaners: Sequence[Cleaner]
+    selection: Selection
+    fitspw: str = ""
+    commonbeam: bool = False
+    modesfile: Path | None = None
+    workers: int = 0
+
+    def run(self, paths: Paths, *, overwrite: bool) -> dict[str, Any]:
+        """Write every output or none. With several cleaners, each one's files are named after its number of modes."""
+        if self.modesfile and self.cleaners[0].method == "poly":
+            raise TaskError(f"modesfile={self.modesfile}: method=poly finds no modes; modelfile= saves its fit")
+        single = len(self.cleaners) == 1
+        named = [paths if single else _numbered(paths, cleaner.nmodes) for cleaner in self.cleaners]
+        targets = [*(path for files in named for path in files.values()), self.modesfile]
+        with staged_all(list(filter(None, targets)), overwrite=overwrite, inputs=[self.infile]) as drafts:
+            remaining = iter(drafts)
+            drafted = [{name: next(remaining) for name in files} for files in named]
+            summaries, modes = zip(*(self._cube if is_cube(self.infile) else self._spectra)(drafted), strict=True)
+            if self.modesfile:
+                write_modes(drafts[-1], (row for rows in modes for row in rows), [history()])
+        runs = [{**files, **summary} for files, summary in zip(named, summaries, strict=True)]
+        return (runs[0] if single else {"runs": runs}) | ({"modesfile": self.modesfile} if self.modesfile else {})
+
+    def _cube(self, outputs: Sequence[Paths]) -> Iterator[Outcome]:
+        if others := str(replace(self.selection, spw="")):
+            raise TaskError(f"{self.infile}: is a cube, where only spw can select; {others} needs spectra")
+        cube = read_cube(self.infile)
+        with naming(self.infile):
+            cube = keep_channels(replace(cube, history=(*cube.history, history())), self.selection.spw)
+        for cleaner, paths in zip(self.cleaners, outputs, strict=True):
+            with naming(self.infile):
+                cleaned = clean_cube(cube, cleaner, self.fitspw, self.commonbeam)
+            write_cube(paths["outfile"], cleaned.cube)
+            if "modelfile" in paths:
+                write_cube(paths["modelfile"], cleaned.model)
+            yield cleaned.summary, [Modes.of(cleaned.fit, cube.freq, cleaned.eigenvalues, {})] if self.modesfile else []
+
+    def _spectra(self, outputs: Sequence[Paths]) -> Iterator[Outcome]:
+        with open_spectra(self.infile, join=self.selection.joinscans) as spectra:
+            if self.commonbeam:
+                raise TaskError(f"{self.infile}: holds spectra, and commonbeam needs a cube")
+            for cleaner, paths in zip(self.cleaners, outputs, strict=True):
+                tallies = self._copy(spectra, Clean(cleaner, keep_modes=bool(self.modesfile)), paths["outfile"])
+                with naming(self.infile):
+                    summary = summarise(tallies)
+                if "modelfile" in paths:
+                    self._copy(spectra, Clean(cleaner, give_model=True), paths["modelfile"])
+                yield summary, [row for tally in tallies for row in tally.modes]
+
+    def _copy(self, spectra: Spectra, stage: Clean, destination: Path) -> list[Tally]:
+        with naming(self.infile):
+            picks, windows = select(self.selection, spectra.layouts), fit_windows(self.fitspw, spectra.layouts)
+
+        def work(number: int, scan: Scan) -> tuple[Scan, Tally]:
+            return stage.within(scan, picks[number], windows[number])
+
+        return edit(spectra, destination, work, range(len(picks)), workers=self.workers)
+
+
+def _numbered(paths: Paths, nmodes: int) -> Paths:
+    """`clean.fits.gz` as `clean.4modes.fits.gz`."""
+    names = {}
+    for key, path in paths.items():
+        ending = "".join(path.suffixes[-2:]) if path.suffix == ".gz" else path.suffix
+        names[key] = path.with_name(f"{path.name.removesuffix(ending)}.{nmodes}modes{ending}")
+    return names
