@@ -1,0 +1,161 @@
+"""The stage that finds RFI, and its summary of occupancy."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from parkes_im.flagging.paper import sigma_clip
+from parkes_im.scan import HI_REST_HZ, Floats, Ints, Layout, Mask, Scan
+from parkes_im.selection.picks import runs, select_channels
+
+Band = tuple[float, float]  # Hz
+
+GALACTIC_HI: Band = HI_REST_HZ - 1.5e6, HI_REST_HZ + 1.5e6  # 317 km/s either way, in any frame
+CROSS_PRODUCTS = {"XY", "YX", "RL", "LR", "Q", "U", "V"}
+FEWEST_CYCLES, FEWEST_CHANNELS = 6, 16  # with fewer, RFI cannot be told from the bandpass or from the sky
+TIME_INTERVALS = 500  # the most in a summary
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Counts of flagged samples in one block, and of the samples that they are out of."""
+
+    spw: int
+    freq: Floats
+    mjd: Floats
+    beams: tuple[int, ...]
+    by_channel: Ints
+    by_spectrum: Ints  # [beam, cycle]
+    spectra: Ints  # [beam, cycle]: how many polarisations the file holds
+    added: int
+    waterfalls: int
+    skipped: int
+    protected: int  # samples
+
+
+@dataclass(frozen=True)
+class Flag:
+    """Adds flags for RFI. `nsigma` defaults to the mode's own; `protect` comes from `protected_bands`."""
+
+    mode: Literal["robust", "paper"] = "robust"
+    nsigma: float | None = None
+    protect: tuple[Band, ...] = (GALACTIC_HI,)
+
+    def __call__(self, scan: Scan) -> tuple[Scan, Tally]:
+        layout, missing = scan.layout, scan.missing
+        protected = np.zeros(layout.freq.size, bool)
+        for low, high in self.protect:
+            protected |= np.abs(layout.freq - (low + high) / 2) < (high - low + layout.channel_width) / 2
+        unused = missing | protected if protected.any() else missing
+        cycles, channels = (np.count_nonzero(~unused.all(axis), axis=2) for axis in (3, 2))
+        searched = (channels >= FEWEST_CHANNELS) & (cycles >= (FEWEST_CYCLES if self.mode == "robust" else 1))
+        if self.mode == "robust":
+            from parkes_im.flagging.robust import find_in_block
+
+            signed = [pol in CROSS_PRODUCTS for pol in layout.pols]
+            found = find_in_block(scan.data, unused, searched, signed, self.nsigma)
+            _cross_protected(found, protected, missing)
+        else:
+            found = np.zeros_like(missing)
+            for index in zip(*np.nonzero(searched), strict=True):
+                found[index] = sigma_clip(scan.data[index], unused[index], self.nsigma or 3.0)
+        scan = Scan(layout, scan.data, scan.flagged | found, scan.restored)
+        return scan, _tally(scan, np.count_nonzero(found), searched, protected)
+
+
+def protected_bands(text: str, layouts: Sequence[Layout]) -> tuple[Band, ...]:
+    """The frequencies that `protect` names: `HI`, `none`, or ranges of the given layouts in the grammar of `spw`."""
+    bands = set()
+    for term in filter(None, map(str.strip, text.split(","))):
+        if term.lower() == "hi":
+            bands.add(GALACTIC_HI)
+        elif term.lower() != "none":
+            masks = select_channels(term if ":" in term else f"*:{term}", layouts, name="protect")
+            for layout, mask in zip(layouts, masks, strict=True):
+                bands |= {(float(layout.freq[run].min()), float(layout.freq[run].max())) for run in runs(mask)}
+    return tuple(sorted(bands))
+
+
+def _cross_protected(found: Mask, protected: Mask, missing: Mask) -> None:
+    """Carry wide RFI across protected channels, in the cycles where it was found on every side of them."""
+    for run in runs(protected):
+        sides = [slice(max(run.start - FEWEST_CHANNELS, 0), run.start), slice(run.stop, run.stop + FEWEST_CHANNELS)]
+        beside, absent = (np.concatenate([mask[..., side] for side in sides], -1) for mask in (found, missing))
+        crossed = (beside | absent).all(-1) & (beside.sum(-1) >= FEWEST_CHANNELS)
+        found[..., run] = crossed[..., None] & ~missing[..., run]
+
+
+def _tally(scan: Scan, added: int, searched: Mask, protected: Mask) -> Tally:
+    layout, present = scan.layout, scan.layout.present
+    flags = scan.flagged.view(np.uint8)
+    by_channel = flags.sum((0, 1, 2), np.uint32).astype(np.int64) - np.count_nonzero(~present)
+    by_spectrum = (flags.sum(3, np.uint32) * present).sum(1, np.int64)
+    held = present.any(2)
+    return Tally(
+        layout.spw, layout.freq, layout.mjd, layout.beams, by_channel, by_spectrum, present.sum(1), added,
+        int(held.sum()), int((held & ~searched).sum()), int(protected.sum() * present.sum()),
+    )  # fmt: skip
+
+
+def summarise(tallies: Sequence[Tally]) -> dict[str, Any]:
+    """Shares of the selected samples. Occupancy counts every flag, old or new."""
+    totals = [tally.spectra * tally.freq.size for tally in tallies]
+    samples = max(sum(int(total.sum()) for total in totals), 1)
+    flagged = sum(int(tally.by_channel.sum()) for tally in tallies)
+    beams, by_beam = _shares(
+        [tally.beams for tally in tallies],
+        [tally.by_spectrum.sum(1) for tally in tallies],
+        [total.sum(1) for total in totals],
+    )
+    mjd, by_time = _shares(
+        _intervals([tally.mjd for tally in tallies]),
+        [tally.by_spectrum.sum(0) for tally in tallies],
+        [total.sum(0) for total in totals],
+    )
+    return {
+        "samples": samples,
+        "flagged": flagged / samples,
+        "added": sum(tally.added for tally in tallies) / samples,
+        "protected": sum(tally.protected for tally in tallies) / samples,
+        "waterfalls": sum(tally.waterfalls for tally in tallies),
+        "skipped": sum(tally.skipped for tally in tallies),
+        "occupancy": {
+            "beam": beams,
+            "by_beam": by_beam,
+            "mjd": mjd,
+            "by_time": by_time,
+            **_by_channel(tallies),
+        },
+    }
+
+
+def _by_channel(tallies: Sequence[Tally]) -> dict[str, Any]:
+    """For each window. Doppler tracking moves a window a little from scan to scan, so blocks go by their channels."""
+    windows: dict[tuple[int, int, int], list[Tally]] = {}
+    for tally in tallies:
+        span = float(np.ptp(np.nan_to_num(tally.freq))) or 1.0
+        same = (key for key, known in windows.items() if key[:2] == (tally.spw, tally.freq.size)
+                and not abs(known[0].freq[0] - tally.freq[0]) > span / 2)  # fmt: skip
+        windows.setdefault(next(same, (tally.spw, tally.freq.size, len(windows))), []).append(tally)
+    result: dict[str, list[Any]] = {"spw": [], "freq_hz": [], "by_channel": []}
+    for (spw, size, _), blocks in sorted(windows.items()):
+        spectra = max(sum(int(block.spectra.sum()) for block in blocks), 1)
+        result["spw"] += [spw] * size
+        result["freq_hz"] += blocks[0].freq.tolist()
+        result["by_channel"] += np.round(np.sum([block.by_channel for block in blocks], 0) / spectra, 5).tolist()
+    return result
+
+
+def _intervals(times: list[Floats]) -> list[Floats]:
+    """Each time replaced by the start of its interval; an interval is one cycle unless there are too many."""
+    distinct = np.unique(np.concatenate(times))
+    starts = distinct[:: -(-distinct.size // TIME_INTERVALS)]
+    return [starts[np.searchsorted(starts, mjd, "right") - 1] for mjd in times]
+
+
+def _shares(labels: Sequence[Any], counts: list[Ints], totals: list[Ints]) -> tuple[list[Any], list[float]]:
+    names, index = np.unique(np.concatenate(labels), return_inverse=True)
+    flagged, samples = (np.bincount(index, np.concatenate(parts)) for parts in (counts, totals))
+    return names.tolist(), np.round(flagged / np.maximum(samples, 1), 5).tolist()
