@@ -1,0 +1,169 @@
+"""Where and when a mock survey points, and what it holds."""
+
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+import numpy as np
+from scipy import constants
+
+from parkes_im.errors import TaskError
+from parkes_im.scan import PARKES, Floats, Layout
+from parkes_im.simulation.patch import Beam, unit_vectors
+
+FIRST_MJD = 57646.0  # 15 September 2016
+FIRST_ROTATION = 354.2  # degrees: the Earth's rotation angle then
+SIDEREAL_DAY = 86164.0905  # s
+MAX_WATERFALL = 1 << 28  # samples
+MAX_POINTINGS = 50_000_000  # an epoch
+
+
+@dataclass(frozen=True, kw_only=True)
+class Survey:
+    """A Parkes drift-scan survey. Angles are in degrees, frequencies in Hz and temperatures in K.
+
+    The beams lie in a north-south line. The `nscan` scans of a strip fill the space between them, and `nstrip`
+    strips lie side by side. Each epoch repeats all of them a whole number of days later.
+    """
+
+    ra: float = 35.0
+    dec: float = -5.0
+    nbeam: int = 16
+    npol: int = 2
+    ncycle: int = 256
+    nscan: int = 3
+    nstrip: int = 1
+    epochs: int = 1
+    nchan: int = 1080
+    band: tuple[float, float] = (800e6, 820e6)
+    cycle_time: float = 4.5
+    beam_pitch: float = 0.35
+    raster: tuple[float, float] | None = None  # spans of RA and Dec to cover evenly, in place of drifting
+    beam_fwhm: float = 22.3 / 60  # at the band's centre; 0 for no beam
+    tsys: float = 50.0  # besides the sky
+
+    hi: bool = True
+    foregrounds: bool = True
+    leakage: float = 0.0  # the fraction of Stokes Q that enters Stokes I
+    bandpass: bool = True
+    standing_waves: bool = True
+    gain_drifts: bool = True
+    noise: bool = True
+    doppler: bool = True  # whether the Earth's motion shifts the sky's spectrum
+    rfi: float = 0.2  # the fraction of samples hit
+    flag_rfi: bool = False  # whether those samples come flagged
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if value is not None and not np.isfinite(np.asarray(value, float)).all():
+                raise TaskError(f"{field.name} must be finite")
+        for name in ("nbeam", "ncycle", "nscan", "nstrip", "epochs", "nchan", "cycle_time"):
+            if getattr(self, name) <= 0:
+                raise TaskError(f"{name} must be positive")
+        for name in ("tsys", "beam_fwhm", "leakage", "seed"):
+            if getattr(self, name) < 0:
+                raise TaskError(f"{name} cannot be negative")
+        if self.npol not in (1, 2):
+            raise TaskError("npol must be 1 or 2")
+        if not 0 <= self.rfi <= 0.9:
+            raise TaskError("rfi is the fraction of samples hit, from 0 to 0.9")
+        if not 0 < self.band[0] < self.band[1]:
+            raise TaskError("the band must run from a lower to a higher positive frequency")
+        if self.ncycle * self.nchan > MAX_WATERFALL:
+            raise TaskError(f"ncycle x nchan can be at most {MAX_WATERFALL:,}")
+        if self.ncycle * self.nbeam * self.scans > MAX_POINTINGS:
+            raise TaskError(f"ncycle x nbeam x nscan x nstrip can be at most {MAX_POINTINGS:,}: add epochs instead")
+        if abs(self.dec) + self.spans[1] / 2 > 90:
+            raise TaskError(f"{self.spans[1]:.1f} degrees of declination about {self.dec:g} run past the pole")
+
+    @property
+    def scans(self) -> int:
+        """How many scans an epoch has."""
+        return self.nscan * self.nstrip
+
+    @property
+    def spans(self) -> tuple[float, float]:
+        """The field's extent in RA and in Dec."""
+        drift = 360 * self.ncycle * self.cycle_time / SIDEREAL_DAY
+        return self.raster or (drift, self.nstrip * self.nbeam * self.beam_pitch)
+
+    @property
+    def channel_width(self) -> float:
+        return (self.band[1] - self.band[0]) / self.nchan
+
+    @property
+    def freq(self) -> Floats:
+        return self.band[0] + (np.arange(self.nchan) + 0.5) * self.channel_width
+
+    @property
+    def beam(self) -> Beam:
+        return Beam(self.beam_fwhm, sum(self.band) / 2)
+
+    def pointing(self, scan: int) -> tuple[Floats, Floats]:
+        """RA and Dec [beam, cycle] of a scan, counted from 0 in each epoch."""
+        strip, offset = divmod(scan, self.nscan)
+        row = (strip * self.nbeam + np.arange(self.nbeam)) * self.nscan + offset
+        ra = self.ra + self.spans[0] * ((np.arange(self.ncycle) + 0.5) / self.ncycle - 0.5)
+        dec = self.dec + self.spans[1] * ((row + 0.5) / (self.scans * self.nbeam) - 0.5)
+        lon, lat = np.meshgrid(ra % 360, dec)
+        return lon, lat
+
+    def times(self, epoch: int, scan: int) -> Floats:
+        """MJD [cycle]. Scans follow one another around the field's transit, at most six hours of them a day."""
+        duration = self.ncycle * self.cycle_time + 60
+        daily = int(np.clip(6 * 3600 // duration, 1, self.scans))
+        day, slot = divmod(scan, daily)
+        day += epoch * -(-self.scans // daily)
+        overhead = FIRST_ROTATION + np.degrees(np.arctan2(PARKES.y, PARKES.x))
+        transit = (day + (self.ra - overhead) % 360 / 360) * SIDEREAL_DAY
+        elapsed = (slot - daily / 2) * duration + (np.arange(self.ncycle) + 0.5) * self.cycle_time
+        return FIRST_MJD + (transit + elapsed) / 86400
+
+    def layout(self, epoch: int, scan: int, beams: slice = slice(None)) -> Layout:
+        """The coordinates of some beams of a scan. Its Tsys is the receiver's alone."""
+        lon, lat = (angle[beams] for angle in self.pointing(scan))
+        shape = len(lon), self.npol, self.ncycle
+        return Layout(
+            scan=epoch * self.scans + scan + 1,
+            spw=0,
+            beams=tuple(range(1, self.nbeam + 1)[beams]),
+            pols=("XX", "YY") if self.npol == 2 else ("I",),
+            freq=self.freq,
+            channel_width=self.channel_width,
+            mjd=self.times(epoch, scan),
+            exposure=np.full(lon.shape, self.cycle_time),
+            lon=lon,
+            lat=lat,
+            frame="icrs",
+            tsys=np.full(shape, self.tsys or np.nan),
+            tcal=np.full(shape, np.nan),
+            unit="counts" if self.bandpass else "K",
+            field="MOCK",
+            specsys="TOPOCENT" if self.doppler else "BARYCENT",
+            telescope="ATPKSMB",
+            site=PARKES,
+        )
+
+
+def sky_frequencies(layout: Layout, ra: Floats, dec: Floats) -> Floats:
+    """The barycentric frequencies of a block's channels, from the Earth's orbit, at its mean time and position."""
+    if layout.specsys != "TOPOCENT":
+        return layout.freq
+    import erfa
+
+    velocity = erfa.epv00(erfa.DJM0, layout.mjd.mean())[1]["v"] * constants.au / 86400
+    return layout.freq * (1 - np.mean(unit_vectors(ra, dec) @ velocity) / constants.c)
+
+
+def paper_survey(size: int = 512, **changes: Any) -> Survey:
+    """The mock of Li et al. on size x size pointings: no beam, noise or instrument, and RFI that comes flagged.
+
+    Each row of the map is one waterfall; up to 16 rows share a scan, and so its RFI.
+    """
+    nbeam = next(count for count in range(16, 0, -1) if size % count == 0)
+    mock = Survey(
+        ra=35, dec=40, raster=(30, 30), ncycle=size, nbeam=nbeam, nscan=max(size // nbeam, 1), npol=1, tsys=0,
+        beam_fwhm=0, bandpass=False, standing_waves=False, gain_drifts=False, noise=False, doppler=False, flag_rfi=True,
+    )  # fmt: skip
+    return replace(mock, **changes)

@@ -1,0 +1,157 @@
+"""The simulate task."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from parkes_im.runtime.kinds import Angle, Count, Duration, Frequency, Range, Whole
+from parkes_im.runtime.task import Summary, task
+
+Amount = Annotated[float, Range(0)]
+
+
+@task
+def simulate(
+    outfile: Path,
+    *,
+    preset: Literal["parkes", "paper"] = "parkes",
+    size: Annotated[int, Range(2, 4096)] = 512,
+    ra: Angle | None = None,
+    dec: Angle | None = None,
+    nbeam: Annotated[int, Range(1, 1000)] | None = None,
+    npol: Annotated[int, Range(1, 2)] | None = None,
+    ncycle: Count | None = None,
+    nscan: Count | None = None,
+    nstrip: Count = 1,
+    epochs: Annotated[int, Range(1, 1000)] = 1,
+    nchan: Count = 1080,
+    band: tuple[Frequency, Frequency] = (800e6, 820e6),
+    cycletime: Duration = 4.5,
+    beamfwhm: Angle | None = None,
+    tsys: Amount | None = None,
+    hi: bool = True,
+    foregrounds: bool = True,
+    leakage: Amount = 0.0,
+    bandpass: bool | None = None,
+    standingwaves: bool | None = None,
+    gaindrifts: bool | None = None,
+    noise: bool | None = None,
+    rfi: Annotated[float, Range(0, 0.9)] = 0.2,
+    rfifile: Path | None = None,
+    flagrfi: bool | None = None,
+    maps: list[Path] | None = None,
+    nutable: Path | None = None,
+    galaxies: Amount = 0.0,
+    truth: Literal["all", "clean", "hi", "cl"] = "all",
+    width: Count = 20,
+    deltaell: Annotated[int, Range(8, 1000)] = 64,
+    format: Literal["atnf", "gbt", "ms"] = "atnf",
+    seed: Whole = 0,
+    workers: Whole = 0,
+    overwrite: bool = False,
+) -> Summary:
+    """Make a mock survey, and save its truth beside it.
+
+    For `outfile=NAME.sdfits` the truth is `NAME.truth.fits` (the HI's C_l, the bandpasses and the settings),
+    `NAME.clean.sdfits` (the same samples without RFI) and `NAME.hi.sdfits` (the HI alone, in K). With several
+    epochs, each has its own spectra: `NAME.1.sdfits`, `NAME.clean.1.sdfits` and so on. A parameter that is not given
+    takes the preset's value, shown below as (parkes; paper).
+
+    Parameters
+    ----------
+    preset
+        `parkes` is a drift-scan survey with the phased array feed. `paper` is the mock of Li et al.: RA 20-50 and
+        Dec 25-55, with no beam, noise or instrument.
+    size
+        Pointings along each side of the `paper` field.
+    ra
+        Right ascension of the field's centre (35deg).
+    dec
+        Declination of the field's centre (-5deg; 40deg).
+    nbeam
+        Beams, in a north-south line 0.35 degrees apart (16).
+    npol
+        2 gives XX and YY, and 1 gives Stokes I (2; 1).
+    ncycle
+        Integrations a scan (256; size).
+    nscan
+        Scans that interleave to fill the space between the beams (3; size / nbeam).
+    nstrip
+        Sets of `nscan` scans, side by side in declination.
+    epochs
+        How many times the same sky is surveyed, each time with new noise, drifts and RFI.
+    nchan
+        Channels.
+    band
+        The band's lower and upper edges.
+    cycletime
+        Length of an integration.
+    beamfwhm
+        The beam's width at the band's centre; it goes as the wavelength (22.3arcmin; 0).
+    tsys
+        System temperature besides the sky, in K (50; 0).
+    hi
+        Include cosmological HI.
+    foregrounds
+        Include synchrotron, point sources and free-free emission.
+    leakage
+        The fraction of the synchrotron's Stokes Q that leaks into the data; CRIME's sample value is 0.01.
+    bandpass
+        Multiply by each receiver's bandpass, which makes the unit counts instead of K (true; false).
+    standingwaves
+        Include a drifting ripple of period 5.7 MHz (true; false).
+    gaindrifts
+        Include slow changes in the gain and its slope (true; false).
+    noise
+        Include radiometer noise (true; false).
+    rfi
+        The fraction of samples that RFI hits; 0 for none.
+    rfifile
+        A flagged observation whose masks and RFI are used instead of made-up ones.
+    flagrfi
+        Write the true RFI mask as flags (false; true).
+    maps
+        HEALPix maps that CRIME wrote, to observe instead of the mock sky. Those of one channel are added.
+    nutable
+        CRIME's table of channels for `maps`; it sets the band and the channels.
+    galaxies
+        Galaxies per (Mpc/h)^3 for `NAME.galaxies.fits`, which traces the HI, and 20 times as many for
+        `NAME.randoms.fits`; 0 for neither.
+    truth
+        Which of the `clean` and `hi` spectra to write; `cl` writes neither.
+    width
+        Channels averaged for the true C_l, as in imaging_cl.
+    deltaell
+        Width of the true C_l's bands.
+    format
+        ATNF or GBT SDFITS, or a MeasurementSet.
+
+    Examples
+    --------
+    parkes-im simulate outfile=survey.sdfits
+    parkes-im simulate outfile=deep.sdfits ncycle=800 nscan=4 epochs=15 truth=cl galaxies=3e-4
+    parkes-im simulate outfile=mock.sdfits preset=paper size=256 leakage=0.01
+    """
+    from parkes_im.pipeline.simulate import simulate_files
+    from parkes_im.simulation.survey import Survey, paper_survey
+
+    settings = {
+        "ra": ra, "dec": dec, "nbeam": nbeam, "npol": npol, "ncycle": ncycle, "nscan": nscan, "nstrip": nstrip,
+        "epochs": epochs, "nchan": nchan, "band": band, "cycle_time": cycletime, "beam_fwhm": beamfwhm, "tsys": tsys,
+        "hi": hi, "foregrounds": foregrounds, "leakage": leakage, "bandpass": bandpass, "standing_waves": standingwaves,
+        "gain_drifts": gaindrifts, "noise": noise, "rfi": rfi, "flag_rfi": flagrfi, "seed": seed,
+    }  # fmt: skip
+    given: Summary = {name: value for name, value in settings.items() if value is not None}
+    return simulate_files(
+        paper_survey(size, **given) if preset == "paper" else Survey(**given),
+        outfile,
+        rfifile=rfifile,
+        maps=maps or [],
+        nutable=nutable,
+        overwrite=overwrite,
+        format=format,
+        truth=[content for content in ("clean", "hi") if truth in (content, "all")],
+        width=width,
+        deltaell=deltaell,
+        galaxies=galaxies,
+        workers=workers,
+    )
