@@ -3,10 +3,13 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 
 class TaskError(Exception):
     """A failure that the user can put right. Its message is one line naming the file or parameter and the cause."""
+
+    summary: dict[str, Any] | None = None  # of the work that was done all the same
 
 
 @contextmanager

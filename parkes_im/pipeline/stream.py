@@ -94,6 +94,7 @@ def edit(
     """
     tallies, unit = [], None
     with spectra.edit(destination, marks=marks) as editor:
+        editor.add_history(history())
         jobs = ((spectra.path, (number, spectra.read(spectra.layouts[number]))) for number in order)
         with closing(_run(lambda job: work(*job), jobs, len(order), workers)) as results:
             for scan, tally in results:
@@ -102,7 +103,6 @@ def edit(
                 unit = scan.layout.unit
                 editor.write(scan)
                 tallies.append(tally)
-        editor.add_history(history())
     return tallies
 
 

@@ -21,6 +21,7 @@ from parkes_im.selection import Selection
 
 Summary = dict[str, Any]
 REQUIRED = inspect.Parameter.empty
+SELECTION_NAMES = tuple(field.name for field in dataclasses.fields(Selection))
 
 _COMMON_HELP = {
     "infile": "The file to read. It is never changed.",
@@ -76,7 +77,7 @@ class Task:
             for path in running.get().inputs:
                 path.stat()
             if self.selects:
-                values["selection"] = Selection(**{f.name: values.pop(f.name) for f in dataclasses.fields(Selection)})
+                values["selection"] = Selection(**{name: values.pop(name) for name in SELECTION_NAMES})
             return jsonable(self.function(**values))
         except OSError as error:
             raise TaskError(f"{error.filename or self._subject()}: {error.strerror or error}") from error

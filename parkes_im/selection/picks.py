@@ -64,6 +64,9 @@ class Pick:
     def __bool__(self) -> bool:
         return all(axis.any() for axis in (self.beams, self.pols, self.cycles, self.channels))
 
+    def __and__(self, other: "Pick") -> "Pick":
+        return Pick(*(ours & theirs for ours, theirs in zip(vars(self).values(), vars(other).values(), strict=True)))
+
     @property
     def index(self) -> tuple[Any, ...]:
         """Selects the picked samples from an array [beam, pol, cycle, channel]."""

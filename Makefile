@@ -1,0 +1,30 @@
+# Every target makes the environment first, if it is missing or out of date.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+READY := $(VENV)/.ready
+export PATH := $(shell cd "$(dir $(VENV))" && pwd)/$(notdir $(VENV))/bin:$(PATH)
+
+.PHONY: install demo test lint docs
+
+install: $(READY)
+
+$(READY): setup.cfg constraints.txt
+	test -x "$(BIN)/pip" || $(PYTHON) -m venv "$(VENV)"
+	"$(BIN)/pip" install --quiet --constraint constraints.txt --editable ".[dev]"
+	touch $@
+
+demo: $(READY)
+	"$(BIN)/python" docs/demo.py
+
+test: $(READY)
+	"$(BIN)/pytest" --quiet
+
+lint: $(READY)
+	"$(BIN)/ruff" check .
+	"$(BIN)/ruff" format --check .
+	"$(BIN)/mypy" parkes_im tasks
+
+# docs/tasks.md and parkes_im/cabs.yml
+docs: $(READY)
+	"$(BIN)/python" -m parkes_im.runtime.reference

@@ -1,0 +1,656 @@
+# Written by `make docs` from the declarations in tasks/. Edit those, not this file.
+cabs:
+  parkes_im.extract_patches:
+    info: Cut random training patches, with their flags, from flagged spectra.
+    command: parkes-im extract_patches
+    policies:
+      prefix: --
+      explicit_true: 'true'
+      explicit_false: 'false'
+      repeat: repeat
+    inputs:
+      infiles:
+        dtype: List[str]
+        required: true
+        info: 'The files to read: a list, or a pattern such as `*.sdfits`.'
+      size:
+        dtype: int
+        required: false
+        info: The side of a patch, in cycles and channels. The paper tries 128, 256 and 512.
+      maxmasked:
+        dtype: float
+        required: false
+        info: The largest flagged fraction of a patch.
+      validation:
+        dtype: float
+        required: false
+        info: The fraction of the data held out for validation.
+      seed:
+        dtype: int
+        required: false
+        info: Seed of the random numbers.
+      spw:
+        dtype: str
+        required: false
+        info: 'Windows and channels, counted from 0: `0,2`, `0:10~20;57~63` or `*:800~810MHz`.'
+      scan:
+        dtype: str
+        required: false
+        info: 'Scan numbers: `1~8,12`, `>3` or `!5`.'
+      beam:
+        dtype: str
+        required: false
+        info: 'Beams, counted from 1: `1~4,7` or `!13`.'
+      pol:
+        dtype: str
+        required: false
+        info: 'Polarisations, by name or counted from 0: `XX,YY` or `0`.'
+      field:
+        dtype: str
+        required: false
+        info: 'Fields, by name or counted from 0 in order of appearance: `3C*` or `0~1`.'
+      intent:
+        dtype: str
+        required: false
+        info: 'Observing intents or modes, by name: `*ON_SOURCE*`.'
+      timerange:
+        dtype: str
+        required: false
+        info: 'UTC times: `2016/09/15/10:00:00~10:30:00`, `10:00:00+0:05:00` or `>10:15:00`.'
+      joinscans:
+        dtype: bool
+        required: false
+        info: Treat consecutive scans of one integration each as one scan.
+      overwrite:
+        dtype: bool
+        required: false
+        info: Replace an output that exists.
+    outputs:
+      outfile:
+        dtype: str
+        required: true
+        info: The HDF5 file of patches, for `train_inpaint`.
+  parkes_im.fgremove:
+    info: Remove spectrally smooth foregrounds from spectra or from a cube.
+    command: parkes-im fgremove
+    policies:
+      prefix: --
+      explicit_true: 'true'
+      explicit_false: 'false'
+      repeat: repeat
+    inputs:
+      infile:
+        dtype: Union[File, Directory]
+        required: true
+        info: Spectra or a cube. It is never changed.
+      method:
+        dtype: str
+        required: false
+        info: Remove the strongest singular modes, a polynomial in frequency from each spectrum, or the mean spectrum and
+          FastICA's components.
+        choices:
+        - svd
+        - poly
+        - ica
+      order:
+        dtype: int
+        required: false
+        info: The polynomial's order, up to 30.
+      nmodes:
+        dtype: List[int]
+        required: false
+        info: 'How many modes or components to remove, up to 100. A list such as `2,4,8` writes a file for each: `clean.fits`
+          becomes `clean.2modes.fits` and so on.'
+      fitspw:
+        dtype: str
+        required: false
+        info: The channels that set each spectrum's fit, in the grammar of `spw`; the fit is subtracted from all channels.
+          Spectral windows that it leaves out are fitted throughout.
+      center:
+        dtype: bool
+        required: false
+        info: With `svd`, take off the mean spectrum first, which makes it PCA.
+      commonbeam:
+        dtype: bool
+        required: false
+        info: Smooth a cube to its widest beam first.
+      spw:
+        dtype: str
+        required: false
+        info: 'Windows and channels, counted from 0: `0,2`, `0:10~20;57~63` or `*:800~810MHz`.'
+      scan:
+        dtype: str
+        required: false
+        info: 'Scan numbers: `1~8,12`, `>3` or `!5`.'
+      beam:
+        dtype: str
+        required: false
+        info: 'Beams, counted from 1: `1~4,7` or `!13`.'
+      pol:
+        dtype: str
+        required: false
+        info: 'Polarisations, by name or counted from 0: `XX,YY` or `0`.'
+      field:
+        dtype: str
+        required: false
+        info: 'Fields, by name or counted from 0 in order of appearance: `3C*` or `0~1`.'
+      intent:
+        dtype: str
+        required: false
+        info: 'Observing intents or modes, by name: `*ON_SOURCE*`.'
+      timerange:
+        dtype: str
+        required: false
+        info: 'UTC times: `2016/09/15/10:00:00~10:30:00`, `10:00:00+0:05:00` or `>10:15:00`.'
+      joinscans:
+        dtype: bool
+        required: false
+        info: Treat consecutive scans of one integration each as one scan.
+      seed:
+        dtype: int
+        required: false
+        info: Seed of the random numbers.
+      workers:
+        dtype: int
+        required: false
+        info: Cores to use; 0 for all. Results do not depend on it.
+      overwrite:
+        dtype: bool
+        required: false
+        info: Replace an output that exists.
+    outputs:
+      outfile:
+        dtype: str
+        required: true
+        info: The residual, in the input's format.
+      modelfile:
+        dtype: str
+        required: false
+        info: Also write the foreground that was removed, in the input's format.
+      modesfile:
+        dtype: str
+        required: false
+        info: Also write the modes and their eigenvalues, as FITS tables.
+  parkes_im.flagdata:
+    info: Flag or unflag a selection, apply a list of flag commands, or count flags.
+    command: parkes-im flagdata
+    policies:
+      prefix: --
+      explicit_true: 'true'
+      explicit_false: 'false'
+      repeat: repeat
+    inputs:
+      infile:
+        dtype: Union[File, Directory]
+        required: true
+        info: The file to read. It is never changed.
+      mode:
+        dtype: str
+        required: false
+        info: '`manual` flags the selection and `unflag` clears its flags, except on samples that are not finite. `list` applies
+          the commands in `inpfile`, in order, within the selection. `restored` flags the filled samples again. `summary`
+          counts flagged and restored samples.'
+        choices:
+        - manual
+        - list
+        - unflag
+        - summary
+        - restored
+      inpfile:
+        dtype: Union[File, Directory]
+        required: false
+        info: 'For `mode=list`: a text file with one command a line, such as `scan=''1~3'' spw=''0:10~20'' reason=''GPS''`.'
+      reason:
+        dtype: List[str]
+        required: false
+        info: 'For `mode=list`: apply only the commands with one of these reasons.'
+      spw:
+        dtype: str
+        required: false
+        info: 'Windows and channels, counted from 0: `0,2`, `0:10~20;57~63` or `*:800~810MHz`.'
+      scan:
+        dtype: str
+        required: false
+        info: 'Scan numbers: `1~8,12`, `>3` or `!5`.'
+      beam:
+        dtype: str
+        required: false
+        info: 'Beams, counted from 1: `1~4,7` or `!13`.'
+      pol:
+        dtype: str
+        required: false
+        info: 'Polarisations, by name or counted from 0: `XX,YY` or `0`.'
+      field:
+        dtype: str
+        required: false
+        info: 'Fields, by name or counted from 0 in order of appearance: `3C*` or `0~1`.'
+      intent:
+        dtype: str
+        required: false
+        info: 'Observing intents or modes, by name: `*ON_SOURCE*`.'
+      timerange:
+        dtype: str
+        required: false
+        info: 'UTC times: `2016/09/15/10:00:00~10:30:00`, `10:00:00+0:05:00` or `>10:15:00`.'
+      joinscans:
+        dtype: bool
+        required: false
+        info: Treat consecutive scans of one integration each as one scan.
+      overwrite:
+        dtype: bool
+        required: false
+        info: Replace an output that exists.
+    outputs:
+      outfile:
+        dtype: str
+        required: false
+        info: The flagged copy. `mode=summary` writes none.
+  parkes_im.flagdata_sigma:
+    info: Find radio interference (RFI) and flag it.
+    command: parkes-im flagdata_sigma
+    policies:
+      prefix: --
+      explicit_true: 'true'
+      explicit_false: 'false'
+      repeat: repeat
+    inputs:
+      infile:
+        dtype: Union[File, Directory]
+        required: true
+        info: The file to read. It is never changed.
+      mode:
+        dtype: str
+        required: false
+        info: '`robust` fits the bandpass, gain and standing waves, finds carriers, bursts and faint extended RFI in what
+          is left, and compares polarisations and beams. `paper` clips channel means, then each cycle (Li et al. 2025).'
+        choices:
+        - robust
+        - paper
+      nsigma:
+        dtype: float
+        required: false
+        info: 'The threshold for a lone sample: 4.5 for `robust`, where the thresholds for extended RFI follow it, and 3 for
+          `paper`.'
+      protect:
+        dtype: str
+        required: false
+        info: 'Spectral lines to leave alone, separated by commas: `HI` (Galactic HI, 1420.4 +/- 1.5 MHz), ranges of frequency
+          (`1665~1668MHz`) or of channels (`0:500~520`), or `none`. Only RFI that spans them is flagged there.'
+      spw:
+        dtype: str
+        required: false
+        info: 'Windows and channels, counted from 0: `0,2`, `0:10~20;57~63` or `*:800~810MHz`.'
+      scan:
+        dtype: str
+        required: false
+        info: 'Scan numbers: `1~8,12`, `>3` or `!5`.'
+      beam:
+        dtype: str
+        required: false
+        info: 'Beams, counted from 1: `1~4,7` or `!13`.'
+      pol:
+        dtype: str
+        required: false
+        info: 'Polarisations, by name or counted from 0: `XX,YY` or `0`.'
+      field:
+        dtype: str
+        required: false
+        info: 'Fields, by name or counted from 0 in order of appearance: `3C*` or `0~1`.'
+      intent:
+        dtype: str
+        required: false
+        info: 'Observing intents or modes, by name: `*ON_SOURCE*`.'
+      timerange:
+        dtype: str
+        required: false
+        info: 'UTC times: `2016/09/15/10:00:00~10:30:00`, `10:00:00+0:05:00` or `>10:15:00`.'
+      joinscans:
+        dtype: bool
+        required: false
+        info: Treat consecutive scans of one integration each as one scan.
+      workers:
+        dtype: int
+        required: false
+        info: Cores to use; 0 for all. Results do not depend on it.
+      overwrite:
+        dtype: bool
+        required: false
+        info: Replace an output that exists.
+    outputs:
+      outfile:
+        dtype: str
+        required: true
+        info: The file to write.
+  parkes_im.listobs:
+    info: 'Summarise a file of spectra: its scans, windows, fields and history.'
+    command: parkes-im listobs
+    policies:
+      prefix: --
+      explicit_true: 'true'
+      explicit_false: 'false'
+      repeat: repeat
+    inputs:
+      infile:
+        dtype: Union[File, Directory]
+        required: true
+        info: The file to read. It is never changed.
+      spw:
+        dtype: str
+        required: false
+        info: 'Windows and channels, counted from 0: `0,2`, `0:10~20;57~63` or `*:800~810MHz`.'
+      scan:
+        dtype: str
+        required: false
+        info: 'Scan numbers: `1~8,12`, `>3` or `!5`.'
+      beam:
+        dtype: str
+        required: false
+        info: 'Beams, counted from 1: `1~4,7` or `!13`.'
+      pol:
+        dtype: str
+        required: false
+        info: 'Polarisations, by name or counted from 0: `XX,YY` or `0`.'
+      field:
+        dtype: str
+        required: false
+        info: 'Fields, by name or counted from 0 in order of appearance: `3C*` or `0~1`.'
+      intent:
+        dtype: str
+        required: false
+        info: 'Observing intents or modes, by name: `*ON_SOURCE*`.'
+      timerange:
+        dtype: str
+        required: false
+        info: 'UTC times: `2016/09/15/10:00:00~10:30:00`, `10:00:00+0:05:00` or `>10:15:00`.'
+      joinscans:
+        dtype: bool
+        required: false
+        info: Treat consecutive scans of one integration each as one scan.
+    outputs: {}
+  parkes_im.simulate:
+    info: Make a mock survey, and save its truth beside it.
+    command: parkes-im simulate
+    policies:
+      prefix: --
+      explicit_true: 'true'
+      explicit_false: 'false'
+      repeat: repeat
+    inputs:
+      preset:
+        dtype: str
+        required: false
+        info: '`parkes` is a drift-scan survey with the phased array feed. `paper` is the mock of Li et al.: RA 20-50 and
+          Dec 25-55, with no beam, noise or instrument.'
+        choices:
+        - parkes
+        - paper
+      size:
+        dtype: int
+        required: false
+        info: Pointings along each side of the `paper` field.
+      ra:
+        dtype: str
+        required: false
+        info: Right ascension of the field's centre (35deg).
+      dec:
+        dtype: str
+        required: false
+        info: Declination of the field's centre (-5deg; 40deg).
+      nbeam:
+        dtype: int
+        required: false
+        info: Beams, in a north-south line 0.35 degrees apart (16).
+      npol:
+        dtype: int
+        required: false
+        info: 2 gives XX and YY, and 1 gives Stokes I (2; 1).
+      ncycle:
+        dtype: int
+        required: false
+        info: Integrations a scan (256; size).
+      nscan:
+        dtype: int
+        required: false
+        info: Scans that interleave to fill the space between the beams (3; size / nbeam).
+      nstrip:
+        dtype: int
+        required: false
+        info: Sets of `nscan` scans, side by side in declination.
+      epochs:
+        dtype: int
+        required: false
+        info: How many times the same sky is surveyed, each time with new noise, drifts and RFI.
+      nchan:
+        dtype: int
+        required: false
+        info: Channels.
+      band:
+        dtype: List[str]
+        required: false
+        info: The band's lower and upper edges.
+      cycletime:
+        dtype: str
+        required: false
+        info: Length of an integration.
+      beamfwhm:
+        dtype: str
+        required: false
+        info: The beam's width at the band's centre; it goes as the wavelength (22.3arcmin; 0).
+      tsys:
+        dtype: float
+        required: false
+        info: System temperature besides the sky, in K (50; 0).
+      hi:
+        dtype: bool
+        required: false
+        info: Include cosmological HI.
+      foregrounds:
+        dtype: bool
+        required: false
+        info: Include synchrotron, point sources and free-free emission.
+      leakage:
+        dtype: float
+        required: false
+        info: The fraction of the synchrotron's Stokes Q that leaks into the data; CRIME's sample value is 0.01.
+      bandpass:
+        dtype: bool
+        required: false
+        info: Multiply by each receiver's bandpass, which makes the unit counts instead of K (true; false).
+      standingwaves:
+        dtype: bool
+        required: false
+        info: Include a drifting ripple of period 5.7 MHz (true; false).
+      gaindrifts:
+        dtype: bool
+        required: false
+        info: Include slow changes in the gain and its slope (true; false).
+      noise:
+        dtype: bool
+        required: false
+        info: Include radiometer noise (true; false).
+      rfi:
+        dtype: float
+        required: false
+        info: The fraction of samples that RFI hits; 0 for none.
+      rfifile:
+        dtype: Union[File, Directory]
+        required: false
+        info: A flagged observation whose masks and RFI are used instead of made-up ones.
+      flagrfi:
+        dtype: bool
+        required: false
+        info: Write the true RFI mask as flags (false; true).
+      maps:
+        dtype: List[str]
+        required: false
+        info: HEALPix maps that CRIME wrote, to observe instead of the mock sky. Those of one channel are added.
+      nutable:
+        dtype: Union[File, Directory]
+        required: false
+        info: CRIME's table of channels for `maps`; it sets the band and the channels.
+      galaxies:
+        dtype: float
+        required: false
+        info: Galaxies per (Mpc/h)^3 for `NAME.galaxies.fits`, which traces the HI, and 20 times as many for `NAME.randoms.fits`;
+          0 for neither.
+      truth:
+        dtype: str
+        required: false
+        info: Which of the `clean` and `hi` spectra to write; `cl` writes neither.
+        choices:
+        - all
+        - clean
+        - hi
+        - cl
+      width:
+        dtype: int
+        required: false
+        info: Channels averaged for the true C_l, as in imaging_cl.
+      deltaell:
+        dtype: int
+        required: false
+        info: Width of the true C_l's bands.
+      format:
+        dtype: str
+        required: false
+        info: ATNF or GBT SDFITS, or a MeasurementSet.
+        choices:
+        - atnf
+        - gbt
+        - ms
+      seed:
+        dtype: int
+        required: false
+        info: Seed of the random numbers.
+      workers:
+        dtype: int
+        required: false
+        info: Cores to use; 0 for all. Results do not depend on it.
+      overwrite:
+        dtype: bool
+        required: false
+        info: Replace an output that exists.
+    outputs:
+      outfile:
+        dtype: str
+        required: true
+        info: The file to write.
+  parkes_im.train_inpaint:
+    info: Train a restoring network on patches, or fine-tune one.
+    command: parkes-im train_inpaint
+    policies:
+      prefix: --
+      explicit_true: 'true'
+      explicit_false: 'false'
+      repeat: repeat
+    inputs:
+      infiles:
+        dtype: List[str]
+        required: true
+        info: Files of patches from `extract_patches`.
+      arch:
+        dtype: str
+        required: false
+        info: The compact network, or one of the paper's four LaMa networks. By default that of `init`, or else compact.
+        choices:
+        - compact
+        - dilated
+        - regular
+        - fourier
+        - big
+      loss:
+        dtype: str
+        required: false
+        info: '`hidden` is the error on hidden samples. `paper` is the paper''s adversarial and perceptual loss.'
+        choices:
+        - hidden
+        - paper
+      init:
+        dtype: str
+        required: false
+        info: 'The model to start from: `default` or a model file. Of it and its successors, the best in validation is kept.'
+      niter:
+        dtype: int
+        required: false
+        info: 'Steps: by default 400 with `init`, 5000 without, and 300000 with `loss=paper`.'
+      batchsize:
+        dtype: int
+        required: false
+        info: 'Patches a step, over all ranks: by default 4, and 16 with `loss=paper`.'
+      learningrate:
+        dtype: float
+        required: false
+        info: By default 0.0003 with `init`, and 0.001 without or with `loss=paper`, whose discriminator has a tenth of it.
+      width:
+        dtype: int
+        required: false
+        info: Channels in the network's first layer. The paper's networks have 64; the discriminator narrows with them.
+      adversarial:
+        dtype: float
+        required: false
+        info: With `loss=paper`, the weight of the adversarial loss. Any weight may be 0.
+      r1:
+        dtype: float
+        required: false
+        info: The weight of the gradient penalty on the discriminator.
+      features:
+        dtype: float
+        required: false
+        info: The weight of matching the discriminator's features.
+      perceptual:
+        dtype: float
+        required: false
+        info: The weight of the high-receptive-field perceptual loss.
+      l1:
+        dtype: float
+        required: false
+        info: The weight of the absolute error on the samples that the network is shown.
+      backbone:
+        dtype: str
+        required: false
+        info: The perceptual loss's ResNet-50, fetched once from the Hugging Face hub; or a copy of its model.safetensors.
+      nvalid:
+        dtype: int
+        required: false
+        info: The most patches scored at each validation.
+      checkevery:
+        dtype: int
+        required: false
+        info: 'Steps between validations and checkpoints: by default 50 with `init`, 250 without, and 1000 with `loss=paper`.'
+      resume:
+        dtype: bool
+        required: false
+        info: Go on from the checkpoint, if there is one. `niter` may be raised.
+      timelimit:
+        dtype: str
+        required: false
+        info: Stop after about this long, as in `11h`, and write the model and a checkpoint.
+      device:
+        dtype: str
+        required: false
+        info: 'Where the network runs: auto, cpu, cuda or cuda:N.'
+      precision:
+        dtype: str
+        required: false
+        info: '`mixed` uses bfloat16. `auto` does so on GPUs that have it.'
+        choices:
+        - auto
+        - mixed
+        - float32
+      workers:
+        dtype: int
+        required: false
+        info: 'Processes that read patches ahead: by default 4 for a GPU and none for the CPU. Results do not depend on it.'
+      seed:
+        dtype: int
+        required: false
+        info: Seed of the random numbers.
+      overwrite:
+        dtype: bool
+        required: false
+        info: Replace an output that exists.
+    outputs:
+      outfile:
+        dtype: str
+        required: true
+        info: The model file, for `inpaint_spectra model=`.
