@@ -1,6 +1,8 @@
 """A foreground model, and the weighted least squares that every method shares."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,6 +29,21 @@ class Fit:
 
     def model(self) -> Floats:
         return self.amplitudes @ self.modes
+
+
+class Modes(NamedTuple):
+    """What is saved of a fit."""
+
+    origin: Mapping[str, int | str]  # columns that say which waterfall was fitted
+    freq: Floats
+    mean: Floats  # [channel], zero unless it was taken off first
+    modes: Floats  # [mode, channel], NaN in channels without a model
+    eigenvalues: Floats
+
+    @classmethod
+    def of(cls, fit: Fit, freq: Floats, eigenvalues: Floats, origin: Mapping[str, int | str]) -> "Modes":
+        modes, count = np.where(fit.channels, fit.modes, np.nan), fit.eigenvalues.size
+        return cls(origin, freq, modes[0] * (len(modes) > count), modes[-count:], eigenvalues)
 
 
 def normal_matrices(weight: Floats, basis: Floats) -> Floats:

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from parkes_im.foregrounds.fit import normal_matrices, solve_damped
+from parkes_im.foregrounds.leading import leading_vectors
 from parkes_im.scan import Floats, Mask
 
-_DENSE_SIDE = 256  # up to here a full eigendecomposition is cheaper than iterating
 _TOLERANCE = 1e-6  # sweeps stop when one removes less than this share of the residual power
 _LOOSE_TOLERANCE = 1e-3  # the same, while modes are still to be added
 _MAX_SWEEPS = 300
@@ -28,12 +28,12 @@ def factorise(data: Floats, weight: Floats | Mask, rank: int, *, center: bool = 
     Every spectrum and channel must have some weight. Without gaps, and with weights that are a spectrum's times a
     channel's, this is the truncated SVD. Otherwise it is found by alternating least squares.
     """
-    if weight.dtype == bool and weight.all():
-        return _complete(data, rank, center, np.ones(len(data)), None)
-    weight = weight.astype(float, copy=False)
-    by_spectrum, by_channel = weight.mean(1), weight.mean(0) / weight.mean()
-    if weight.all() and np.allclose(weight, np.outer(by_spectrum, by_channel), rtol=1e-5, atol=0):
-        return _complete(data, rank, center, by_spectrum, by_channel)
+    if weight.all():
+        if weight.dtype == bool:
+            return _complete(data, rank, center, np.ones(len(data)), None)
+        by_spectrum, by_channel = weight.mean(1), weight.mean(0) / weight.mean()
+        if np.allclose(weight, np.outer(by_spectrum, by_channel), rtol=1e-5, atol=0):
+            return _complete(data, rank, center, by_spectrum, by_channel)
     return _incomplete(data, weight, rank, center)
 
 
@@ -63,66 +63,41 @@ def principal_axes(
     return Factors(amplitudes, modes, factors.converged), strength**2
 
 
-def _leading(matrix: Floats, count: int, tolerance: float) -> tuple[Floats, Floats]:
-    """The first right singular vectors [column, count], and their singular values."""
-    wide = matrix.shape[0] < matrix.shape[1]
-    tall = matrix.T if wide else matrix
-    side = tall.shape[1]
-    if side <= max(_DENSE_SIDE, 8 * count):
-        vectors = np.linalg.eigh(tall.T @ tall)[1][:, : -count - 1 : -1]
-    else:
-        vectors = _lanczos(tall, count, tolerance)
-    # Squaring the matrix costs half the digits. One pass through the matrix itself wins them back.
-    left, strength, _ = np.linalg.svd(tall @ vectors, full_matrices=False)
-    return (left if wide else np.linalg.qr(tall.T @ left)[0]), strength
-
-
-def _lanczos(tall: Floats, count: int, tolerance: float) -> Floats:
-    from scipy.sparse.linalg import LinearOperator, eigsh
-
-    side = tall.shape[1]
-    start = np.random.default_rng(0).standard_normal(side).astype(tall.dtype)
-    scale = np.abs(tall @ start).max()  # ARPACK's test of convergence is absolute for small eigenvalues
-    if not scale:
-        return np.eye(side, count)
-    square = LinearOperator((side, side), lambda vector: (tall @ vector / scale) @ tall / scale, dtype=tall.dtype)
-    return eigsh(square, count, v0=start, tol=tolerance, ncv=2 * count + 12)[1]
-
-
 def _complete(data: Floats, rank: int, center: bool, by_spectrum: Floats, by_channel: Floats | None) -> Factors:
     mean = by_spectrum @ data / by_spectrum.sum()
     data = data - mean if center else data
     if by_channel is None:
-        modes = _leading(data, rank, 1e-4)[0]
+        modes = leading_vectors(data, rank, 1e-4)[0]
         amplitudes = data @ modes
     else:
         root = np.sqrt(by_channel)[:, None]
-        modes = _leading(data * np.sqrt(by_spectrum)[:, None] * root.T, rank, 1e-4)[0]
+        modes = leading_vectors(data * np.sqrt(by_spectrum)[:, None] * root.T, rank, 1e-4)[0]
         amplitudes, modes = data @ (modes * root), modes / root
     if center:
         return Factors(np.column_stack([np.ones(len(data)), amplitudes]), np.column_stack([mean, modes]))
     return Factors(amplitudes, modes)
 
 
-def _incomplete(data: Floats, weight: Floats, rank: int, center: bool) -> Factors:
+def _incomplete(data: Floats, weight: Floats | Mask, rank: int, center: bool) -> Factors:
     """Add modes from the brightest down, refitting all of them each time.
 
     Gaps in a bright mode look like further modes, far brighter than the true faint ones; a fit that starts with
     those can keep them. So a mode is sought only in the residual of the converged brighter ones.
     """
-    fixed, weighted, root = int(center), data * weight, np.sqrt(weight)
-    mean = weighted.sum(0) / weight.sum(0)
-    factors = Factors(np.ones((len(data), fixed)), np.tile(mean[:, None], fixed))
-    spread = np.sqrt(weight.mean(0))[:, None]
+    fixed, uniform, weight = int(center), weight.dtype == bool, weight.astype(float, copy=False)
+    weighted, root = (data, weight) if uniform else (data * weight, np.sqrt(weight))
+    by_channel = weight.sum(0)[:, None]
+    factors = Factors(np.ones((len(data), fixed)), weighted.T @ np.ones((len(data), fixed)) / by_channel)
     floor = 1e-26 * np.vdot(weighted, data)
+    residual, single = np.empty_like(data), np.empty_like(data, "f4")
     while wanted := rank + fixed - factors.modes.shape[1]:
-        residual = factors.amplitudes @ factors.modes.T
+        np.matmul(factors.amplitudes, factors.modes.T, out=residual)
         residual -= data
         residual *= root
         power = np.vdot(residual, residual)
-        residual /= np.sqrt(power) or 1.0
-        seeds, strength = _leading(residual.astype("f4"), wanted if factors.modes.size else 1, 3e-2)
-        seeds = seeds[:, strength >= _ALIKE * strength[0]] / spread
+        np.multiply(residual, 1 / (np.sqrt(power) or 1.0), out=single)
+        seeds, strength = leading_vectors(single, wanted if factors.modes.size else 1, 3e-2)
+        seeds = seeds[:, strength >= _ALIKE * strength[0]] / np.sqrt(by_channel)
         grown = Factors(np.pad(factors.amplitudes, [(0, 0), (0, seeds.shape[1])]), np.hstack([factors.modes, seeds]))
         tolerance = _TOLERANCE if seeds.shape[1] == wanted else _LOOSE_TOLERANCE
         factors = _alternate(weighted, weight, grown, fixed, power, floor, tolerance)

@@ -1,29 +1,14 @@
 """Foreground modes and eigenvalues, as FITS tables with a row for each fit."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 from astropy.io import fits
 
-from parkes_im.foregrounds.fit import Fit
+from parkes_im.foregrounds.fit import Modes
 from parkes_im.formats.products import new_header, table
-from parkes_im.scan import Floats
-
-
-class Modes(NamedTuple):
-    origin: Mapping[str, int | str]  # columns that say which waterfall was fitted
-    freq: Floats
-    mean: Floats  # [channel], zero unless it was taken off first
-    modes: Floats  # [mode, channel], NaN in channels without a model
-    eigenvalues: Floats
-
-    @classmethod
-    def of(cls, fit: Fit, freq: Floats, eigenvalues: Floats, origin: Mapping[str, int | str]) -> "Modes":
-        modes, count = np.where(fit.channels, fit.modes, np.nan), fit.eigenvalues.size
-        return cls(origin, freq, modes[0] * (len(modes) > count), modes[-count:], eigenvalues)
 
 
 def write_modes(path: Path, fitted: Iterable[Modes], history: Iterable[str]) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from parkes_im.errors import TaskError
 from parkes_im.foregrounds.cleaner import Cleaner
-from parkes_im.formats.modes import Modes
+from parkes_im.foregrounds.fit import Modes
 from parkes_im.scan import Floats, Layout, Mask, Scan
 from parkes_im.selection.picks import Pick, select_channels
 

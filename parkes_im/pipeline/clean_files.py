@@ -1,19 +1,21 @@
-"""Foreground removal from file to file, with its several outputs."""
+"""Foreground removal from file to file, with its several outputs.
+
+The libraries for cubes take as long to import as an hour of spectra takes to clean, so they load only for a cube.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from parkes_im.errors import TaskError
+from parkes_im.errors import TaskError, naming
 from parkes_im.foregrounds.cleaner import Cleaner
+from parkes_im.foregrounds.fit import Modes
 from parkes_im.formats.base import Spectra
-from parkes_im.formats.cubes import is_cube, read_cube, write_cube
-from parkes_im.formats.modes import Modes, write_modes
 from parkes_im.formats.spectra import open_spectra
 from parkes_im.pipeline.clean import Clean, Tally, fit_windows, summarise
-from parkes_im.pipeline.clean_cube import clean_cube, keep_channels
-from parkes_im.pipeline.stream import edit, naming
+from parkes_im.pipeline.stream import edit
 from parkes_im.runtime.call import history
 from parkes_im.runtime.output import staged_all
 from parkes_im.scan import Scan
@@ -46,13 +48,30 @@ class Cleaning:
         with staged_all(list(filter(None, targets)), overwrite=overwrite, inputs=[self.infile]) as drafts:
             remaining = iter(drafts)
             drafted = [{name: next(remaining) for name in files} for files in named]
-            summaries, modes = zip(*(self._cube if is_cube(self.infile) else self._spectra)(drafted), strict=True)
+            summaries, modes = zip(*self._outcomes(drafted), strict=True)
             if self.modesfile:
+                from parkes_im.formats.modes import write_modes
+
                 write_modes(drafts[-1], (row for rows in modes for row in rows), [history()])
         runs = [{**files, **summary} for files, summary in zip(named, summaries, strict=True)]
         return (runs[0] if single else {"runs": runs}) | ({"modesfile": self.modesfile} if self.modesfile else {})
 
+    def _outcomes(self, outputs: Sequence[Paths]) -> list[Outcome]:
+        with ExitStack() as stack:
+            try:
+                spectra = stack.enter_context(open_spectra(self.infile, join=self.selection.joinscans))
+            except TaskError:
+                from parkes_im.formats.cubes import is_cube
+
+                if not is_cube(self.infile):
+                    raise
+                return list(self._cube(outputs))
+            return list(self._spectra(spectra, outputs))
+
     def _cube(self, outputs: Sequence[Paths]) -> Iterator[Outcome]:
+        from parkes_im.formats.cubes import read_cube, write_cube
+        from parkes_im.pipeline.clean_cube import clean_cube, keep_channels
+
         if others := str(replace(self.selection, spw="")):
             raise TaskError(f"{self.infile}: is a cube, where only spw can select; {others} needs spectra")
         cube = read_cube(self.infile)
@@ -66,17 +85,16 @@ class Cleaning:
                 write_cube(paths["modelfile"], cleaned.model)
             yield cleaned.summary, [Modes.of(cleaned.fit, cube.freq, cleaned.eigenvalues, {})] if self.modesfile else []
 
-    def _spectra(self, outputs: Sequence[Paths]) -> Iterator[Outcome]:
-        with open_spectra(self.infile, join=self.selection.joinscans) as spectra:
-            if self.commonbeam:
-                raise TaskError(f"{self.infile}: holds spectra, and commonbeam needs a cube")
-            for cleaner, paths in zip(self.cleaners, outputs, strict=True):
-                tallies = self._copy(spectra, Clean(cleaner, keep_modes=bool(self.modesfile)), paths["outfile"])
-                with naming(self.infile):
-                    summary = summarise(tallies)
-                if "modelfile" in paths:
-                    self._copy(spectra, Clean(cleaner, give_model=True), paths["modelfile"])
-                yield summary, [row for tally in tallies for row in tally.modes]
+    def _spectra(self, spectra: Spectra, outputs: Sequence[Paths]) -> Iterator[Outcome]:
+        if self.commonbeam:
+            raise TaskError(f"{self.infile}: holds spectra, and commonbeam needs a cube")
+        for cleaner, paths in zip(self.cleaners, outputs, strict=True):
+            tallies = self._copy(spectra, Clean(cleaner, keep_modes=bool(self.modesfile)), paths["outfile"])
+            with naming(self.infile):
+                summary = summarise(tallies)
+            if "modelfile" in paths:
+                self._copy(spectra, Clean(cleaner, give_model=True), paths["modelfile"])
+            yield summary, [row for tally in tallies for row in tally.modes]
 
     def _copy(self, spectra: Spectra, stage: Clean, destination: Path) -> list[Tally]:
         with naming(self.infile):
