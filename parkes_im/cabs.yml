@@ -1,5 +1,185 @@
 # Written by `make docs` from the declarations in tasks/. Edit those, not this file.
 cabs:
+  parkes_im.bandpass:
+    info: Remove the bandpass and set the temperature scale.
+    command: parkes-im bandpass
+    policies:
+      prefix: --
+      explicit_true: 'true'
+      explicit_false: 'false'
+      repeat: repeat
+    inputs:
+      infile:
+        dtype: Union[File, Directory]
+        required: true
+        info: The file to read. It is never changed.
+      scale:
+        dtype: str
+        required: false
+        info: 'Where Tsys comes from: the file''s TSYS, the noise `diode`, a `calibrator`, or the `level` of data that are
+          already in K or Jy. `none` leaves fractions of it, in the unit `Tsys`. `auto` follows the other parameters, or else
+          takes the first of level, diode, tsys and none that the file allows.'
+        choices:
+        - auto
+        - tsys
+        - diode
+        - calibrator
+        - level
+        - none
+      tsys:
+        dtype: float
+        required: false
+        info: System temperature in K, in place of the file's.
+      tcal:
+        dtype: float
+        required: false
+        info: The diode's temperature in K, in place of the file's.
+      calscan:
+        dtype: str
+        required: false
+        info: The calibrator's scans, on and off the source, as in `scan`.
+      calfile:
+        dtype: Union[File, Directory]
+        required: false
+        info: A file of calibrator scans, if they are not in `infile`.
+      calposition:
+        dtype: str
+        required: false
+        info: The calibrator's J2000 position, as in `19h39m25.0s -63d42m46s` or `294.854deg -63.713deg`.
+      fluxdensity:
+        dtype: float
+        required: false
+        info: The calibrator's flux density at `reffreq`, in Jy.
+      reffreq:
+        dtype: str
+        required: false
+        info: The frequency of `fluxdensity`.
+      spix:
+        dtype: float
+        required: false
+        info: 'The calibrator''s spectral index: flux density goes as frequency to this power.'
+      beamfwhm:
+        dtype: str
+        required: false
+        info: The beam's width at the band's centre, which turns the calibrator's Jy into K.
+      fitorder:
+        dtype: int
+        required: false
+        info: Order of the polynomial in frequency through a Tsys measured by the diode or a calibrator.
+      spw:
+        dtype: str
+        required: false
+        info: 'Windows and channels, counted from 0: `0,2`, `0:10~20;57~63` or `*:800~810MHz`.'
+      scan:
+        dtype: str
+        required: false
+        info: 'Scan numbers: `1~8,12`, `>3` or `!5`.'
+      beam:
+        dtype: str
+        required: false
+        info: 'Beams, counted from 1: `1~4,7` or `!13`.'
+      pol:
+        dtype: str
+        required: false
+        info: 'Polarisations, by name or counted from 0: `XX,YY` or `0`.'
+      field:
+        dtype: str
+        required: false
+        info: 'Fields, by name or counted from 0 in order of appearance: `3C*` or `0~1`.'
+      intent:
+        dtype: str
+        required: false
+        info: 'Observing intents or modes, by name: `*ON_SOURCE*`.'
+      timerange:
+        dtype: str
+        required: false
+        info: 'UTC times: `2016/09/15/10:00:00~10:30:00`, `10:00:00+0:05:00` or `>10:15:00`.'
+      joinscans:
+        dtype: bool
+        required: false
+        info: Treat consecutive scans of one integration each as one scan.
+      workers:
+        dtype: int
+        required: false
+        info: Cores to use; 0 for all. Results do not depend on it.
+      overwrite:
+        dtype: bool
+        required: false
+        info: Replace an output that exists.
+    outputs:
+      outfile:
+        dtype: str
+        required: true
+        info: The file to write.
+  parkes_im.convert:
+    info: Write spectra, or a selection of them, as SDFITS or as a MeasurementSet.
+    command: parkes-im convert
+    policies:
+      prefix: --
+      explicit_true: 'true'
+      explicit_false: 'false'
+      repeat: repeat
+    inputs:
+      infile:
+        dtype: Union[File, Directory]
+        required: true
+        info: SDFITS, SDHDF or a MeasurementSet. It is never changed.
+      format:
+        dtype: str
+        required: false
+        info: '`atnf` and `gbt` are the Parkes and Green Bank dialects of SDFITS, and `ms` is a MeasurementSet. `sdfits` is
+          the input''s dialect, or else `atnf`. `auto` is `ms` if `outfile` ends in .ms, and else `sdfits`.'
+        choices:
+        - auto
+        - sdfits
+        - atnf
+        - gbt
+        - ms
+      nanflagged:
+        dtype: bool
+        required: false
+        info: Write NaN in place of flagged samples, for tools such as gbtgridder that ignore flags.
+      spw:
+        dtype: str
+        required: false
+        info: 'Windows and channels, counted from 0: `0,2`, `0:10~20;57~63` or `*:800~810MHz`.'
+      scan:
+        dtype: str
+        required: false
+        info: 'Scan numbers: `1~8,12`, `>3` or `!5`.'
+      beam:
+        dtype: str
+        required: false
+        info: 'Beams, counted from 1: `1~4,7` or `!13`.'
+      pol:
+        dtype: str
+        required: false
+        info: 'Polarisations, by name or counted from 0: `XX,YY` or `0`.'
+      field:
+        dtype: str
+        required: false
+        info: 'Fields, by name or counted from 0 in order of appearance: `3C*` or `0~1`.'
+      intent:
+        dtype: str
+        required: false
+        info: 'Observing intents or modes, by name: `*ON_SOURCE*`.'
+      timerange:
+        dtype: str
+        required: false
+        info: 'UTC times: `2016/09/15/10:00:00~10:30:00`, `10:00:00+0:05:00` or `>10:15:00`.'
+      joinscans:
+        dtype: bool
+        required: false
+        info: Treat consecutive scans of one integration each as one scan.
+      overwrite:
+        dtype: bool
+        required: false
+        info: Replace an output that exists.
+    outputs:
+      outfile:
+        dtype: str
+        required: true
+        info: The file to write.
   parkes_im.extract_patches:
     info: Cut random training patches, with their flags, from flagged spectra.
     command: parkes-im extract_patches

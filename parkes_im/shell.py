@@ -114,7 +114,7 @@ def _entries(path: Path) -> dict[str, tuple[Any, Any]]:
         name, value = match[1].lower(), match[2].strip().rstrip(",;").rstrip()
         if name in entries:
             raise TaskError(f"{place}: {name} is given twice")
-        if value[:1] not in "'\"[" and re.search(r"\s\w+\s*=", value):
+        if text_files.holds_names(value):
             raise TaskError(f"{place}: give one parameter a line, or put the value in quotes")
         entries[name] = place, text_files.items(value) if value[:1] + value[-1:] == "[]" else value
     if not entries:

@@ -18,7 +18,7 @@ from parkes_im.selection.terms import compact
 def describe(path: Path, selection: Selection) -> dict[str, Any]:
     with open_spectra(path, join=selection.joinscans) as spectra, naming(path):
         picks = select(selection, spectra.layouts)
-    layouts = [piece.layout(one) for one, pick in zip(spectra.layouts, picks, strict=True) for piece in pick.pieces()]
+    layouts = [pick.layout(layout) for layout, pick in zip(spectra.layouts, picks, strict=True) if pick]
     scans, windows = defaultdict(list), defaultdict(list)
     for layout in layouts:
         scans[layout.scan, layout.field, layout.intent].append(layout)

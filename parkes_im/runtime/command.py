@@ -87,7 +87,7 @@ class TaskCommand(click.Command):
             kind = parameters[name].kind if name in parameters else None
             if word.startswith("--") or word == "-h":
                 name = word[2:].partition("=")[0]
-                awaited = not assignment and name in (*parameters, "params", "save")
+                awaited = not assignment and name not in ("inp", "json", "quiet", "debug")
                 yield word
             elif assignment and not (awaited and not (kind and kind.base is bool)):
                 name, awaited = assignment[2], False

@@ -138,7 +138,7 @@ class Kind:
         if self.base is bool:
             return self._choice(_BOOLEANS, text)
         if self.base is Path:
-            if not text or "\0" in text:
+            if not text or b"\0" in os.fsencode(text):
                 raise ValueError("it needs a path")
             return Path(text).expanduser()
         return text if self.base is str else self._number(text)

@@ -46,6 +46,11 @@ def assignments(line: str) -> dict[str, str]:
     return found
 
 
+def holds_names(value: str) -> bool:
+    """Whether another `name=` follows, outside quotes."""
+    return any(match[1] and match.start() for match in _STRING_OR_NAME.finditer(value))
+
+
 def items(text: str) -> list[str]:
     """The entries of a list such as `["a, b.fits", c.fits]`."""
     return [item for item in map(unquote, _ITEM.findall(text[1:-1])) if item]

@@ -28,20 +28,7 @@ class Piece:
         return self.beams[:, None], self.pols, self.cycles, self.channels
 
     def layout(self, whole: Layout) -> Layout:
-        by_beam, by_pol = (self.beams, self.cycles), self.index[:3]
-        return replace(
-            whole,
-            beams=tuple(whole.beams[i] for i in self.beams),
-            pols=tuple(whole.pols[i] for i in self.pols),
-            freq=whole.freq[self.channels],
-            mjd=whole.mjd[self.cycles],
-            exposure=whole.exposure[by_beam],
-            lon=whole.lon[by_beam],
-            lat=whole.lat[by_beam],
-            tsys=whole.tsys[by_pol],
-            tcal=whole.tcal[by_pol],
-            absent=None if whole.absent is None else whole.absent[by_pol],
-        )
+        return _narrowed(whole, self.beams, self.pols, np.arange(whole.mjd.size)[self.cycles], self.channels)
 
     def cut(self, scan: Scan) -> Scan:
         arrays = (np.ascontiguousarray(array[self.index]) for array in (scan.data, scan.flagged, scan.restored))
@@ -71,6 +58,11 @@ class Pick:
     def index(self) -> tuple[Any, ...]:
         """Selects the picked samples from an array [beam, pol, cycle, channel]."""
         return np.ix_(self.beams, self.pols, self.cycles, self.channels)
+
+    def layout(self, whole: Layout) -> Layout:
+        """A description of all that is picked, adjacent or not."""
+        beams, pols, cycles = map(np.flatnonzero, (self.beams, self.pols, self.cycles))
+        return _narrowed(whole, beams, pols, cycles, self.channels)
 
     def pieces(self) -> list[Piece]:
         if not self:
@@ -126,9 +118,26 @@ def field_names(layouts: Sequence[Layout]) -> list[str]:
     return list(dict.fromkeys(layout.field for layout in layouts))
 
 
+def _narrowed(whole: Layout, beams: Ints, pols: Ints, cycles: Ints, channels: slice | Mask) -> Layout:
+    by_beam, by_pol = np.ix_(beams, cycles), np.ix_(beams, pols, cycles)
+    return replace(
+        whole,
+        beams=tuple(whole.beams[i] for i in beams),
+        pols=tuple(whole.pols[i] for i in pols),
+        freq=whole.freq[channels],
+        mjd=whole.mjd[cycles],
+        exposure=whole.exposure[by_beam],
+        lon=whole.lon[by_beam],
+        lat=whole.lat[by_beam],
+        tsys=whole.tsys[by_pol],
+        tcal=whole.tcal[by_pol],
+        absent=None if whole.absent is None else whole.absent[by_pol],
+    )
+
+
 @contextmanager
 def _blame(name: str, text: str) -> Iterator[None]:
     try:
         yield
-    except ValueError as error:
+    except (ValueError, OverflowError) as error:
         raise TaskError(f"{name}={text}: {error}") from None

@@ -9,7 +9,10 @@ T = TypeVar("T")
 
 
 def split(text: str, separators: str = ",;") -> list[str]:
-    return [term.strip() for term in re.split(f"[{separators}]", text) if term.strip()]
+    found = [term.strip() for term in re.split(f"[{separators}]", text) if term.strip()]
+    if text.strip() and not found:
+        raise ValueError("the list is empty")
+    return found
 
 
 def is_numeric(term: str) -> bool:
@@ -28,6 +31,8 @@ def names(text: str, present: Sequence[str]) -> set[str]:
         term = term.strip("'\"")
         pattern = re.compile(".*".join(map(re.escape, re.split(r"\*+", term))), re.IGNORECASE | re.DOTALL)
         found = {name for name in present if name == term} or {name for name in present if pattern.fullmatch(name)}
+        if found and term.isdecimal() and int(term) < len(present) and present[int(term)] != term:
+            raise ValueError(f"{term} is both a name and a number; write {term}* or {term}~{term}")
         if found:
             return found
         if is_numeric(term):
