@@ -1,0 +1,190 @@
+"""Choosing a file's temperature scale, and measuring it from the noise diode or a calibrator."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from parkes_im.calibration.bandpass import median_and_scatter
+from parkes_im.calibration.scale import Calibrator, DiodeScale, GainScale, calibrator_gain, diode_fraction
+from parkes_im.errors import TaskError, naming
+from parkes_im.formats.spectra import open_spectra
+from parkes_im.pipeline.calibrate import RELATIVE_UNIT, Calibrate, Receiver, Scale, Scales, recorded_tsys, typical
+from parkes_im.pipeline.stream import EVERYTHING, blocks, selected_layouts
+from parkes_im.runtime.call import has_run
+from parkes_im.scan import Floats, Layout, Mask, Scan
+from parkes_im.selection import Selection
+
+log = logging.getLogger(__name__)
+
+PHYSICAL_UNITS = ("K", "mK", "Jy", "mJy", "Jy/beam", "JY", "JY/BEAM")
+ON_SOURCE, OFF_SOURCE = 0.2, 2.5  # beam widths from the calibrator
+
+
+@dataclass(frozen=True, kw_only=True)
+class Calibration:
+    """The bandpass task's settings, under its parameter names."""
+
+    scale: Scale | Literal["auto"] = "auto"
+    tsys: float | None = None
+    tcal: float | None = None
+    fitorder: int = 3
+    calscan: str = ""
+    calfile: Path | None = None
+    calposition: str = ""
+    fluxdensity: float | None = None
+    reffreq: float | None = None
+    spix: float = 0.0
+    beamfwhm: float | None = None
+
+
+def plan_calibration(path: Path, settings: Calibration, selection: Selection = EVERYTHING) -> Calibrate:
+    """The stage for one file. Only the diode and calibrator scales read samples here."""
+    with naming(path):
+        with open_spectra(path) as spectra:
+            for task in ("bandpass", "fgremove"):
+                if has_run(task, spectra.history):
+                    raise TaskError(f"{task} has already been run on it, so its bandpass is gone")
+        layouts = [layout for _, layout in selected_layouts([path], selection)]
+        scale = _choose(settings, layouts)
+        scales: Scales = {}
+        if scale == "diode":
+            # Whole waterfalls, so that the scale does not depend on the choice of channels or times.
+            whole = Selection(scan=selection.scan, beam=selection.beam, joinscans=selection.joinscans)
+            scales = diode_scales((scan for _, scan in blocks([path], whole)), settings.tcal, settings.fitorder)
+        own = settings.calscan and not settings.calfile
+        calibrators = selected_layouts([path], Selection(scan=settings.calscan)) if own else []
+    if scale == "calibrator":
+        source = settings.calfile or path
+        with naming(source):
+            picked = Selection(scan=settings.calscan)
+            scales = calibrator_scales((scan for _, scan in blocks([source], picked)), settings)
+    return Calibrate(scale, settings.tsys, scales, frozenset(layout.scan for _, layout in calibrators))
+
+
+def _choose(settings: Calibration, layouts: Sequence[Layout]) -> Scale:
+    """One scale for the whole file: the one asked for, or else the best that the file allows."""
+    asked: dict[Scale, object] = {
+        "calibrator": settings.fluxdensity or settings.calfile or settings.calposition,
+        "diode": settings.tcal,
+        "tsys": settings.tsys,
+    }
+    wanted = {scale for scale, given in asked.items() if given}
+    if settings.scale != "auto":
+        wanted.add(settings.scale)
+    if len(wanted) > 1:
+        raise TaskError(f"the parameters ask for more than one scale: {' and '.join(sorted(wanted))}")
+
+    units = {layout.unit for layout in layouts}
+    has_diode = len({layout.diode for layout in layouts}) == 2
+    has_tcal = settings.tcal or any(np.isfinite(typical(layout.tcal)) for layout in layouts)
+    has_tsys = settings.tsys or any(np.isfinite(recorded_tsys(layout.tsys)) for layout in layouts)
+    # ATNF files in Jy give Tsys and Tcal in Jy too.
+    in_jansky = any("JY" in unit.upper() for unit in units)
+    lacking: dict[Scale, str] = {
+        "level": "" if len(units) == 1 and units <= set(PHYSICAL_UNITS) else "data that are all in K or all in Jy",
+        "diode": "" if has_diode and has_tcal else "spectra with the diode on and off, and TCAL or tcal=",
+        "tsys": "" if has_tsys and (settings.tsys or not in_jansky) else "a TSYS column in K, or tsys=",
+        "none": "",
+    }
+    if wanted:
+        scale = wanted.pop()
+        if lacking.get(scale):
+            raise TaskError(f"scale={scale} needs {lacking[scale]}")
+        return scale
+    scale = next(scale for scale, lack in lacking.items() if not lack)
+    if scale == "none":
+        log.warning("no Tsys or Tcal is recorded, so the unit is %s, not K; give tsys= or tcal= for K", RELATIVE_UNIT)
+    return scale
+
+
+def _waterfalls(scans: Iterable[Scan]) -> Iterator[tuple[Layout, tuple[int, int], Floats, Mask]]:
+    for scan in scans:
+        measured = ~scan.missing
+        for beam, pol in np.argwhere(measured.any(axis=(2, 3))):
+            yield scan.layout, (beam, pol), scan.data[beam, pol], measured[beam, pol]
+
+
+def diode_scales(scans: Iterable[Scan], tcal: float | None, order: int) -> Scales:
+    """A scale for each pair of waterfalls that differ only in the diode's state."""
+    scales: dict[Receiver, list[DiodeScale]] = defaultdict(list)
+    waiting: dict[tuple[int, Receiver], tuple[Floats, Mask]] = {}
+    for layout, index, data, measured in _waterfalls(scans):
+        receiver = Receiver.of(layout, *index)
+        mate = waiting.pop((layout.scan, receiver._replace(diode=not layout.diode)), None)
+        if mate is None:
+            waiting[layout.scan, receiver] = data, measured
+            continue
+        both = np.s_[: min(len(data), len(mate[0]))]
+        on, off = (data[both], mate[0][both]) if layout.diode else (mate[0][both], data[both])
+        fraction = diode_fraction(layout.freq, on, off, measured[both] & mate[1][both], order)
+        if fraction is not None:
+            for diode in (False, True):
+                scale = DiodeScale(layout.mjd.mean(), fraction, tcal or typical(layout.tcal[index]), diode)
+                scales[receiver._replace(diode=diode)].append(scale)
+    return dict(scales)
+
+
+class _Pointed(NamedTuple):
+    """A spectrum taken on or off the calibrator, and the temperature that the calibrator adds to it."""
+
+    mjd: float
+    freq: Floats
+    power: Floats
+    temperature: Floats
+
+
+def calibrator_scales(scans: Iterable[Scan], settings: Calibration) -> Scales:
+    """A gain for each time that a beam was put on the calibrator, against its nearest time off it.
+
+    On and off are told from the pointing, so a beam that only passed near the source gets no scale.
+    """
+    from astropy.coordinates import SkyCoord
+
+    from parkes_im.imaging.positions import icrs
+
+    needed = {name: getattr(settings, name) for name in ("calposition", "fluxdensity", "beamfwhm")}
+    needed["calscan or calfile"] = settings.calscan or settings.calfile
+    needed["reffreq"] = settings.reffreq or not settings.spix
+    if absent := [name for name, value in needed.items() if not value]:
+        raise TaskError(f"scale=calibrator needs {', '.join(absent)}")
+    calibrator = Calibrator(needed["fluxdensity"], settings.reffreq or 1.0, settings.spix)
+    try:
+        position = SkyCoord(settings.calposition.removeprefix("J2000").removeprefix("ICRS").replace(",", " "))
+    except (ValueError, TypeError, IndexError) as error:
+        raise TaskError("calposition must be RA and Dec with units, as in '19h39m25.0s -63d42m46s'") from error
+
+    ons: dict[Receiver, list[_Pointed]] = defaultdict(list)
+    offs: dict[Receiver, list[_Pointed]] = defaultdict(list)
+    for layout, index, data, measured in _waterfalls(scans):
+        ra, dec = (angle[index[0]] for angle in icrs(layout))
+        away = position.separation(SkyCoord(ra, dec, unit="deg")).deg
+        fwhm = needed["beamfwhm"] * layout.freq.mean() / layout.freq
+        for found, cycles in ((ons, away < ON_SOURCE * fwhm.min()), (offs, away > OFF_SOURCE * fwhm.max())):
+            if measured[cycles].any():
+                response = 0.5 ** ((2 * away[cycles, None] / fwhm) ** 2)
+                power, response = (median_and_scatter(part, measured[cycles])[0] for part in (data[cycles], response))
+                added = response * calibrator.temperature(layout.freq, fwhm)
+                found[Receiver.of(layout, *index)].append(
+                    _Pointed(layout.mjd[cycles].mean(), layout.freq, power, added)
+                )
+
+    scales: dict[Receiver, list[GainScale]] = defaultdict(list)
+    for receiver in ons.keys() & offs.keys():
+        for on in ons[receiver]:
+            off = min(offs[receiver], key=lambda off: abs(off.mjd - on.mjd))
+            gain = calibrator_gain(on.freq, on.power, off.power, on.temperature, settings.fitorder)
+            if gain is not None:
+                known = np.argsort(on.freq)
+                known = known[gain[known] > 0]
+                scales[receiver].append(GainScale(on.mjd, on.freq[known], gain[known], settings.fitorder))
+    if not scales:
+        raise TaskError(
+            f"no beam detects the calibrator: each needs cycles within {ON_SOURCE} beam widths of calposition, "
+            f"and others beyond {OFF_SOURCE}"
+        )
+    return dict(scales)
