@@ -1,16 +1,26 @@
 """The interface behind which every format of spectra is read and rewritten."""
 
+import errno
+import os
+import shutil
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from parkes_im.errors import TaskError
 from parkes_im.scan import Layout, Scan
 
 MAX_SAMPLES = 2**25  # in a block; an hour of the Parkes survey, 16 x 2 x 800 x 1080, is one block
 MAX_CHANNELS = 2**24  # in a spectrum
+
+
+class Limits(NamedTuple):
+    """The most samples in a block."""
+
+    together: int  # beams share a block up to this size
+    alone: int  # one beam is cut in time above this size
 
 
 class Editor(Protocol):
@@ -53,3 +63,19 @@ def blame(path: Path) -> Iterator[None]:
     except (OSError, ValueError, LookupError, ArithmeticError, EOFError, RuntimeError, zlib.error) as error:
         cause = getattr(error, "strerror", None) or str(error.args[0] if isinstance(error, KeyError) else error)
         raise TaskError(f"{path}: {' '.join(cause.split())}") from error
+
+
+def need_space(path: Path, nbytes: int) -> None:
+    """Fail before casacore or HDF5 meets a full disk, from which neither recovers."""
+    if shutil.disk_usage(path.parent).free < 1.05 * nbytes + 2**22:
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(path))
+
+
+def check_marks(scan: Scan, marks: bool) -> None:
+    if not marks and scan.restored.any():
+        raise ValueError("restored samples need a file with marks")
+
+
+def check_channels(nchan: int) -> None:
+    if not 0 < nchan <= MAX_CHANNELS:
+        raise ValueError(f"a spectrum has {nchan} channels; 1 to {MAX_CHANNELS} can be read")

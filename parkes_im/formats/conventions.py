@@ -1,8 +1,11 @@
 """Codes and constants that the formats share."""
 
 import math
+from collections.abc import Iterable
 
-from parkes_im.scan import PARKES, Site
+import numpy as np
+
+from parkes_im.scan import PARKES, Floats, Site
 
 FITS_POLS = {
     1: "I", 2: "Q", 3: "U", 4: "V", -1: "RR", -2: "LL", -3: "RL", -4: "LR", -5: "XX", -6: "YY", -7: "XY", -8: "YX",
@@ -49,3 +52,13 @@ def site_of(telescope: str, position: Site | None = None) -> Site | None:
     if position and math.hypot(*position) > 1e6:
         return position
     return PARKES if is_parkes(telescope) else None
+
+
+def iso_to_mjd(texts: Iterable[str]) -> Floats:
+    """MJD from ISO dates or times in UTC; all NaN if they are written some other way."""
+    plain = [text.removesuffix("Z") for text in texts]
+    try:
+        moments = np.array(plain, "datetime64[us]")
+    except ValueError:
+        return np.full(len(plain), np.nan)
+    return UNIX_EPOCH_MJD + (moments - np.datetime64(0, "us")) / np.timedelta64(1, "D")

@@ -262,17 +262,25 @@ class Table:
         if not column.descriptor:
             return column.decode(own)[:, :count]
         cells = np.zeros((len(own), column.nbytes(count)), "u1")
-        for cell, (length, place) in zip(cells, column.descriptors(own).tolist(), strict=True):
-            if self.heap + place + column.nbytes(length) > self.end:
-                raise ValueError(f"damaged: a cell of column {column.number} lies outside its table")
-            read_into(self.fd, cell[: column.nbytes(length)], self.heap + place)
+        for stretch, offset in self._in_heap(column, own, cells):
+            read_into(self.fd, stretch, offset)
         return column.decode(cells)[:, :count]
 
     def store(self, column: Column, records: Bytes, values: NDArray[Any]) -> None:
         """Put [row, element] values in `records`, or where their descriptors point."""
         cells = column.encode(values)
-        if not column.descriptor:
+        if column.descriptor:
+            for stretch, offset in self._in_heap(column, column.within(records), np.ascontiguousarray(cells)):
+                write_at(self.fd, stretch, offset)
+        else:
             column.within(records)[:, : cells.shape[1]] = cells
-            return
-        for cell, (_, place) in zip(cells, column.descriptors(column.within(records)).tolist(), strict=True):
-            write_at(self.fd, cell, self.heap + place)
+
+    def _in_heap(self, column: Column, own: Bytes, cells: Bytes) -> Iterator[tuple[Bytes, int]]:
+        """Each stretch of `cells` that lies in one piece in the file, and its offset there."""
+        lengths, places = column.descriptors(own).astype(int).T
+        sizes = np.minimum(column.nbytes(lengths), cells.shape[1])
+        if min(lengths.min(), places.min()) < 0 or (sizes > self.end - self.heap - places)[sizes > 0].any():
+            raise ValueError(f"damaged: a cell of column {column.number} lies outside its table")
+        apart = (np.diff(places) != cells.shape[1]) | (sizes[:-1] < cells.shape[1])
+        for start, stop in pairwise([0, *(np.flatnonzero(apart) + 1).tolist(), len(cells)]):
+            yield cells[start:stop].reshape(-1)[: sizes[start:stop].sum()], self.heap + int(places[start])

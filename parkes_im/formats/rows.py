@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from parkes_im.scan import Floats, Ints, Layout, Mask, Scan
+from parkes_im.formats.base import Limits
+from parkes_im.scan import Floats, Ints, Layout, Scan
 
 ABSENT = -1  # in place of a row number
 
@@ -104,23 +105,34 @@ def shares(count: int, most: int) -> list[slice]:
     return [slice(count * piece // pieces, count * (piece + 1) // pieces) for piece in range(pieces)]
 
 
-def arrange(group: Ints, beam: Ints, product: Ints, mjd: Floats, size: Ints, max_samples: int) -> Iterator[Ints]:
-    """The row numbers [beam, product, cycle] of each block, for rows of `size` samples.
+def cuts(nbeam: int, ncycle: int, size: int, limits: Limits) -> Iterator[tuple[slice, slice]]:
+    """The beams and cycles of each block of a scan, for `size` samples in each cycle of a beam."""
+    for beams in shares(nbeam, min(limits) // (ncycle * size)):
+        for cycles in shares(ncycle, limits.alone // size):
+            yield beams, cycles
 
-    A group too large for a block is cut between beams, and only a beam that is too large on its own is cut in time.
-    """
+
+def arrange(group: Ints, beam: Ints, product: Ints, mjd: Floats, size: Ints, limits: Limits) -> Iterator[Ints]:
+    """The row numbers [beam, product, cycle] of each block, for rows of `size` samples."""
     for rows in members(group):
-        most = max_samples // int(size[rows[0]])
         for grid in _grids(rows, beam, product, mjd):
-            for beams in shares(len(grid), most // grid[0].size):
-                block = grid[beams][:, :, (grid[beams] != ABSENT).any((0, 1))]
-                yield from (block[:, :, cycles] for cycles in shares(block.shape[2], most // block[..., 0].size))
+            for beams, cycles in cuts(len(grid), grid.shape[2], grid.shape[1] * int(size[rows[0]]), limits):
+                block = grid[beams, :, cycles]
+                if (held := (block != ABSENT).any((0, 1))).any():
+                    yield block[:, :, held]
 
 
-def per_beam(values: Floats, grid: Ints) -> Floats:
-    """[beam, cycle] of a quantity that a beam's products share."""
-    rows = grid.max(1)
-    return np.where(rows == ABSENT, np.nan, values[rows])
+def coordinates(
+    grid: Ints, npol: int, beam: Ints, mjd: Floats, exposure: Floats, lon: Floats, lat: Floats
+) -> dict[str, Any]:
+    """The fields of a block's layout that follow from these quantities of its rows, of `npol` polarisations each."""
+    rows, shared = grid.max(1), {"exposure": exposure, "lon": lon, "lat": lat}
+    return {
+        "beams": tuple(beam[rows.max(1)].tolist()),
+        "mjd": mjd[rows.max(0)],
+        "absent": np.repeat(grid == ABSENT, npol, axis=1) if (grid == ABSENT).any() else None,
+        **{name: np.where(rows == ABSENT, np.nan, values[rows]) for name, values in shared.items()},
+    }
 
 
 def per_pol(values: Floats, grid: Ints, npol: int) -> Floats:
@@ -130,10 +142,6 @@ def per_pol(values: Floats, grid: Ints, npol: int) -> Floats:
     picked[..., : npol if known.shape[-1] == 1 else known.shape[-1]] = known
     picked[grid == ABSENT] = np.nan
     return picked.swapaxes(2, 3).reshape(len(grid), -1, grid.shape[2])
-
-
-def absent(grid: Ints, npol: int) -> Mask | None:
-    return np.repeat(grid == ABSENT, npol, axis=1) if (grid == ABSENT).any() else None
 
 
 class Scatter:
@@ -165,3 +173,10 @@ def blank(layout: Layout, dtype: Any) -> Scan:
     if layout.absent is not None:
         scan.data[layout.absent], scan.flagged[layout.absent] = np.nan, True
     return scan
+
+
+def keep_codes(stored: NDArray[Any], wanted: NDArray[Any]) -> NDArray[Any]:
+    """A mask to store, in which samples that were already set keep their value."""
+    if stored.dtype == "u1":
+        return np.maximum(stored, 1) * wanted.view("u1")
+    return np.where(wanted, np.where(stored != 0, stored, 1), 0)

@@ -13,7 +13,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from parkes_im.formats.base import Editor, blame
+from parkes_im.formats.base import Editor, Limits, blame
 from parkes_im.formats.fits_bytes import Bytes, Table, read_hdus
 from parkes_im.formats.gbt_flags import read_rules
 from parkes_im.formats.rows import Scatter, blank
@@ -70,17 +70,17 @@ def _uncompressed(path: Path) -> IO[bytes]:
 
 
 class Sdfits:
-    def __init__(self, path: Path, join: bool, max_samples: int) -> None:
+    def __init__(self, path: Path, join: bool, limits: Limits) -> None:
         self.path = path
         self._file = _uncompressed(path)
         self.fd = self._file.fileno()
         try:
-            self._index(join, max_samples)
+            self._index(join, limits)
         except BaseException:
             self.close()
             raise
 
-    def _index(self, join: bool, max_samples: int) -> None:
+    def _index(self, join: bool, limits: Limits) -> None:
         self.size = os.fstat(self.fd).st_size
         self.hdus = read_hdus(self.fd)
         tables = {
@@ -103,7 +103,7 @@ class Sdfits:
         self.blocks: dict[Any, Block] = {}
         self.layouts: list[Layout] = []
         for number, index in self.indexes.items():
-            for grid, fields in index.blocks(join, max_samples):
+            for grid, fields in index.blocks(join, limits):
                 self.blocks[len(self.layouts)] = Block(number, index, grid)
                 self.layouts.append(Layout(**fields, address=len(self.layouts)))
 

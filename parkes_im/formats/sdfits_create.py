@@ -4,7 +4,7 @@ import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -138,6 +138,8 @@ def _gbt(scan: Scan, marks: bool) -> Iterator[Rows]:
         exposure, feed = layout.exposure[beam, cycle], np.array(layout.beams)[beam]
         duration = np.nan_to_num(np.fmax.reduce(layout.exposure))[cycle]  # one start for all beams
         axis, samples = _axis(layout), _samples(scan, at, "FLAGS", marks)
+        if marks:  # dysh fails on a column of arrays that it does not know, unless the column declares no length
+            samples["RESTORED"] = ("1QB", *samples["RESTORED"][1:])
         columns: Columns = {
             "OBJECT": _text(layout.field, 32),
             "BANDWID": axis.pop("BANDWID"),
@@ -186,44 +188,64 @@ def _header(keywords: dict[str, Value], columns: Columns) -> Header:
     return Header().update(cards | {key: value for key, value in keywords.items() if key != "TDIM"})
 
 
-def _append(table: Table, columns: Columns) -> None:
-    nrow = len(columns["DATA"][1])
-    records = np.empty((nrow, table.width), "u1")
-    for name, (_, values, _) in columns.items():
-        column = table.columns[name]
-        if column.code == "A":
-            column.within(records).view(f"S{column.repeat}")[:, 0] = values
-        else:
-            column.within(records).view(column.dtype)[:] = np.reshape(values, (-1, column.repeat))
-    write_at(table.fd, records, table.start + table.nrow * table.width)
-    table.nrow += nrow
+class GrowingTable:
+    """A table whose rows go to a place in one file, and whose heap goes to another, until they are put together."""
+
+    def __init__(self, header: Header, fd: int, start: int, heap: IO[bytes]) -> None:
+        self.table, self.heap = Table(fd, header, start), heap
+
+    def append(self, columns: Columns) -> None:
+        table, nrow = self.table, len(columns["DATA"][1])
+        records = np.empty((nrow, table.width), "u1")
+        for name, (_, values, _) in columns.items():
+            column = table.columns[name]
+            own = column.within(records)
+            if column.descriptor:
+                lengths = np.full(nrow, values[0].size)
+                column.descriptors(own)[:] = np.c_[lengths, self.heap.tell() + np.cumsum(lengths) - lengths]
+                self.heap.write(values.tobytes())
+            elif column.code == "A":
+                own.view(f"S{column.repeat}")[:, 0] = values
+            else:
+                own.view(column.dtype)[:] = np.reshape(values, (-1, column.repeat))
+        write_at(table.fd, records, table.start + table.nrow * table.width)
+        table.nrow += nrow
+
+    def put(self, fd: int, start: int) -> int:
+        """Write the whole HDU at `start`, and return where it ends."""
+        table, heap = self.table, self.heap.tell()
+        self.heap.flush()
+        write_at(fd, table.header.update({"NAXIS2": table.nrow, "PCOUNT": heap}).encode(), start)
+        start, rows = start + table.header.size(), table.nrow * table.width
+        if table.fd != fd:
+            copy_bytes(table.fd, 0, rows, fd, start)
+        copy_bytes(self.heap.fileno(), 0, heap, fd, start + rows)
+        write_at(fd, bytes(padded(rows + heap) - rows - heap), start + rows + heap)
+        return start + padded(rows + heap)
 
 
 def create(path: Path, scans: Iterable[Scan], dialect: str, history: Sequence[str], marks: bool) -> None:
     """Rows that differ in shape or keywords go in different tables; all but the first wait in temporary files."""
     primary = Header().update({"SIMPLE": True, "BITPIX": 8, "NAXIS": 0, "EXTEND": True, "ORIGIN": "parkes_im"})
+    primary.update({"TELESCOP": ""})
     for line in history:
         primary.add_history(line)
-    tables: dict[Any, Table] = {}
+    tables: dict[Any, GrowingTable] = {}
     with ExitStack() as stack:
-        fd, at = stack.enter_context(fits_output(path)).fileno(), primary.size(spare=1)
+
+        def spool() -> IO[bytes]:
+            return stack.enter_context(tempfile.TemporaryFile(dir=path.parent))
+
+        fd, at = stack.enter_context(fits_output(path)).fileno(), primary.size()
         for scan in scans:
+            primary.update({"TELESCOP": scan.layout.telescope})
             for keywords, columns in (_atnf if dialect == "atnf" else _gbt)(scan, marks):
                 key = *keywords.items(), *((form, unit) for form, _, unit in columns.values())
                 if key not in tables:
                     header = _header(keywords, columns)
-                    if tables:
-                        spool = stack.enter_context(tempfile.TemporaryFile(dir=path.parent))
-                        tables[key] = Table(spool.fileno(), header, 0)
-                    else:
-                        tables[key] = Table(fd, header, at + header.size())
-                        primary.update({"TELESCOP": scan.layout.telescope})
-                _append(tables[key], columns)
-        write_at(fd, primary.encode(at), 0)
+                    place = (spool().fileno(), 0) if tables else (fd, at + header.size())
+                    tables[key] = GrowingTable(header, *place, spool())
+                tables[key].append(columns)
+        write_at(fd, primary.encode(), 0)
         for table in tables.values():
-            write_at(fd, table.header.update({"NAXIS2": table.nrow}).encode(), at)
-            at, size = at + table.header.size(), table.nrow * table.width
-            if table.fd != fd:
-                copy_bytes(table.fd, 0, size, fd, at)
-            write_at(fd, bytes(padded(size) - size), at + size)
-            at += padded(size)
+            at = table.put(fd, at)

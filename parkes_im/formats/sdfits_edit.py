@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from parkes_im.errors import TaskError
-from parkes_im.formats.fits_bytes import Bytes, Table, copy_bytes, padded, printable, write_at
-from parkes_im.formats.rows import Scatter
+from parkes_im.formats.base import check_marks
+from parkes_im.formats.fits_bytes import Bytes, Column, Table, copy_bytes, padded, printable, write_at
+from parkes_im.formats.rows import Scatter, keep_codes
 from parkes_im.formats.sdfits_index import FLAG_COLUMNS, MASK_COLUMNS, Index
 from parkes_im.scan import Ints, Scan
 
@@ -45,21 +45,22 @@ class TableCopy:
         header, width, heap = source.header.editable(), source.width, source.end - source.heap
         wanted = [*(index.flag_columns or [FLAG_COLUMNS[index.dialect]]), *["RESTORED"] * marks]
         added = [name for name in wanted if name not in source.columns]
+        # dysh fails on a column of arrays that it does not know, unless the column declares no length.
+        for_dysh = index.dialect == "gbt" and "CTYPE1" in index.values
+        in_heap = [name for name in added if index.data.descriptor or (for_dysh and name == "RESTORED")]
         self.places: dict[str, Ints] = {}  # in the heap, for cells that have no place of their own in the input
-        for name in ("DATA", *MASK_COLUMNS):
-            if (index.data.descriptor and name in added) or self._lacks_room(name):
-                sizes = source.columns[name].nbytes(index.size) if name in source.columns else index.size
-                self.places[name] = heap + np.cumsum(sizes) - sizes
-                heap += int(sizes.sum())
+        for name in (*filter(self._lacks_room, ("DATA", *MASK_COLUMNS)), *in_heap):
+            sizes = source.columns[name].nbytes(index.size) if name in source.columns else index.size
+            self.places[name] = heap + np.cumsum(sizes) - sizes
+            heap += int(sizes.sum())
         for number, name in enumerate(added, header.count("TFIELDS") + 1):
-            if index.data.descriptor:
-                form, size = (f"1PB({index.size.max()})", 8) if heap < 2**31 else (f"1QB({index.size.max()})", 16)
-            else:
-                form, size = f"{index.data.repeat}B", index.data.repeat
+            form = f"{index.data.repeat}B"
+            if name in in_heap:
+                form = ("1PB" if heap < 2**31 else "1QB") + ("" if for_dysh else f"({index.size.max()})")
             header.update({"TFIELDS": number, f"TTYPE{number}": name, f"TFORM{number}": form})
-            if not index.data.descriptor and "(" in (shape := str(header.get(f"TDIM{index.data.number}"))):
+            if name not in in_heap and "(" in (shape := str(header.get(f"TDIM{index.data.number}"))):
                 header.update({f"TDIM{number}": shape})
-            width += size
+            width += Column.parse(number, width, form).width
         gap = source.heap - source.start - source.width * source.nrow
         sizes_now = {"NAXIS1": width, "PCOUNT": gap + heap, "THEAP": width * source.nrow + gap}
         header.update({key: size for key, size in sizes_now.items() if header.get(key, size) != size})
@@ -92,13 +93,6 @@ class TableCopy:
             column.within(records)[:] = np.frombuffer(text, "u1")
         else:
             self.table.header.update({key: unit})
-
-
-def _keep_codes(stored: NDArray[Any], wanted: NDArray[Any]) -> NDArray[Any]:
-    """A mask to store, in which samples that were already set keep their value."""
-    if stored.dtype == "u1":
-        return np.maximum(stored, 1) * wanted.view("u1")
-    return np.where(wanted, np.where(stored != 0, stored, 1), 0)
 
 
 class SdfitsEditor:
@@ -136,8 +130,7 @@ class SdfitsEditor:
         block = self._source.blocks[scan.layout.address]
         copy, scatter, had = self._copies[block.hdu], Scatter(block.grid), block.index.table.columns
         table, unit = copy.table, block.index.texts[block.index.unit_key][block.grid.max()]
-        if "RESTORED" not in table.columns and scan.restored.any():
-            raise ValueError("restored samples need a copy with marks")
+        check_marks(scan, "RESTORED" in table.columns)
         for part, records in block.chunks(scatter):
             new = {"DATA": scatter.take(scan.data, part)}
             for name in MASK_COLUMNS:
@@ -145,7 +138,7 @@ class SdfitsEditor:
                     new[name] = scatter.take(scan.restored if name == "RESTORED" else scan.flagged, part)
                 if name in had:
                     stored = block.cells(name, records)
-                    new[name] = _keep_codes(stored, new[name] | (stored != 0) if name == "RESTORED" else new[name])
+                    new[name] = keep_codes(stored, new[name] | (stored != 0) if name == "RESTORED" else new[name])
             records = copy.widen(scatter.rows[part], records)
             for name, cells in new.items():
                 table.store(table.columns[name], records, block.flatten(cells))

@@ -10,8 +10,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from parkes_im.formats import rows as tabular
-from parkes_im.formats.base import MAX_CHANNELS
-from parkes_im.formats.conventions import DAY_S, FITS_POLS, GBT_SPECSYS, HERTZ, UNIX_EPOCH_MJD, geocentric, site_of
+from parkes_im.formats.base import Limits, check_channels
+from parkes_im.formats.conventions import (
+    DAY_S,
+    FITS_POLS,
+    GBT_SPECSYS,
+    HERTZ,
+    geocentric,
+    iso_to_mjd,
+    site_of,
+)
 from parkes_im.formats.fits_bytes import Header, Table
 from parkes_im.formats.rows import label, rank_within
 from parkes_im.scan import HI_REST_HZ, Floats, Ints, Site
@@ -81,15 +89,6 @@ class Quantities:
         return str(self.table.header.get(f"TUNIT{column.number}", "")) if column else ""
 
 
-def _dates(texts: NDArray[np.object_]) -> Floats:
-    """MJD from ISO dates or times."""
-    try:
-        moments = np.array([text.removesuffix("Z") for text in texts], "datetime64[us]")
-    except ValueError:
-        return np.full(texts.size, np.nan)
-    return UNIX_EPOCH_MJD + (moments - np.datetime64(0, "us")) / np.timedelta64(1, "D")
-
-
 def _frame(ctype: str, radesys: str | None, equinox: float) -> str:
     kind = LONGITUDES.get(ctype.split("-")[0], "")
     if kind != "equatorial":
@@ -109,6 +108,7 @@ class Index:
     def __init__(self, table: Table, primary: Header) -> None:
         self.table, self.data = table, table.columns["DATA"]
         number = self.data.number
+        check_channels(min(self.data.repeat, 1))
         if (
             self.data.code not in "ED"
             or table.header.get(f"TSCAL{number}", 1) != 1
@@ -160,8 +160,7 @@ class Index:
                 raise ValueError(f"row {rows[0] + 1} has {length} values in DATA, but its shape is {tuple(shape)}")
             if products > 4 or channels * products != math.prod(shape):
                 raise ValueError(f"DATA of shape {tuple(shape)} is not 1 to 4 spectra along axis {self.freq_axis}")
-            if channels > MAX_CHANNELS:
-                raise ValueError(f"a spectrum has {channels} channels, over the limit of {MAX_CHANNELS}")
+            check_channels(channels)
             nchan[rows], npol[rows] = channels, products
         return nchan, npol
 
@@ -179,7 +178,7 @@ class Index:
         self.lon, self.lat = (values.number(f"CRVAL{axis}") for axis in (self.lon_axis, self.lat_axis))
         self.exposure = values.number("EXPOSURE", "DURATION")
         self.tsys, self.tcal = values.vectors("TSYS"), values.vectors("TCAL")
-        self.start = _dates(values.text("DATE-OBS"))
+        self.start = iso_to_mjd(values.text("DATE-OBS"))
         if "TIME" in values.bytes:
             self.mjd = np.floor(self.start) + values.number("TIME") / DAY_S
         else:
@@ -221,7 +220,7 @@ class Index:
             window + (window.min() == -1) if numbered else rank_within(label(self.run, self.reference), self.band)
         )
 
-    def blocks(self, join: bool, max_samples: int) -> Iterator[tuple[Ints, dict[str, Any]]]:
+    def blocks(self, join: bool, limits: Limits) -> Iterator[tuple[Ints, dict[str, Any]]]:
         """Each block's row numbers [beam, product, cycle], and the fields of its layout."""
         pols = np.where(self.npol > 1, 1000 * self.code + self.code_step, 0)
         setup = label(self.band, self.npol, pols, self.diode, self.equinox, *self.texts.values())
@@ -230,7 +229,7 @@ class Index:
         if join:
             leader = tabular.join_scans(self.run, setup, label(self.beam, product), self.mjd)
         group = label(self.run[leader], setup)
-        for grid in tabular.arrange(group, self.beam, product, self.mjd, self.size, max_samples):
+        for grid in tabular.arrange(group, self.beam, product, self.mjd, self.size, limits):
             yield grid, self._describe(grid) | {"scan": int(self.scan[leader[grid.max()]])}
 
     def _describe(self, grid: Ints) -> dict[str, Any]:
@@ -251,14 +250,9 @@ class Index:
         )
         return {
             "spw": int(self.spw[row]),
-            "beams": tuple(self.beam[grid.max((1, 2))].tolist()),
             "pols": tuple(FITS_POLS[code] for code in codes.ravel().tolist()),
             "freq": _channels(float(np.median(self.first[grid[grid != tabular.ABSENT]])), step, int(self.nchan[row])),
             "channel_width": abs(step),
-            "mjd": self.mjd[grid.max((0, 1))],
-            "exposure": tabular.per_beam(self.exposure, grid),
-            "lon": tabular.per_beam(self.lon, grid),
-            "lat": tabular.per_beam(self.lat, grid),
             "frame": frame,
             "tsys": tabular.per_pol(self.tsys, grid, npol),
             "tcal": tabular.per_pol(self.tcal, grid, npol),
@@ -271,7 +265,7 @@ class Index:
             "restfreq": float(self.restfreq[row]),
             "telescope": text["TELESCOP"],
             "site": site_of(text["TELESCOP"], position),
-            "absent": tabular.absent(grid, npol),
+            **tabular.coordinates(grid, npol, self.beam, self.mjd, self.exposure, self.lon, self.lat),
         }
 
     @cached_property

@@ -6,38 +6,51 @@ from itertools import chain
 from pathlib import Path
 
 from parkes_im.errors import TaskError
-from parkes_im.formats.base import MAX_SAMPLES, Spectra, blame
+from parkes_im.formats.base import MAX_SAMPLES, Limits, Spectra, blame, check_marks
 from parkes_im.formats.sdfits import FITS_MAGIC, GZIP_MAGIC, Sdfits
 from parkes_im.scan import Scan
 
 HDF5_MAGIC = b"\x89HDF"
 
 
-def _open(path: Path, join: bool, max_samples: int) -> Spectra:
+def _open(path: Path, join: bool, limits: Limits) -> Spectra:
+    if path.is_dir():
+        if not (path / "table.dat").is_file():
+            raise ValueError("a folder, but not a MeasurementSet")
+        from parkes_im.formats.ms import MeasurementSet
+
+        return MeasurementSet(path, join, limits)
+    if path.exists() and not path.is_file():
+        raise ValueError("not a regular file")
     with path.open("rb") as file:
         magic = file.read(len(FITS_MAGIC))
     if magic.startswith((FITS_MAGIC, GZIP_MAGIC)):
-        return Sdfits(path, join, max_samples)
+        return Sdfits(path, join, limits)
+    if magic.startswith(HDF5_MAGIC):
+        from parkes_im.formats.sdhdf import Sdhdf
+
+        return Sdhdf(path, limits)
     raise ValueError("not SDFITS, SDHDF or a MeasurementSet" if magic else "the file is empty")
 
 
 @contextmanager
-def open_spectra(path: str | Path, *, join: bool = False, max_samples: int = MAX_SAMPLES) -> Iterator[Spectra]:
+def open_spectra(
+    path: str | Path, *, join: bool = False, together: int = MAX_SAMPLES, max_samples: int = MAX_SAMPLES
+) -> Iterator[Spectra]:
     """Open a file of spectra, whose format is told from its content.
 
     With `join`, consecutive scans of one integration each make one waterfall, under the number of the first.
-    No block has more than `max_samples` samples, unless a single integration of one beam does.
+    Beams share a block while it has at most `together` samples, and one beam is cut in time only above `max_samples`.
     """
     with blame(Path(path)):
-        spectra = _open(Path(path), join, max_samples)
+        spectra = _open(Path(path), join, Limits(together, max_samples))
     with closing(spectra):
         yield spectra
 
 
 def _checked(scans: Iterable[Scan], marks: bool) -> Iterator[Scan]:
     for scan in scans:
-        if not marks and scan.restored.any():
-            raise ValueError("restored samples need a file with marks")
+        check_marks(scan, marks)
         yield scan
 
 
@@ -55,6 +68,11 @@ def create(
         raise TaskError(f"{Path(path).name}: there are no spectra to write")
     blocks = chain([first], blocks)
     del first
-    from parkes_im.formats import sdfits_create
+    if format == "ms":
+        from parkes_im.formats import ms_create
 
-    sdfits_create.create(Path(path), blocks, format, history, marks)
+        ms_create.create(Path(path), blocks, history, marks)
+    else:
+        from parkes_im.formats import sdfits_create
+
+        sdfits_create.create(Path(path), blocks, format, history, marks)

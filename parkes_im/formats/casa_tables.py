@@ -1,0 +1,107 @@
+"""What reading, editing and creating a MeasurementSet share: casacore's tables, and its codes."""
+
+import sys
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import casacore
+import numpy as np
+from numpy.typing import NDArray
+
+from parkes_im.errors import TaskError
+from parkes_im.formats.conventions import DAY_S, UNIX_EPOCH_MJD
+from parkes_im.formats.rows import shares
+
+if "casatools" in sys.modules and tuple(map(int, casacore.__version__.split(".")[:3])) < (3, 8, 1):
+    raise TaskError(f"python-casacore {casacore.__version__} crashes beside CASA: install 3.8.1 or later")
+
+from casacore import tables
+
+LOCK = threading.RLock()  # casacore is not thread-safe
+CHUNK_SAMPLES = 2**19  # in one request: casacore has returned zeros for very large ones
+
+CORR_TYPES = dict(enumerate(("I", "Q", "U", "V", "RR", "RL", "LR", "LL", "XX", "XY", "YX", "YY"), 1))
+SPECSYS = dict(
+    enumerate(("SOURCE", "LSRK", "LSRD", "BARYCENT", "GEOCENTR", "TOPOCENT", "GALACTOC", "LOCALGRP", "CMBDIPOL"))
+)
+DIRECTION_CODES = {0: "J2000", 4: "B1950", 8: "GALACTIC", 10: "AZEL", 12: "AZELGEO", 20: "ICRS"}
+FRAMES = {
+    "ICRS": "icrs", "J2000": "icrs", "B1950": "fk4", "GALACTIC": "galactic", "AZEL": "altaz", "AZELNE": "altaz",
+    "AZELNEGEO": "altaz", "AZELGEO": "altaz",
+}  # fmt: skip
+UNIT_KEYWORDS = ("UNIT", "QuantumUnits")
+RECEPTORS = {"XX": 0, "RR": 0, "YY": 1, "LL": 1}
+
+
+def open_table(path: Path | str, *, write: bool = False) -> Any:
+    return tables.table(str(path), readonly=not write, ack=False, lockoptions="auto" if write else "usernoread")
+
+
+def subtable(main: Any, name: str, *, write: bool = False) -> Any:
+    if name not in main.keywordnames():
+        raise ValueError(f"not a MeasurementSet: it has no {name} table")
+    return open_table(main.getkeyword(name).removeprefix("Table: "), write=write)
+
+
+def is_filled(table: Any, column: str, row: int = 0) -> bool:
+    return column in table.colnames() and table.nrows() > row and table.iscelldefined(column, int(row))
+
+
+def chunks(nrow: int, cell_samples: int) -> list[slice]:
+    return shares(nrow, CHUNK_SAMPLES // cell_samples)
+
+
+def tiled_column(name: str, value: Any, npol: int, nchan: int) -> tuple[Any, dict[str, Any]]:
+    """The description and storage of a column [channel, pol] that is read a row at a time."""
+    tile = [npol, nchan, max(2**17 // (npol * nchan), 1)]
+    kind = "float" if isinstance(value, float) else "boolean"
+    description = tables.makearrcoldesc(name, value, 2, [], "TiledShapeStMan", f"Tiled{name}", valuetype=kind)
+    return description, {"TYPE": "TiledShapeStMan", "NAME": f"Tiled{name}", "SPEC": {"DEFAULTTILESHAPE": tile}}
+
+
+def transposed(cells: NDArray[Any], pols: Sequence[int]) -> NDArray[Any]:
+    """[row, channel, pol] from [row, pol, channel], a pol at a time as numpy is slow along so short an axis."""
+    return np.stack([cells[:, pol] for pol in pols], axis=2)
+
+
+def set_unit(main: Any, column: str, unit: str) -> None:
+    for keyword in [name for name in UNIT_KEYWORDS if name in main.colkeywordnames(column)] or ["UNIT"]:
+        main.putcolkeyword(column, keyword, [unit] if keyword == "QuantumUnits" else unit)
+
+
+def append(table: Any, **columns: Any) -> None:
+    """Add rows, given an array or list for each column."""
+    start, count = table.nrows(), len(next(iter(columns.values())))
+    if count:
+        table.addrows(count)
+        for name, values in columns.items():
+            table.putcol(name, values, start, count)
+
+
+def append_row(table: Any, **cells: Any) -> None:
+    table.addrows(1)
+    for name, value in cells.items():
+        table.putcell(name, table.nrows() - 1, value)
+
+
+def add_history(main: Any, lines: Sequence[str]) -> None:
+    now = time.time() + UNIX_EPOCH_MJD * DAY_S
+    with subtable(main, "HISTORY", write=True) as history:
+        for line in lines:
+            append_row(
+                history, TIME=now, OBSERVATION_ID=-1, MESSAGE=line.encode(errors="backslashreplace").decode(),
+                PRIORITY="NORMAL", ORIGIN="parkes_im", APPLICATION="parkes_im", CLI_COMMAND=[""], APP_PARAMS=[""],
+            )  # fmt: skip
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Make casacore's failures to write look like any other."""
+    try:
+        yield
+    except RuntimeError as error:
+        raise OSError(None, " ".join(str(error).split()), str(path)) from error
