@@ -57,7 +57,7 @@ def bandpass(
     spix
         The calibrator's spectral index: flux density goes as frequency to this power.
     beamfwhm
-        The beam's width at the band's centre, which turns the calibrator's Jy into K.
+        The beam's width at the band's centre, which turns the calibrator's Jy into K; known for Parkes and the GBT.
     fitorder
         Order of the polynomial in frequency through a Tsys measured by the diode or a calibrator.
 
@@ -65,7 +65,7 @@ def bandpass(
     --------
     parkes-im bandpass infile=filled.sdfits outfile=kelvin.sdfits
     parkes-im bandpass infile=raw.fits outfile=kelvin.fits tcal=2.1
-    parkes-im bandpass infile=a.ms outfile=b.ms calscan=1,2 calposition=9h18m6s,-12d6m fluxdensity=70 beamfwhm=0.37deg
+    parkes-im bandpass infile=raw.ms outfile=kelvin.ms calscan=1~2 calposition=9h18m06s,-12d05m44s fluxdensity=70
     """
     from parkes_im.pipeline.calibrate import summarise
     from parkes_im.pipeline.scales import Calibration, plan_calibration

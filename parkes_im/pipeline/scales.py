@@ -145,9 +145,11 @@ def calibrator_scales(scans: Iterable[Scan], settings: Calibration) -> Scales:
     """
     from astropy.coordinates import SkyCoord
 
-    from parkes_im.imaging.positions import icrs
+    from parkes_im.imaging.frames import pointing
+    from parkes_im.imaging.plan import beam_widths, located
+    from parkes_im.imaging.settings import MapSettings
 
-    needed = {name: getattr(settings, name) for name in ("calposition", "fluxdensity", "beamfwhm")}
+    needed = {name: getattr(settings, name) for name in ("calposition", "fluxdensity")}
     needed["calscan or calfile"] = settings.calscan or settings.calfile
     needed["reffreq"] = settings.reffreq or not settings.spix
     if absent := [name for name, value in needed.items() if not value]:
@@ -158,12 +160,12 @@ def calibrator_scales(scans: Iterable[Scan], settings: Calibration) -> Scales:
     except (ValueError, TypeError, IndexError) as error:
         raise TaskError("calposition must be RA and Dec with units, as in '19h39m25.0s -63d42m46s'") from error
 
+    dish = MapSettings(beamfwhm=settings.beamfwhm or None)
     ons: dict[Receiver, list[_Pointed]] = defaultdict(list)
     offs: dict[Receiver, list[_Pointed]] = defaultdict(list)
     for layout, index, data, measured in _waterfalls(scans):
-        ra, dec = (angle[index[0]] for angle in icrs(layout))
-        away = position.separation(SkyCoord(ra, dec, unit="deg")).deg
-        fwhm = needed["beamfwhm"] * layout.freq.mean() / layout.freq
+        chord = np.linalg.norm(pointing(located(layout, dish))[index[0]] - position.cartesian.xyz.value, axis=1)
+        away, fwhm = np.degrees(chord), beam_widths(layout.freq, dish, layout.telescope)
         for found, cycles in ((ons, away < ON_SOURCE * fwhm.min()), (offs, away > OFF_SOURCE * fwhm.max())):
             if measured[cycles].any():
                 response = 0.5 ** ((2 * away[cycles, None] / fwhm) ** 2)

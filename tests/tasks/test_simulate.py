@@ -1,0 +1,81 @@
+"""The simulate task's files."""
+
+import healpy
+import numpy as np
+import pytest
+from astropy.io import fits
+
+from parkes_im.errors import TaskError
+from parkes_im.pipeline.stream import blocks
+from parkes_im.tasks import simulate
+
+SMALL = {"nbeam": 2, "ncycle": 64, "nscan": 2, "nchan": 60}
+
+
+def read(path):
+    return [scan for _, scan in blocks([path])]
+
+
+def test_writes_epochs_with_their_truth(tmp_path):
+    summary = simulate(tmp_path / "s.sdfits", epochs=2, galaxies=1e-3, flagrfi=True, **SMALL)
+    names = [f"s{kind}.{epoch}.sdfits" for kind in ("", ".clean", ".hi") for epoch in (1, 2)]
+    names += ["s.truth.fits", "s.galaxies.fits", "s.randoms.fits"]
+    assert {path.name for path in tmp_path.iterdir()} == set(names)
+    observed, clean = read(tmp_path / "s.2.sdfits"), read(tmp_path / "s.clean.2.sdfits")
+    assert summary["samples"] == 2 * sum(scan.data.size for scan in observed)
+    assert np.array_equal(observed[1].data != clean[1].data, observed[1].flagged)
+    with fits.open(tmp_path / "s.truth.fits") as truth:
+        assert truth["CL"].data["CL_CHANNEL"].shape[1] == 3
+        assert (truth["CL"].data["CL"][2:] > 0).all()
+        kelvin = clean[0].data.mean(axis=2) / truth["BANDPASS"].data
+    assert kelvin == pytest.approx(np.full(kelvin.shape, clean[0].layout.tsys.mean()), rel=0.02)
+    counts = [len(fits.getdata(tmp_path / f"s.{kind}.fits")) for kind in ("galaxies", "randoms")]
+    assert counts[1] / counts[0] == pytest.approx(20, rel=0.5)
+
+
+def test_result_does_not_depend_on_the_workers(tmp_path):
+    for workers in (1, 2):
+        simulate(tmp_path / f"{workers}.sdfits", truth="cl", workers=workers, **SMALL | {"nscan": 3})
+    for one, two in zip(read(tmp_path / "1.sdfits"), read(tmp_path / "2.sdfits"), strict=True):
+        assert np.array_equal(one.data, two.data)
+
+
+def test_masks_can_come_from_a_flagged_file(tmp_path):
+    simulate(tmp_path / "real.sdfits", flagrfi=True, rfi=0.3, truth="cl", **SMALL)
+    simulate(tmp_path / "mock.sdfits", preset="paper", size=64, nchan=60, hi=False, rfifile=tmp_path / "real.sdfits")
+    occupancies = [scan.flagged.mean(axis=(0, 1, 2)) for scan in read(tmp_path / "real.sdfits")]
+    for scan in read(tmp_path / "mock.sdfits"):
+        assert any(np.array_equal(scan.flagged.mean(axis=(0, 1, 2)), occupancy) for occupancy in occupancies)
+
+
+@pytest.fixture
+def crime(tmp_path):
+    """Two components in CRIME's layout, in mK: 1000 x the channel's number, and a dipole along the pole."""
+    (tmp_path / "nu.dat").write_text("".join(f"{n} {798 + 2 * n} {800 + 2 * n} 0.7 0.8\n" for n in (1, 2, 3)))
+    dipole = 500 * healpy.pix2vec(32, np.arange(12 * 32**2))[2]
+    for n in (1, 2, 3):
+        healpy.write_map(tmp_path / f"hi_{n:03d}.fits", np.full(12 * 16**2, 1000.0 * n), dtype="f4")
+        healpy.write_map(tmp_path / f"sync_{n:03d}.fits", dipole, dtype="f4")
+    return {
+        "maps": str(tmp_path / "*_00?.fits"),
+        "nutable": tmp_path / "nu.dat",
+        "preset": "paper",
+        "size": 8,
+        "rfi": 0,
+    }
+
+
+@pytest.mark.parametrize(("beam", "kept"), [("0", 1), ("40deg", 0.916)])
+def test_observes_maps_that_crime_wrote(tmp_path, crime, beam, kept):
+    simulate(tmp_path / "s.sdfits", beamfwhm=beam, **crime)
+    (scan,) = read(tmp_path / "s.sdfits")
+    assert scan.layout.freq == pytest.approx([801e6, 803e6, 805e6])
+    expected = np.arange(1, 4) + 0.5 * kept * np.sin(np.radians(scan.layout.lat))[..., None]
+    assert scan.data[:, 0] == pytest.approx(expected, abs=2e-3)
+
+
+def test_a_missing_map_is_refused_and_nothing_is_written(tmp_path, crime):
+    (tmp_path / "hi_002.fits").unlink()
+    with pytest.raises(TaskError, match="missing for channel 2"):
+        simulate(tmp_path / "s.sdfits", **crime)
+    assert not list(tmp_path.glob("s.*"))
