@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-from parkes_im.runtime.kinds import Angle, Count, Duration, Frequency, Range, Whole
+from parkes_im.runtime.kinds import Angle, Count, Duration, Frequency, Positive, Range, Whole
 from parkes_im.runtime.task import Summary, task
 
 Amount = Annotated[float, Range(0)]
@@ -35,6 +35,7 @@ def simulate(
     standingwaves: bool | None = None,
     gaindrifts: bool | None = None,
     noise: bool | None = None,
+    noisescale: Positive = 1.0,
     rfi: Annotated[float, Range(0, 0.9)] = 0.2,
     rfifile: Path | None = None,
     flagrfi: bool | None = None,
@@ -103,6 +104,8 @@ def simulate(
         Include slow changes in the gain and its slope (true; false).
     noise
         Include radiometer noise (true; false).
+    noisescale
+        Multiplies the noise and the RFI. Below 1, a small survey stands for a deep one.
     rfi
         The fraction of samples that RFI hits; 0 for none.
     rfifile
@@ -138,7 +141,8 @@ def simulate(
         "ra": ra, "dec": dec, "nbeam": nbeam, "npol": npol, "ncycle": ncycle, "nscan": nscan, "nstrip": nstrip,
         "epochs": epochs, "nchan": nchan, "band": band, "cycle_time": cycletime, "beam_fwhm": beamfwhm, "tsys": tsys,
         "hi": hi, "foregrounds": foregrounds, "leakage": leakage, "bandpass": bandpass, "standing_waves": standingwaves,
-        "gain_drifts": gaindrifts, "noise": noise, "rfi": rfi, "flag_rfi": flagrfi, "seed": seed,
+        "gain_drifts": gaindrifts, "noise": noise, "noise_scale": noisescale, "rfi": rfi, "flag_rfi": flagrfi,
+        "seed": seed,
     }  # fmt: skip
     given: Summary = {name: value for name, value in settings.items() if value is not None}
     return simulate_files(

@@ -125,7 +125,7 @@ def _write_truth(path: Path, mock: Mock, width: int, deltaell: int) -> None:
     header["SURVEY"] = json.dumps(asdict(survey))
     hdus = [fits.PrimaryHDU(header=header)]
     if survey.hi:
-        edges = np.arange(0, max(TRUE_ELL_MAX, deltaell) + 1, deltaell)
+        edges = np.arange(2, TRUE_ELL_MAX, deltaell)
         power = mock.true_cl(edges, width)
         low, high = edges[:-1], edges[1:] - 1
         spectra = {"CL": (power.mean(axis=1), "K2"), "CL_CHANNEL": (power, "K2")}

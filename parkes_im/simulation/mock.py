@@ -149,7 +149,7 @@ class Mock:
     @property
     def _sample_noise(self) -> float:
         """The radiometer equation's fractional noise."""
-        return (self.survey.channel_width * self.survey.cycle_time) ** -0.5
+        return self.survey.noise_scale / np.sqrt(self.survey.channel_width * self.survey.cycle_time)
 
     def _rng(self, stream: _Stream, *keys: int) -> np.random.Generator:
         return np.random.default_rng(np.random.SeedSequence(self.survey.seed, spawn_key=(stream, *keys)))

@@ -48,6 +48,7 @@ class Survey:
     standing_waves: bool = True
     gain_drifts: bool = True
     noise: bool = True
+    noise_scale: float = 1.0  # of the noise and the RFI: below 1, a small survey stands for a deep one
     doppler: bool = True  # whether the Earth's motion shifts the sky's spectrum
     rfi: float = 0.2  # the fraction of samples hit
     flag_rfi: bool = False  # whether those samples come flagged
@@ -58,7 +59,7 @@ class Survey:
             value = getattr(self, field.name)
             if value is not None and not np.isfinite(np.asarray(value, float)).all():
                 raise TaskError(f"{field.name} must be finite")
-        for name in ("nbeam", "ncycle", "nscan", "nstrip", "epochs", "nchan", "cycle_time"):
+        for name in ("nbeam", "ncycle", "nscan", "nstrip", "epochs", "nchan", "cycle_time", "noise_scale"):
             if getattr(self, name) <= 0:
                 raise TaskError(f"{name} must be positive")
         for name in ("tsys", "beam_fwhm", "leakage", "seed"):

@@ -42,6 +42,7 @@ def test_noise_follows_the_radiometer_equation_and_is_independent():
     survey = replace(BARE, noise=True, nchan=1080)
     noise = np.stack([first(survey, epoch=epoch).data / 50 - 1 for epoch in (0, 1)]).reshape(8, -1)
     assert noise.std() == pytest.approx(1 / 288.7, rel=0.005)
+    assert np.std(first(replace(survey, noise_scale=0.1)).data / 50) == pytest.approx(0.1 / 288.7, rel=0.01)
     assert np.abs(np.corrcoef(noise) - np.eye(8)).max() < 0.015
 
 
