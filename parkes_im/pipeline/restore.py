@@ -1,0 +1,149 @@
+"""The stage that fills flagged samples and checks itself."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import torch
+
+from parkes_im.pipeline.cores import spare_map
+from parkes_im.restoration import core, gaps, selfcheck
+from parkes_im.restoration.base import Restorer
+from parkes_im.restoration.guess import Statistical
+from parkes_im.restoration.models import load_model
+from parkes_im.scan import Mask, Scan
+
+POOL = 32  # waterfalls that one check stands for
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Checked:
+    beam: int
+    pol: str
+    sums: selfcheck.Check
+
+
+@dataclass(frozen=True)
+class Tally:
+    scan: int
+    samples: int
+    restored: int
+    flagged: int  # still
+    waterfalls: int
+    skipped: int  # too small or too flagged
+    checks: tuple[Checked, ...]
+
+
+@lru_cache(maxsize=4)
+def _loaded(name: str, modified: int, device: torch.device) -> Restorer:
+    return load_model(name).to(device)
+
+
+@dataclass(frozen=True)
+class Restore:
+    model: str = "default"
+    restore: Literal["all", "channels", "outliers"] = "all"
+    maxgap: int = gaps.MAXGAP
+    check: Literal["pooled", "beams", "none"] = "pooled"
+    device: str = "auto"
+    seed: int = 0
+
+    def load(self) -> Restorer:
+        """The model on its device, read once for each process and version of its file."""
+        path = Path(self.model).expanduser()
+        return _loaded(
+            str(self.model), path.stat().st_mtime_ns if path.is_file() else 0, core.choose_device(self.device)
+        )
+
+    def __call__(self, scan: Scan) -> tuple[Scan, Tally]:
+        layout, missing, present = scan.layout, scan.missing, scan.layout.present[..., None]
+        wanted = scan.flagged if present.all() else scan.flagged & present
+        if self.restore != "all":
+            wanted = wanted & (missing.all(2, keepdims=True) == (self.restore == "channels"))
+        data, filled = core.restore(
+            scan.data, missing, self.load(), wanted=wanted, maxgap=self.maxgap, device=self.device, mapper=spare_map
+        )
+        done = Scan(layout, data, scan.flagged ^ filled, scan.restored | filled)
+        held, changed = present.any((2, 3)), filled.any((2, 3))
+        idle = zip(*np.nonzero(held & ~changed), strict=True)
+        absent = np.count_nonzero(~present) * layout.freq.size
+        return done, Tally(
+            layout.scan,
+            data.size - absent,
+            np.count_nonzero(filled),
+            np.count_nonzero(done.flagged) - absent,
+            int(held.sum()),
+            sum(not gaps.workable(torch.from_numpy(missing[index][None])) for index in idle),
+            self.checks(scan, missing, changed),
+        )
+
+    def checks(self, scan: Scan, missing: Mask, changed: Mask) -> tuple[Checked, ...]:
+        """Check some of the waterfalls in which anything was filled; other scans draw other ones."""
+        layout, model = scan.layout, self.load()
+        key = [self.seed, layout.scan % (1 << 32), layout.spw]
+        order = np.random.default_rng(key).permutation(np.argwhere(changed))
+        if self.check == "beams":
+            order = order[np.unique(order[:, 0], return_index=True)[1]]
+        else:
+            order = order[: 0 if self.check == "none" else -(-len(order) // POOL)]
+        fill = partial(core.restore, maxgap=self.maxgap, device=self.device)
+        first_guess = None if isinstance(model, Statistical) else partial(fill, model=Statistical())
+
+        def check(index: list[int]) -> Checked:
+            beam, pol = index
+            rng = np.random.default_rng(key + index)
+            sums = selfcheck.check(
+                scan.data[beam, pol], missing[beam, pol], partial(fill, model=model), first_guess, rng
+            )
+            return Checked(layout.beams[beam], layout.pols[pol], sums)
+
+        return tuple(spare_map(check, order.tolist()))
+
+
+def _pooled(tallies: Sequence[Tally]) -> dict[str, float | bool]:
+    return selfcheck.verdict([checked.sums for tally in tallies for checked in tally.checks])
+
+
+def remark(tallies: Sequence[Tally]) -> str:
+    """The self-check as a line of history."""
+    result = _pooled(tallies)
+    if not result["samples"]:
+        return "parkes_im self-check: no samples were hidden"
+    return (
+        f"parkes_im self-check: rms error {result['error']:.3f} x noise on {result['samples']} hidden samples;"
+        f" first guess {result['first_guess_error']:.3f}"
+    )
+
+
+def summarise(tallies: Sequence[Tally]) -> dict[str, Any]:
+    """Shares of the selected samples, and the self-check: pooled, and for each waterfall that was checked."""
+    samples, result = sum(tally.samples for tally in tallies), _pooled(tallies)
+    if result["worse_than_first_guess"]:
+        log.warning(
+            "on these data the model's error is %.2f times the noise and the first guess's %.2f:"
+            " use model=statistical, or fine-tune with train_inpaint init=default",
+            result["error"],
+            result["first_guess_error"],
+        )
+    rows = [(tally.scan, checked, selfcheck.verdict([checked.sums])) for tally in tallies for checked in tally.checks]
+    return {
+        "samples": samples,
+        "restored": sum(tally.restored for tally in tallies) / max(samples, 1),
+        "flagged": sum(tally.flagged for tally in tallies) / max(samples, 1),
+        "waterfalls": sum(tally.waterfalls for tally in tallies),
+        "skipped": sum(tally.skipped for tally in tallies),
+        "self_check": result,
+        "checked": {
+            "scan": [scan for scan, _, _ in rows],
+            "beam": [checked.beam for _, checked, _ in rows],
+            "pol": [checked.pol for _, checked, _ in rows],
+            "error": [figures["error"] for _, _, figures in rows],
+            "first_guess_error": [figures["first_guess_error"] for _, _, figures in rows],
+        },
+    }

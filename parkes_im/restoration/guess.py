@@ -1,0 +1,119 @@
+"""The statistical first guess: the waterfall's own modes, each filled and denoised along its axis."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from parkes_im.restoration.base import Restorer
+from parkes_im.restoration.kriging import Kriged, krige
+from parkes_im.restoration.modes import Factor, fit_modes
+
+TOTAL_POWER = 10.0  # a mean spectrum this far above the noise everywhere multiplies all else
+
+
+class Profiles(NamedTuple):
+    """The modes along one axis, as sequences [batch * mode, position]."""
+
+    value: Tensor
+    variance: Tensor
+    kriged: Kriged
+
+
+class Guess(NamedTuple):
+    """The first guess: `level + (series @ spectra.mT) * bandpass`, in the data's unit."""
+
+    level: Tensor  # [batch, channel]
+    series: Tensor  # [batch, cycle, mode]
+    spectra: Tensor  # [batch, channel, mode]
+    bandpass: Tensor  # [batch, channel]: `level` for total power, else a constant
+    noise: Tensor  # [batch, channel]: the rms of what the modes leave
+    strength: Tensor  # [batch, mode]: rms over `noise`
+    keep: Tensor  # [batch, mode]: 0 for modes that noise alone would give, rising to 1
+    residual: Tensor  # [batch, cycle, channel] in `noise`, zero where missing
+    in_time: Profiles
+    in_frequency: Profiles  # the level comes first
+
+    def waterfalls(self) -> Tensor:
+        """The guess at every sample, in float64."""
+        spectra = torch.cat([self.level[..., None], self.spectra * self.keep[:, None] * self.bandpass[..., None]], -1)
+        return functional.pad(self.series, (1, 0), value=1.0) @ spectra.mT
+
+
+def _profiles(factor: Factor, seen: Tensor, count: int) -> tuple[Tensor, Profiles]:
+    value, variance = (part[..., :count].mT.flatten(0, 1) for part in (factor.value, factor.variance))
+    seen = seen.repeat_interleave(count, 0)
+    variance = torch.where(seen, variance, torch.inf)
+    kriged = krige(value, variance)
+    return kriged.best.unflatten(0, (-1, count)).mT, Profiles(value, variance, kriged)
+
+
+def first_guess(data: Tensor, missing: Tensor) -> Guess:
+    """Guess waterfalls [batch, cycle, channel] that are zero where missing."""
+    modes = fit_modes(data, missing)
+    measured = (~missing).view(torch.uint8)
+    cycles, channels = measured.amax(2).bool(), measured.amax(1).bool()
+
+    keep = ((modes.strength / modes.chance - 1.3) / 0.3).clamp(0, 1)
+    rank = max(int((keep > 0).sum(1).max()), 1)
+    keep = keep[:, :rank]
+
+    # Bandpasses multiply, so total power is smoother in the logarithm, and its modes once divided by it.
+    level = modes.spectra.value[..., 0]
+    sign = torch.where((level * channels).sum(1, keepdim=True) < 0, -1, 1)
+    bright = level * sign > TOTAL_POWER * modes.noise
+    total_power = (bright.sum(1, keepdim=True) > 0.9 * channels.sum(1, keepdim=True)) & (
+        (level * sign > 0) | ~channels
+    ).all(1, keepdim=True)
+    divisor = torch.where(total_power & channels, level, sign)[..., None]
+    value = modes.spectra.value / divisor
+    value[..., 0] = torch.where(total_power, (level * sign).clamp_min(1e-30).log(), value[..., 0])
+    relative = Factor(modes.spectra.fitted, value, modes.spectra.variance / divisor**2)
+
+    series, in_time = _profiles(modes.series, cycles, rank)
+    spectra, in_frequency = _profiles(relative, channels, rank + 1)
+    level = sign * torch.where(total_power, spectra[..., 0].clamp_max(60).exp(), spectra[..., 0])
+    bandpass = torch.where(total_power, level, sign)
+    spectra = spectra[..., 1:]
+
+    # Bring the residual from the fitted factors to these, by their differences so that nothing large cancels.
+    old_series, old_spectra = modes.series.fitted, modes.spectra.fitted[..., 1:]
+    new_spectra = spectra * keep[:, None] * bandpass[..., None]
+    left = [torch.ones_like(series[..., :1]), old_series, old_series[..., :rank] - series]
+    right = [
+        (modes.spectra.fitted[..., 0] - level)[..., None],
+        old_spectra[..., :rank] - new_spectra,
+        old_spectra[..., rank:],
+        new_spectra,
+    ]
+    noise = modes.noise * sign
+    residual = modes.residual.baddbmm_(torch.cat(left, -1).float(), torch.cat(right, -1).float().mT)
+    residual.div_(noise.float()[:, None]).mul_(measured)
+    scale = modes.scale[:, None]
+    return Guess(
+        level * scale,
+        series,
+        spectra,
+        bandpass * scale,
+        noise * scale,
+        modes.strength[:, :rank],
+        keep,
+        residual,
+        in_time,
+        in_frequency,
+    )
+
+
+class Statistical(Restorer):
+    """The first guess on its own: no training and no weights."""
+
+    scaling = "none needed"
+    tile = (1024, 1280)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.config = {}
+
+    def fill(self, data: Tensor, missing: Tensor) -> Tensor:
+        return first_guess(data, missing).waterfalls().to(data.dtype)

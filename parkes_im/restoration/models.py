@@ -1,0 +1,65 @@
+"""Building models, and model files: safetensors with the format version, architecture, scaling and recipe."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+
+from parkes_im import __version__
+from parkes_im.errors import TaskError
+from parkes_im.restoration.base import Restorer
+from parkes_im.restoration.compact import Compact
+from parkes_im.restoration.guess import Statistical
+from parkes_im.restoration.lama import Lama
+
+FORMAT, VERSION = "parkes_im model", 1
+SHIPPED = Path(__file__).with_name("default.safetensors")
+
+
+def build_model(arch: str, **config: Any) -> Restorer:
+    """An untrained network: `compact`, or one of the LaMa generators."""
+    return Compact(**config) if arch == "compact" else Lama(arch=arch, **config)
+
+
+def save_model(path: Path, model: Restorer, recipe: Mapping[str, Any]) -> None:
+    metadata = {
+        "format": FORMAT,
+        "version": str(VERSION),
+        "written_by": f"parkes_im {__version__}",
+        "architecture": json.dumps({"arch": "compact"} | model.config),
+        "scaling": model.scaling,
+        "recipe": json.dumps(recipe, default=str),
+    }
+    weights = {name: value.detach().cpu().contiguous() for name, value in model.state_dict().items()}
+    Path(path).write_bytes(save(weights, metadata))
+
+
+def load_model(name: str | Path) -> Restorer:
+    """The shipped model (`default`), the first guess alone (`statistical`), or a model file; ready to fill."""
+    if str(name) == "statistical":
+        return Statistical()
+    path = SHIPPED if str(name) == "default" else Path(name).expanduser()
+    if not path.is_file():
+        raise TaskError(f"{path}: no such model file; the built-in models are default and statistical")
+    try:
+        with safe_open(path, "pt") as file:
+            metadata, weights = file.metadata() or {}, {key: file.get_tensor(key) for key in file.offset_keys()}
+    except SafetensorError as error:
+        raise TaskError(f"{path}: not a model file, or a damaged one ({error})") from None
+    if metadata.get("format") != FORMAT:
+        raise TaskError(f"{path}: a safetensors file, but not a model from train_inpaint")
+    if metadata.get("version") != str(VERSION):
+        raise TaskError(f"{path}: model format {metadata.get('version')} needs a newer parkes_im")
+    if not all(value.isfinite().all() for value in weights.values()):
+        raise TaskError(f"{path}: some of the model's weights are not finite")
+    try:
+        with torch.random.fork_rng(devices=[]):
+            model = build_model(**json.loads(metadata["architecture"]))
+        model.load_state_dict(weights)
+    except (KeyError, TypeError, ValueError, RuntimeError):
+        raise TaskError(f"{path}: the weights do not fit the architecture that the file names") from None
+    return model.eval()

@@ -1,0 +1,233 @@
+"""A waterfall as a mean spectrum plus a few modes, each a time series times a spectrum, fitted around the gaps.
+
+The fit is alternating least squares with learnt noise levels and mode strengths. The factors are float64. The
+residual is float32 and only ever changes by increments, so a bright baseline costs no precision.
+"""
+
+import copy
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+# The rank in each sweep. Bright modes settle first, or the fainter ones would fit their errors at the gaps' edges.
+RANKS = (1, 4, 6)
+FURTHER_RANKS = (6, 9, 12, 15, 15, 15)  # for waterfalls that those sweeps leave unsettled
+NOISY_CYCLE = 4.0  # cycles with more than this many times the noise power count for less
+BRIGHT = 1e3  # a mode with this many times the noise power needs its normal equations in float64
+TINY_VARIANCE = 1e-15  # float32 round-off, on a residual scaled to 1
+PRIOR_COUNT = 30  # how many samples' worth of its neighbours' noise level a channel starts from
+
+
+class Factor(NamedTuple):
+    """One side of the fit, [batch, position, mode]. Mode 0 is the mean spectrum, times 1 in every cycle."""
+
+    fitted: Tensor
+    value: Tensor  # what the position's own samples say, with no shrinkage towards zero
+    variance: Tensor  # of `value`; vast where nothing was measured
+
+
+class Modes(NamedTuple):
+    """The fit, in units of `scale`."""
+
+    series: Factor
+    spectra: Factor
+    residual: Tensor  # [batch, cycle, channel], zero where missing
+    noise: Tensor  # [batch, channel]: the residual's rms, smooth in frequency
+    strength: Tensor  # [batch, mode]: each mode's rms over the noise
+    chance: Tensor  # [batch, 1]: the strength that pure noise gives its first mode
+    scale: Tensor  # [batch]
+
+
+def smooth_along(values: Tensor, weights: Tensor, width: int) -> Tensor:
+    """A weighted running mean over the last axis, which tends to the overall mean far from any weight."""
+    overall = (values * weights).sum(-1, keepdim=True) / weights.sum(-1, keepdim=True).clamp_min(1e-30)
+    sums = torch.stack([values * weights, weights], 1)
+    for _ in range(2):
+        sums = functional.avg_pool1d(sums, 2 * width + 1, 1, width)
+    slight = 1e-3 * weights.mean(-1, keepdim=True) + 1e-30
+    return (sums[:, 0] + slight * overall) / (sums[:, 1] + slight)
+
+
+class _Fit:
+    def __init__(self, data: Tensor, missing: Tensor) -> None:
+        self.measured = (~missing).view(torch.uint8).float()
+        self.per_channel, self.per_cycle = self.measured.sum(1).double(), self.measured.sum(2).double()
+        level = data.sum(1) / self.per_channel.clamp_min(1).to(data.dtype)
+        residual = (data - level[:, None]).mul_(self.measured)
+        extent = torch.maximum(residual.amax((1, 2)), -residual.amin((1, 2)))
+        scale = torch.maximum(extent, 1e-9 * level.abs().amax(1))
+        scale = torch.where(scale > 0, scale, 1)
+        self.residual = residual.div_(scale[:, None, None]).float()
+        self.scale = scale.double()
+        self.spectra = (level.double() / self.scale[:, None])[..., None]
+        self.series = torch.ones_like(self.per_cycle)[..., None]
+        self.cycle_weight = torch.ones_like(self.per_cycle)
+        self.cycles, self.channels = (
+            (n > 0).sum(1, keepdim=True).clamp_min(1) for n in (self.per_cycle, self.per_channel)
+        )
+        self.chance = self.cycles**-0.5 + self.channels**-0.5  # the Marchenko-Pastur edge
+        self.rank = torch.zeros_like(self.cycles)  # modes in use; the rest of a batch's columns are zero
+        self.weigh()
+
+    def weigh(self) -> None:
+        """Learn each channel's noise from the residual, and trust noisy cycles less."""
+        squares, rank = self.residual * self.residual, self.rank + 1
+        spare = (1 - rank / self.cycles - rank / self.channels).clamp_min(0.3)
+        total = (self.cycle_weight[:, None].float() @ squares)[:, 0].double() / spare
+        count = self.per_channel
+        own = (total / count.clamp_min(1)).clamp_min(TINY_VARIANCE)
+        typical = smooth_along(own.log(), (count - rank).clamp_min(0) + 1e-3 * count, 8).exp().clamp_min(TINY_VARIANCE)
+        # The floor stops a mode from claiming one channel for itself and calling it noise-free.
+        self.channel_weight = 1 / torch.maximum((total + PRIOR_COUNT * typical) / (count + PRIOR_COUNT), typical / 2)
+        self.noise = typical.sqrt()
+        excess = (squares @ self.channel_weight[..., None].float())[..., 0].double() / self.per_cycle.clamp_min(1)
+        self.cycle_weight = 1 / (excess / NOISY_CYCLE).clamp_min(1)
+
+    def subtract(self, series: Tensor, spectra: Tensor) -> None:
+        self.residual.baddbmm_(series.float(), spectra.float().mT, alpha=-1).mul_(self.measured)
+
+    def grow(self, rank: int) -> None:
+        """Add those of the residual's leading modes that stand above its noise; by subspace iteration from cosines."""
+        cycles = self.residual.shape[1]
+        rank = max(min(rank, min(self.residual.shape[1:]) // 4), 1)
+        room, count = rank - self.rank, min(rank, 3)
+        if not room.any():
+            return
+        steps = torch.arange(cycles, device=self.residual.device) + 0.5
+        series = torch.cos(torch.outer(steps, steps[:count] + 0.5) * (torch.pi / cycles))[None]
+        weights = self.channel_weight[..., None].float()
+        for _ in range(2):
+            found = ((weights.mT * (series.mT @ self.residual)) @ self.residual.mT).mT.double()
+            series = _whiten(found * self.cycle_weight[..., None])[0].float()
+        spectra = (series.mT @ self.residual).mT / cycles
+        power, turn = _eigh((spectra.mT @ (weights * spectra)).double() / self.channels[..., None])
+        coverage = self.per_cycle.sum(1, keepdim=True) / (self.cycles * self.channels)
+        real = power > 0.9 * self.chance**2 * coverage
+        real &= torch.arange(count, 0, -1, device=room.device) <= room
+        real[:, -1] |= self.rank[:, 0] == 0
+        self.rank = self.rank + real.sum(1, keepdim=True)
+        if kept := int(real.sum(1).max()):
+            turn = (turn * real[:, None])[..., -kept:]
+            series, spectra = series.double() @ turn, spectra.double() @ turn
+            self.subtract(series, spectra)
+            self.series, self.spectra = torch.cat([self.series, series], -1), torch.cat([self.spectra, spectra], -1)
+
+    def rotate(self) -> None:
+        """Make the series uncorrelated with unit variance and sort the modes; the model does not change."""
+        seen = (self.per_cycle > 0)[..., None]
+        mean = (self.series[..., 1:] * seen).sum(1, keepdim=True) / seen.sum(1, keepdim=True).clamp_min(1)
+        level = self.spectra[..., :1] + self.spectra[..., 1:] @ mean.mT
+        series, root = _whiten((self.series[..., 1:] - mean) * seen)
+        spectra = self.spectra[..., 1:] @ root
+        weights = self.channel_weight * self.per_channel / self.per_channel.sum(1, keepdim=True).clamp_min(1)
+        power, turn = _eigh(spectra.mT @ (weights[..., None] * spectra))
+        power, turn = (part.flip(-1)[..., : int(self.rank.max())] for part in (power, turn))
+        # An eigenvector's sign is arbitrary, and differs between devices.
+        turn = turn * torch.where((series @ turn).pow(3).sum(1, keepdim=True) < 0, -1, 1)
+        self.series = torch.cat([self.series[..., :1], series @ turn], -1)
+        self.spectra = torch.cat([level, spectra @ turn], -1)
+        self.power = functional.pad(power.clamp_min(1e-8), (1, 0), value=1e30)
+
+    def ridge(
+        self, by_channel: bool, basis: Tensor, weights: Tensor, current: Tensor, prior: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The step to each cycle's or channel's best coefficients, and the Cholesky factor of their precision."""
+        residual, measured = (plane if by_channel else plane.mT for plane in (self.residual, self.measured))
+        bright = self.power[:, 1, None, None] > BRIGHT
+        precision = torch.float64 if bright.any() else torch.float32
+        weighted, rank = (basis * weights[..., None]).mT, basis.shape[-1]
+        row, column = torch.tril_indices(rank, rank, device=basis.device)
+        pairs = (weighted[:, row] * basis.mT[:, column]).to(precision) @ measured.to(precision)
+        system = basis.new_zeros(*current.shape, rank)
+        system[..., row, column] = pairs.mT.double()
+        diagonal = system.diagonal(0, -2, -1)
+        diagonal += torch.where(bright, 1e-13, 1e-5) * diagonal + prior  # the first term covers the sums' round-off
+        root = torch.linalg.cholesky_ex(system)[0]
+        pull = (weighted.float() @ residual).mT.double() - prior * current
+        return torch.cholesky_solve(pull[..., None], root)[..., 0], root
+
+    def fit_series(self) -> tuple[Tensor, Tensor]:
+        spectra = self.spectra[..., 1:]
+        prior = (1 / self.cycle_weight)[..., None].expand(-1, -1, spectra.shape[-1])
+        step, system = self.ridge(False, spectra, self.channel_weight, self.series[..., 1:], prior)
+        self.subtract(step, spectra)
+        self.series = self.series + functional.pad(step, (1, 0))
+        return system, prior
+
+    def fit_spectra(self) -> tuple[Tensor, Tensor]:
+        prior = (1 / self.power)[:, None].expand_as(self.spectra)
+        step, system = self.ridge(True, self.series, self.cycle_weight, self.spectra, prior)
+        self.subtract(self.series, step)
+        self.spectra = self.spectra + step
+        return system, prior
+
+    def sweep(self, ranks: tuple[int, ...]) -> Modes:
+        for rank in ranks:
+            self.grow(rank)
+            self.rotate()
+            in_time, in_frequency = self.fit_series(), self.fit_spectra()
+            weights, before = (self.cycle_weight, self.channel_weight), self.noise
+            self.weigh()
+        self.falling = (before / self.noise).log().mean(1)
+        return Modes(
+            _unshrunk(self.series[..., 1:], *in_time, weights[0]),
+            _unshrunk(self.spectra, *in_frequency, weights[1]),
+            self.residual,
+            self.noise,
+            self.power[:, 1:].sqrt(),
+            self.chance,
+            self.scale,
+        )
+
+    def unsettled(self) -> Tensor:
+        """Which waterfalls have more modes to find, or have not converged."""
+        full = (self.power[:, 1:] > (2.5 * self.chance) ** 2).sum(1) >= RANKS[-1]
+        return full | (self.falling > 0.02) | (self.power[:, 1] > BRIGHT)
+
+    def select(self, chosen: Tensor) -> "_Fit":
+        part = copy.copy(self)
+        vars(part).update({name: value[chosen] for name, value in vars(self).items()})
+        return part
+
+
+def _eigh(matrices: Tensor) -> tuple[Tensor, Tensor]:
+    """A waterfall that overflows must not stop the others in its batch."""
+    return torch.linalg.eigh(matrices.nan_to_num(0, 0, 0))
+
+
+def _whiten(series: Tensor) -> tuple[Tensor, Tensor]:
+    """(white, root) with series = white @ root.T."""
+    covariance = series.mT @ series / series.shape[1]
+    diagonal = covariance.diagonal(0, -2, -1)
+    diagonal += 1e-10 * diagonal + 1e-60
+    root = torch.linalg.cholesky_ex(covariance)[0]
+    return torch.linalg.solve_triangular(root.mT, series, upper=True, left=False), root
+
+
+def _unshrunk(fitted: Tensor, root: Tensor, prior: Tensor, weights: Tensor) -> Factor:
+    """Take each coefficient's own prior back out, so that its neighbours can stand in for it."""
+    identity = torch.eye(root.shape[-1], dtype=root.dtype, device=root.device)
+    total = 1 / torch.linalg.solve_triangular(root, identity, upper=False).square().sum(-2)
+    own = torch.maximum(total - prior, 1e-6 * prior)
+    return Factor(fitted, fitted * total / own, 1 / (own * weights[..., None]))
+
+
+def _merged(whole: Any, part: Any, chosen: Tensor) -> Any:
+    """`whole` with `part` in place of the chosen waterfalls. Modes that either lacks are zero, and well known to be."""
+    if isinstance(whole, tuple):
+        return type(whole)(*(_merged(*pair, chosen) for pair in zip(whole, part, strict=True)))
+    width = max(whole.shape[-1], part.shape[-1]) if whole.ndim > 1 else 0
+    whole, part = (functional.pad(x, (0, max(width - x.shape[-1], 0)), value=1e-30) for x in (whole, part))
+    return whole.index_put_((chosen,), part)
+
+
+def fit_modes(data: Tensor, missing: Tensor) -> Modes:
+    """Fit waterfalls [batch, cycle, channel] that are zero where missing. None affects the fit of another."""
+    fit = _Fit(data, missing)
+    modes = fit.sweep(RANKS)
+    unsettled = fit.unsettled()
+    if unsettled.all():
+        return fit.sweep(FURTHER_RANKS)
+    return _merged(modes, fit.select(unsettled).sweep(FURTHER_RANKS), unsettled) if unsettled.any() else modes

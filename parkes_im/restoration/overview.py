@@ -1,0 +1,118 @@
+"""What the compact network sees of whole waterfalls: their modes, and their residual at low resolution.
+
+None of it is learnt, and none depends on the data's unit.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from parkes_im.restoration.guess import Guess, Profiles
+
+CELL = 8  # samples along each side of a cell
+GRID = 4 * CELL  # the network's coarsest level
+FAINT = 3.0  # modes below this many times the noise may be artefacts of the gaps, so the network may undo them
+CLIP = 6.0  # on the residual, so that interference left unflagged does not spread
+
+CELL_FEATURES, SEQUENCE_FEATURES, SEQUENCE_CHOICES = 11, 25, 7
+
+
+class Sequences(NamedTuple):
+    """The modes along one axis, [batch * mode, ..., position]."""
+
+    features: Tensor
+    choices: Tensor  # corrections to weigh, in `unit`
+    unit: Tensor
+
+
+class Overview(NamedTuple):
+    cells: Tensor  # [batch, feature, cycle / CELL, channel / CELL]
+    in_time: Sequences
+    in_frequency: Sequences
+    series: Tensor  # [batch, cycle, mode], the level first
+    spectra: Tensor  # [batch, channel, mode]
+    keep: Tensor  # [batch, 1, mode]
+    to_noise: Tensor  # [batch, channel, 1]: takes `spectra` to units of the noise
+    faint: Tensor  # [batch, channel, mode]: the faint modes' spectra, in those units
+    texture: Tensor  # [batch]: 0 if the residual has nothing finer than a cell to predict, rising to 1
+
+
+def _sequences(profiles: Profiles, strength: Tensor, is_frequency: bool) -> Sequences:
+    kriged = profiles.kriged
+    best, unit = kriged.best[:, None], kriged.innovation[:, None]
+    trust = (1 / (1 + profiles.variance[:, None] / unit**2)).float()
+    solved = kriged.solved[:, None].float()
+    misfit = (profiles.value[:, None] - best) / unit * (trust > 1e-3)
+    padded = functional.pad(best, (2, 2), mode="replicate")
+    near, far = (padded[..., 1:-3] + padded[..., 3:-1]) / 2, (padded[..., :-4] + padded[..., 4:]) / 2
+    others = torch.cat([kriged.others, near, far], 1)
+    height = (best - best.median(-1, keepdim=True)[0]) / unit
+    # The last choice shrinks towards the median, which suits a mode that lives in a few places only.
+    choices = torch.cat([(others - best) / unit, misfit * trust.sqrt(), -height / (1 + height.abs() / 30)], 1).float()
+    slope = (padded[..., 3:-1] - padded[..., 1:-3]) / (2 * unit)
+    signed = torch.cat([choices, torch.cat([kriged.surprise[:, None], slope, height], 1).float()], 1).asinh()
+    level = strength.isinf().flatten()[:, None]
+    constant = [
+        kriged.shape / 10,
+        strength.flatten()[:, None].clamp(1e-2, 1e4).log() / 4,
+        level,
+        torch.full_like(level, is_frequency),
+        (kriged.surprise.abs().median(-1, keepdim=True)[0] + 1e-2).log() / 2,
+    ]
+    constants = torch.cat([part.float() for part in constant], 1)[..., None].expand(-1, -1, best.shape[-1])
+    rough = signed[:, [0, 3, 7]].abs()
+    features = torch.cat([signed, trust, (trust + 1e-4).log() / 5, solved, rough, torch.ones_like(trust), constants], 1)
+    return Sequences(features, choices, unit.float())
+
+
+def _quarter_sums(plane: Tensor) -> Tensor:
+    """Sums over the four quarters of each cell, [batch, 4, cycle / CELL, channel / CELL]."""
+    half = CELL // 2
+    plane = functional.pad(plane, (0, -plane.shape[2] % GRID, 0, -plane.shape[1] % GRID))
+    for axis in (1, 2):
+        first, *rest = plane.unflatten(axis, (-1, half)).unbind(axis + 1)
+        plane = sum(rest, first)
+    return functional.pixel_unshuffle(plane[:, None].float(), 2)
+
+
+def _texture(residual: Tensor, count: Tensor) -> Tensor:
+    """From how much more a sample resembles its neighbour than one most of a cell away, on either axis."""
+    flat, channels = residual.flatten(1)[:, None], residual.shape[2]
+    lags = [lag * stride for stride in (1, channels) for lag in (1, min(6, residual.shape[1] - 1))]
+    near_f, far_f, near_t, far_t = ((flat[..., lag:] @ flat[..., : flat.shape[2] - lag].mT)[:, 0, 0] for lag in lags)
+    return (torch.maximum(near_f - far_f, near_t - far_t) / count.clamp_min(1) / 0.01 - 1.5).clamp(0, 1)
+
+
+def _cell_means(factor: Tensor) -> Tensor:
+    return functional.pad(factor, (0, 0, 0, -factor.shape[1] % GRID)).unflatten(1, (-1, CELL)).mean(2)
+
+
+def survey(guess: Guess, missing: Tensor) -> Overview:
+    series = functional.pad(guess.series, (1, 0), value=1.0).float()
+    spectra = functional.pad(guess.spectra, (1, 0)).float()
+    keep = functional.pad(guess.keep, (1, 0), value=1.0).float()[:, None]
+    strength = functional.pad(guess.strength, (1, 0), value=torch.inf)
+    to_noise = (guess.bandpass / guess.noise).float()[..., None]
+    whole = spectra * keep * to_noise
+    faint = whole / (1 + (strength[:, None].float() / FAINT) ** 2)
+
+    residual = guess.residual.clamp(-CLIP, CLIP)
+    counts = _quarter_sums((~missing).view(torch.uint8))
+    texture = _texture(residual, counts.sum((1, 2, 3)))
+    means = 2 * _quarter_sums(residual) / (counts + 2)
+    rms = (_quarter_sums(residual.abs_()).sum(1, keepdim=True) + 1) / (counts.sum(1, keepdim=True) + 1)
+    models = [(_cell_means(series) @ _cell_means(modes).mT)[:, None].asinh() for modes in (faint, whole)]
+    cells = torch.cat([means, counts / 8 - 1, rms.log(), models[0], 0.3 * models[1]], 1)
+    return Overview(
+        cells.contiguous(memory_format=torch.channels_last),
+        _sequences(guess.in_time, guess.strength, False),
+        _sequences(guess.in_frequency, strength, True),
+        series,
+        spectra,
+        keep,
+        to_noise,
+        faint,
+        texture,
+    )

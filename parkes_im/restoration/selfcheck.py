@@ -1,0 +1,46 @@
+"""How far to trust a restoration: the error on measured samples that were hidden in the shapes of the real gaps."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from parkes_im.restoration.holdout import mimic, noise_level
+from parkes_im.scan import Floats, Mask
+
+HIDDEN = 0.08  # share of a waterfall
+
+Fill = Callable[[Floats, Mask], tuple[Floats, Mask]]  # as `core.restore`
+
+
+class Check(NamedTuple):
+    """Sums of squared errors in units of the noise."""
+
+    samples: int
+    model: float
+    first_guess: float
+
+
+def check(data: Floats, missing: Mask, model: Fill, first_guess: Fill | None, rng: np.random.Generator) -> Check:
+    """Score one waterfall. `first_guess` is None when the model is the first guess."""
+    hidden = mimic(missing, rng, HIDDEN)
+    fills = [fill(data, missing | hidden) for fill in (model, first_guess) if fill]
+    noise = np.broadcast_to(noise_level(data, missing), data.shape)
+    scored = np.nonzero(hidden & fills[0][1] & fills[-1][1] & (noise[0] > 0))
+    squares = [float(np.sum(((filled[scored] - data[scored]) / noise[scored]) ** 2)) for filled, _ in fills]
+    return Check(scored[0].size, squares[0], squares[-1])
+
+
+def verdict(checks: Sequence[Check]) -> dict[str, float | bool]:
+    """Pooled figures. An `error` of 1 is perfect, as no fill can predict the noise; `excess` is the rest."""
+    samples = sum(part.samples for part in checks)
+    model, guess = (sum(part[field] for part in checks) / samples if samples else math.nan for field in (1, 2))
+    return {
+        "samples": samples,
+        "error": math.sqrt(model),
+        "excess": math.sqrt(max(model - 1, 0)) if samples else math.nan,
+        "first_guess_error": math.sqrt(guess),
+        # The margin is what luck in a few dead channels gives either way.
+        "worse_than_first_guess": model - 1 > 1.5 * max(guess - 1, 0) + 0.05,
+    }
