@@ -9,6 +9,7 @@ import warnings
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote, unquote
 
 import numpy as np
 from astropy import units
@@ -19,7 +20,9 @@ from astropy.wcs import WCS, FITSFixedWarning
 from parkes_im.errors import TaskError
 from parkes_im.formats.products import check_version, new_header, open_fits, read_history, table
 from parkes_im.imaging.cube import Cube
+from parkes_im.imaging.frames import convert
 from parkes_im.imaging.grids import Grid, HealpixGrid, WcsGrid, healpix
+from parkes_im.imaging.provenance import ScanRecord
 from parkes_im.scan import HI_REST_HZ, Floats
 
 UNSEEN = -1.6375e30
@@ -53,6 +56,16 @@ def read_cube(path: Path | str) -> Cube:
         return replace(cube, history=read_history(header)).with_data(cube.data)
 
 
+def read_mask(path: Path | str, grid: Grid) -> Floats:
+    """[pixel]: a HEALPix map or image of weights from 0 to 1, looked up at each pixel of `grid`."""
+    mask = read_cube(path)
+    values = np.nan_to_num(mask.data)
+    if len(values) != 1 or not values.any() or values.min() < -1e-3 or values.max() > 1 + 1e-3:
+        raise TaskError(f"{path}: a mask must be one map of values from 0 to 1, not all zero")
+    places = mask.grid.locate(convert(np.nan_to_num(grid.vectors), grid.frame, mask.grid.frame))
+    return np.where(places >= 0, values[0, places].clip(0, 1), 0)
+
+
 def write_cube(path: Path | str, cube: Cube) -> None:
     """Write values as float64 and weights as float32, replacing any file at `path`."""
     header = new_header("cube", cube.history)
@@ -60,7 +73,6 @@ def write_cube(path: Path | str, cube: Cube) -> None:
     header["KERNFWHM"] = cube.kernel_fwhm, "[deg] width of the gridding kernel"
     header["CHANWID"] = cube.channel_width if np.isfinite(cube.channel_width) else 0.0, "[Hz] channel width"
     header["PROCESS"] = json.dumps(cube.processing)
-    labels, first, last = zip(*cube.scans, strict=True) if cube.scans else ((), (), ())
     tables = [
         table(
             "CHANNELS",
@@ -70,9 +82,7 @@ def write_cube(path: Path | str, cube: Cube) -> None:
             MEASURED=cube.measured.astype("f4"),
         ),
         table("WINDOW", WINDOW=cube.window),
-        table(
-            "SCANS", SCAN=np.array(labels, "S"), FIRST=(np.array(first, float), "d"), LAST=(np.array(last, float), "d")
-        ),
+        _scan_table(cube.scans),
     ]
     if isinstance(cube.grid, WcsGrid):
         maps = [fits.PrimaryHDU(_planes(cube.data, cube.grid), _image_cards(cube, cube.grid, cube.unit) + header)]
@@ -93,6 +103,17 @@ def write_weights(path: Path | str, cube: Cube) -> None:
 
 def _is_healpix(hdu: Any) -> bool:
     return str(hdu.header.get("PIXTYPE", "")).strip().upper() == "HEALPIX"
+
+
+def _scan_table(scans: tuple[ScanRecord, ...]) -> fits.BinTableHDU:
+    return table(
+        "SCANS",
+        ORIGIN=np.array([quote(scan.origin, errors="surrogateescape") for scan in scans] or [""], "S")[: len(scans)],
+        SCAN=np.array([scan.scan for scan in scans], int),
+        FIRST=(np.array([scan.first for scan in scans], float), "d"),
+        LAST=(np.array([scan.last for scan in scans], float), "d"),
+        DIGEST=np.array([scan.digest for scan in scans], "S16"),
+    )
 
 
 def _planes(values: Floats, grid: WcsGrid) -> Floats:
@@ -177,14 +198,15 @@ def _read_image(path: Path | str, hdu: fits.PrimaryHDU) -> Cube:
         wcs = WCS(hdu.header)
     if (wcs.wcs.lng, wcs.wcs.lat) != (0, 1) or wcs.wcs.lngtyp not in ("RA", "GLON"):
         raise TaskError(f"{path}: the first two axes must be RA and Dec, or Galactic longitude and latitude")
-    if wcs.wcs.spec < 0:
-        raise TaskError(f"{path}: has no spectral axis")
+    if wcs.wcs.radesys.startswith("FK4"):
+        raise TaskError(f"{path}: B1950 coordinates are not supported in maps")
     nchan = hdu.header.get(f"NAXIS{wcs.wcs.spec + 1}", 1)
     grid = WcsGrid(WCS(wcs.celestial.to_header()), hdu.shape[-2:])
     if hdu.data.size != nchan * grid.size:
-        raise TaskError(f"{path}: has several Stokes planes; give a cube of Stokes I alone")
-    axis = wcs.spectral.pixel_to_world(np.arange(nchan + 1))
-    freq = np.asarray(axis.to_value(units.Hz))
+        raise TaskError(f"{path}: has planes that are not channels; give a cube of Stokes I alone")
+    freq = np.full(2, np.nan)
+    if wcs.has_spectral:
+        freq = np.asarray(wcs.spectral.pixel_to_world(np.arange(nchan + 1)).to_value(units.Hz))
     data = np.array(hdu.data, float).reshape(nchan, -1)
     cube = _plain_cube(grid, data, freq[:-1], abs(freq[1] - freq[0]), hdu.header)
     beams = [fits.getdata(path, "BEAMS")] if hdu.header.get("CASAMBM") else []
@@ -218,7 +240,10 @@ def _read_tables(hdus: fits.HDUList, shape: tuple[int, ...]) -> dict[str, Any]:
         "weight": np.array(channels["WEIGHT"], "f4").reshape(shape),
         "measured": np.array(channels["MEASURED"], "f4").reshape(shape),
         "window": np.array(hdus["WINDOW"].data["WINDOW"], float),
-        "scans": tuple(zip(map(str, scans["SCAN"]), scans["FIRST"].tolist(), scans["LAST"].tolist(), strict=True)),
+        "scans": tuple(
+            ScanRecord(unquote(origin, errors="surrogateescape"), int(scan), float(first), float(last), str(digest))
+            for origin, scan, first, last, digest in zip(*map(scans.field, range(5)), strict=True)
+        ),
         "channel_width": header["CHANWID"] or np.nan,
         "kernel": header["KERNEL"],
         "kernel_fwhm": header["KERNFWHM"],

@@ -1,15 +1,14 @@
 """The one in-memory cube."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from parkes_im.errors import TaskError
 from parkes_im.imaging.grids import FWHM_PER_SIGMA, Grid
+from parkes_im.imaging.provenance import Processing, ScanRecord
 from parkes_im.scan import HI_REST_HZ, Floats, Ints, Mask
-
-Processing = Mapping[str, Mapping[str, Any]]  # task name -> those of its settings that change the signal
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -34,7 +33,7 @@ class Cube:
     restfreq: float = HI_REST_HZ
     telescope: str = ""
     mjd: float = float("nan")  # of the first sample
-    scans: tuple[tuple[str, float, float], ...] = ()  # label, first and last MJD of each beam's part in each scan
+    scans: tuple[ScanRecord, ...] = ()
     processing: Processing = field(default_factory=dict)
     history: tuple[str, ...] = ()
 
@@ -54,6 +53,26 @@ class Cube:
         while task in self.processing:
             task += " again"
         return replace(self, processing={**self.processing, task: settings})
+
+    def averaged(self, width: int) -> "Cube":
+        """The cube with every `width` channels made one. Any left over at the end are dropped."""
+        count = self.freq.size // width
+        if not count:
+            raise TaskError(f"width={width}: is more than the cube's {self.freq.size} channels")
+
+        def total(values: Floats) -> Floats:
+            return values[: count * width].reshape(count, width, *values.shape[1:]).sum(1, float)
+
+        weight = total(self.weight)
+        return replace(
+            self,
+            data=total(np.nan_to_num(self.data) * self.weight) / np.where(weight > 0, weight, np.nan),
+            weight=weight,
+            measured=total(self.measured),
+            freq=total(self.freq) / width,
+            beam=total(self.beam) / width,
+            channel_width=self.channel_width * width,
+        )
 
     def response(self, ell: Ints) -> Floats:
         """[channel, l]: what the beam and the gridding together leave of each multipole's amplitude."""

@@ -6,8 +6,9 @@ from functools import cached_property
 import ducc0
 import numpy as np
 from astropy.wcs import WCS
+from scipy.spatial import KDTree
 
-from parkes_im.scan import Floats, Ints
+from parkes_im.scan import Floats, Ints, Mask
 
 FWHM_PER_SIGMA = float(np.sqrt(8 * np.log(2)))
 
@@ -38,6 +39,11 @@ def healpix_cell(nside: int) -> float:
     return float(np.degrees(np.sqrt(np.pi / 3) / nside))
 
 
+def nside_for(cell: float) -> int:
+    """The coarsest HEALPix resolution whose pixels are no wider than `cell` degrees."""
+    return int(2 ** np.clip(np.ceil(np.log2(healpix_cell(1) / cell)), 0, 24))
+
+
 @dataclass(frozen=True, eq=False)
 class HealpixGrid:
     """Part of a HEALPix sphere."""
@@ -63,6 +69,27 @@ class HealpixGrid:
     def areas(self) -> Floats:
         """[pixel], in steradians."""
         return np.full(self.size, np.pi / 3 / self.nside**2)
+
+    @property
+    def lmax(self) -> int:
+        return 3 * self.nside - 1
+
+    @cached_property
+    def tree(self) -> KDTree:
+        return KDTree(self.vectors, balanced_tree=False)
+
+    def locate(self, vectors: Floats) -> Ints:
+        """The place on the grid of the pixel that holds each direction, or -1."""
+        pixels = healpix(self.nside).vec2pix(vectors)
+        places = np.minimum(np.searchsorted(self.pixels, pixels), self.size - 1)
+        return np.where(self.pixels[places] == pixels, places, -1)
+
+    def rim(self, inside: Mask) -> Floats:
+        """The directions of the pixels, on the grid or off it, that border those `inside`."""
+        base, pixels = healpix(self.nside), self.pixels[inside].astype(np.int64)
+        around = base.neighbors(pixels).ravel()
+        outer = np.unique(around[(around >= 0) & ~np.isin(around, pixels)])
+        return base.pix2vec(outer) if outer.size else np.empty((0, 3))
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,6 +121,29 @@ class WcsGrid:
         """[pixel], in steradians."""
         across, up = self._at(0.5, 0) - self._at(-0.5, 0), self._at(0, 0.5) - self._at(0, -0.5)
         return np.linalg.norm(np.cross(across, up), axis=-1)
+
+    @property
+    def lmax(self) -> int:
+        return int(180 / self.cell)
+
+    @cached_property
+    def tree(self) -> KDTree:
+        return KDTree(np.nan_to_num(self.vectors), balanced_tree=False)
+
+    def locate(self, vectors: Floats) -> Ints:
+        """The place on the grid of the pixel that holds each direction, or -1."""
+        x, y = np.rint(self.wcs.wcs_world2pix(*lon_lat(vectors), 0))
+        inside = (x >= 0) & (x < self.shape[1]) & (y >= 0) & (y < self.shape[0])
+        places = np.where(inside, y * self.shape[1] + x, 0).astype(int)
+        return np.where(inside & (np.sum(self.vectors[places] * vectors, -1) > 0), places, -1)
+
+    def rim(self, inside: Mask) -> Floats:
+        """The directions of the pixels, on the grid or off it, that border those `inside`."""
+        padded = np.pad(inside.reshape(self.shape), 1)
+        around = np.any([np.roll(padded, (dy, dx), (0, 1)) for dy in (-1, 0, 1) for dx in (-1, 0, 1)], 0)
+        y, x = np.nonzero(around & ~padded)
+        vectors = unit_vectors(*self.wcs.wcs_pix2world(x - 1, y - 1, 0))
+        return vectors[np.isfinite(vectors[:, 0])]
 
     def _at(self, dx: float, dy: float) -> Floats:
         y, x = np.divmod(np.arange(self.size), self.shape[1])

@@ -1,0 +1,107 @@
+"""Where each spectrum points, and its Doppler factor. ERFA is called directly, so nothing is ever downloaded."""
+
+from functools import cache
+from typing import Any
+
+import erfa
+import numpy as np
+
+from parkes_im.errors import TaskError
+from parkes_im.imaging.grids import unit_vectors
+from parkes_im.scan import Floats, Layout
+
+SPECSYS = {"TOPO": "TOPOCENT", "GEO": "GEOCENTR", "BARY": "BARYCENT", "HELIO": "HELIOCEN", "LSRK": "LSRK"}
+
+_TO_GALACTIC = erfa.s2c(*erfa.icrs2g(*erfa.c2s(np.eye(3))))  # multiplies row vectors
+_LSRK = -20e3 / erfa.CMPS * unit_vectors(np.array(270.959542), np.array(30.004667))  # opposite to the solar motion
+_STEPS_PER_DAY = 144  # velocities interpolated between these are good to 0.1 m/s
+
+
+def convert(vectors: Floats, source: str, target: str) -> Floats:
+    """Unit vectors from one of icrs and galactic to the other."""
+    return vectors if source == target else vectors @ (_TO_GALACTIC if target == "galactic" else _TO_GALACTIC.T)
+
+
+def parse_direction(text: str, frame: str = "icrs") -> tuple[float, float]:
+    """Degrees in `frame` for a direction as CASA writes it: `J2000 19:39:25.0 -63.42.46` or `GALACTIC 30deg 0deg`."""
+    from astropy.coordinates import SkyCoord
+
+    words = text.replace(",", " ").split()
+    systems = {"J2000": "icrs", "ICRS": "icrs", "B1950": "fk4", "GALACTIC": "galactic"}
+    system = systems[words.pop(0).upper()] if words and words[0].upper() in systems else frame
+    try:
+        lon, lat = words
+        in_hours = system != "galactic" and ":" in lon
+        lat = lat.replace(".", ":", 2) if lat.count(".") > 1 else lat
+        place = SkyCoord(lon, lat, frame=system, unit=("hourangle" if in_hours else "deg", "deg")).transform_to(frame)
+    except ValueError:
+        raise TaskError(f"{text!r} is not a direction such as 'J2000 19h39m25s -63d42m46s'") from None
+    return float(place.spherical.lon.deg), float(place.spherical.lat.deg)
+
+
+def pointing(layout: Layout) -> Floats:
+    """ICRS unit vectors [beam, cycle, 3]; NaN where the file gives no position."""
+    known = np.isfinite(layout.lon) & (np.abs(layout.lat) <= 90)
+    if not layout.frame or not known.any():
+        raise TaskError(f"scan {layout.scan} has no pointing in RA/Dec, Galactic or Az/El, so it cannot be mapped")
+    lon, lat = np.where(known, layout.lon, 0), np.where(known, layout.lat, 0)
+    if layout.frame == "altaz":
+        astrometry = _astrometry(layout, layout.mjd, "convert Az/El", _ut1_minus_utc(layout.mjd))
+        vectors = erfa.s2c(*erfa.aticq(*erfa.atoiq("A", np.radians(lon), np.radians(90 - lat), astrometry), astrometry))
+    elif layout.frame == "fk4":
+        vectors = erfa.s2c(*erfa.fk45z(np.radians(lon), np.radians(lat), 1950.0))
+    else:
+        vectors = convert(unit_vectors(lon, lat), layout.frame, "icrs")
+    return np.where(known[..., None], vectors, np.nan)
+
+
+def doppler(layout: Layout, vectors: Floats, specsys: str) -> Floats:
+    """[beam, cycle]: frequency in the frame `specsys` over frequency in the file."""
+    if specsys == layout.specsys:
+        return np.ones(vectors.shape[:-1])
+    after, before = (1 + np.sum(vectors * _velocity(layout, frame), -1) for frame in (specsys, layout.specsys))
+    return after / before
+
+
+def _velocity(layout: Layout, specsys: str) -> Floats:
+    """[cycle, 3]: the frame's velocity about the barycentre, over c."""
+    if specsys not in SPECSYS.values():
+        raise TaskError(f"frequencies are in the frame {specsys!r}, which cannot be converted; give outframe=native")
+    if specsys in ("BARYCENT", "LSRK"):
+        return _LSRK * (specsys == "LSRK")
+    _need_times(layout, "shift frequencies; or give outframe=native")
+    steps = np.floor(layout.mjd * _STEPS_PER_DAY)
+    mjd = np.union1d(steps, steps + 1) / _STEPS_PER_DAY
+    if specsys == "TOPOCENT":
+        velocity = _astrometry(layout, mjd, "shift frequencies", np.zeros(1))["v"]
+    else:
+        about_sun, about_barycentre, _ = erfa.ufunc.epv00(erfa.DJM0, mjd)
+        velocity = (about_barycentre["v"] - about_sun["v"] * (specsys == "HELIOCEN")) / erfa.DC
+    return np.stack([np.interp(layout.mjd, mjd, component) for component in velocity.T], -1)
+
+
+def _astrometry(layout: Layout, mjd: Floats, purpose: str, ut1_minus_utc: Floats) -> Any:
+    """ERFA's description of the observer. Telescopes record Az/El with refraction already taken out."""
+    _need_times(layout, purpose)
+    if layout.site is None:
+        raise TaskError(f"the telescope's position is needed to {purpose}; give telescope=Parkes or GBT, or site=")
+    # The bare ufunc does not warn of years beyond its table of leap seconds, which matter nothing here.
+    return erfa.ufunc.apco13(erfa.DJM0, mjd, ut1_minus_utc, *erfa.gc2gd(1, layout.site), 0, 0, 0, 0, 0, 1)[0]
+
+
+def _need_times(layout: Layout, purpose: str) -> None:
+    if not np.isfinite(layout.mjd).all():
+        raise TaskError(f"scan {layout.scan} has no date and time, which are needed to {purpose}")
+
+
+def _ut1_minus_utc(mjd: Floats) -> Floats:
+    """Seconds, from the table installed with astropy. Zero beyond it, which is at most 14 arcsec off."""
+    return np.interp(mjd, *_earth_rotation(), left=0, right=0)
+
+
+@cache
+def _earth_rotation() -> tuple[Floats, Floats]:
+    from astropy.utils.iers import IERS_B
+
+    table = IERS_B.open()
+    return table["MJD"].value, table["UT1_UTC"].value

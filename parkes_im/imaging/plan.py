@@ -1,0 +1,224 @@
+"""Everything about a survey's maps that its headers decide, fixed before any sample is read."""
+
+import hashlib
+import os
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from parkes_im.errors import TaskError, naming
+from parkes_im.imaging import channels, footprint, frames
+from parkes_im.imaging.channels import Axis
+from parkes_im.imaging.cube import Cube
+from parkes_im.imaging.grids import HealpixGrid, WcsGrid, healpix, healpix_cell, nside_for
+from parkes_im.imaging.kernels import Kernel
+from parkes_im.imaging.provenance import Processing, Source, common_state
+from parkes_im.imaging.settings import MapSettings
+from parkes_im.imaging.telescopes import find_telescope
+from parkes_im.scan import Floats, Ints, Layout, Site
+
+MAX_FIELDS = 99
+_PIXELS_PER_BEAM = 3
+_NOT_SKY = re.compile("^(?!.*OBSERVE_TARGET#ON).*(CALIB|CALSEQ|OFF_SOURCE|PSWITCHOFF|ZERO)|^(CAL|OFF)$", re.IGNORECASE)
+_CALIBRATOR = re.compile(
+    r"^(VANE|SKY$|CAL(IB\w*)?$|3C[ _-]?(48|123|138|147|161|196|218|273|274|286|295|348|353|444)(?!\d)"
+    r"|(HYDRA|VIRGO|PICTOR|HERCULES)[ _-]?A|(PKS)?[ _-]?[BJ]?(1934-63|1939-63|040[78]-65|0915-11))",
+    re.IGNORECASE,
+)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Plan:
+    settings: MapSettings
+    axis: Axis
+    sphere: HealpixGrid
+    images: tuple[WcsGrid, ...]  # one a field
+    kernel: Kernel
+    beam: Floats  # [channel], FWHM in degrees
+    tsys: float  # K, for blocks that have none
+    processing: Processing
+    specsys: str
+    restfreq: float
+    telescope: str
+    left_out: frozenset[tuple[str, str, bool, bool]]  # the kinds of block that stay out of the maps
+    halves: Mapping[tuple[str, int, int], int]  # empty unless the survey is split
+    origins: Mapping[str, str]
+
+    def includes(self, layout: Layout) -> bool:
+        return _kind(layout) not in self.left_out
+
+    def half(self, source: str, layout: Layout) -> int:
+        return self.halves[_part(self.settings.split, source, layout)] if self.halves else 0
+
+    def key(self, source: Source) -> str:
+        """Text that changes whenever sums made of `source` under an earlier plan would no longer serve."""
+        halves = [self.half(source.name, layout) if self.includes(layout) else None for layout in source.layouts]
+        images = [(image.shape, image.wcs.to_header_string()) for image in self.images]
+        facts = (self.settings, self.axis, self.sphere.nside, self.kernel, self.tsys, halves, images)
+        return hashlib.sha256(repr(facts).encode()).hexdigest()
+
+
+def plan_maps(sources: Sequence[Source], settings: MapSettings, like: Cube | None = None) -> Plan:
+    """Choose the grids and channels for all of `sources`, or take them from the cube `like`."""
+    left_out = _left_out(sources)
+    kept = [[located(b, settings) for b in source.layouts if _kind(b) not in left_out] for source in sources]
+    blocks = [(source.name, layout) for source, layouts in zip(sources, kept, strict=True) for layout in layouts]
+    if not blocks:
+        raise TaskError(f"{sources[0].name}: holds no spectra to map")
+    processing = common_state(sources, kept)
+    name, first = blocks[0]
+    specsys = like.specsys if like else frames.SPECSYS.get(settings.outframe, first.specsys)
+    with naming(name):
+        axis = (
+            _axis_like(like, first, settings)
+            if like
+            else channels.lattice(first, settings.width, settings.interpolation)
+        )
+    tracks, spans, tsys = [], [], []
+    for source, layout in blocks:
+        with naming(source):
+            vectors = frames.pointing(layout)
+            known = np.isfinite(vectors[..., 0])
+            low, high = axis.spanned(layout, *axis.place(layout, frames.doppler(layout, vectors, specsys)[known]))
+            tracks.append(frames.convert(vectors[known], "icrs", like.grid.frame if like else settings.frame))
+            spans.append((int(low.min()), int(high.max())))
+            values = channels.valid_tsys(layout)
+            tsys += [np.median(values[values > 0])] if (values > 0).any() else []
+    with naming(name):
+        axis = axis if like else _covering(axis, spans)
+        beam = beam_widths(axis.freq, settings, first.telescope)
+        if not beam.min() > 0:
+            raise TaskError("spectra cannot be gridded with beamfwhm=0")
+        sphere, images, kernel = _grids(np.concatenate(tracks), float(np.median(beam)), settings, like)
+        _refuse_oversize(axis, sphere, images, settings)
+        halves = _halves(blocks, tracks, sphere.nside, settings.split)
+    return Plan(
+        settings=settings,
+        axis=axis,
+        sphere=sphere,
+        images=images,
+        kernel=kernel,
+        beam=beam,
+        tsys=float(f"{np.median(tsys):.1g}") if tsys else 1.0,  # rounded, so that one more file seldom changes it
+        processing=processing,
+        specsys=specsys,
+        restfreq=first.restfreq,
+        telescope=first.telescope,
+        left_out=left_out,
+        halves=halves,
+        origins={source.name: source.origin or source.name for source in sources},
+    )
+
+
+def located(layout: Layout, settings: MapSettings) -> Layout:
+    """The layout with the telescope and site that the user gave, or that its name implies."""
+    name = settings.telescope or layout.telescope
+    known = find_telescope(name)
+    site = Site(*settings.site) if settings.site else layout.site or (known.site if known else None)
+    return replace(layout, telescope=name, site=site)
+
+
+def beam_widths(freq: Floats, settings: MapSettings, telescope: str) -> Floats:
+    """FWHM in degrees at each frequency."""
+    if settings.beamfwhm is not None:
+        ratio = np.nan_to_num(freq / (settings.beamfreq or np.median(freq)), nan=1)
+        return settings.beamfwhm * ratio**settings.beamindex
+    if (known := find_telescope(settings.telescope or telescope)) and np.isfinite(freq).all():
+        return known.beam * 1e9 / np.median(freq) * (freq / np.median(freq)) ** settings.beamindex
+    raise TaskError(f"the beam of the telescope {telescope!r} is not known; give beamfwhm=, such as 22.3arcmin")
+
+
+def _kind(layout: Layout) -> tuple[str, str, bool, bool]:
+    return layout.field, layout.intent, layout.diode, layout.reference
+
+
+def _left_out(sources: Sequence[Source]) -> frozenset[tuple[str, str, bool, bool]]:
+    """Calibration scans, reference phases and raw diode-on spectra, unless nothing else was selected."""
+    everything = kinds = {_kind(layout) for source in sources for layout in source.layouts}
+    calibrated = all("bandpass" in source.processing for source in sources)
+    kinds = {kind for kind in kinds if not _NOT_SKY.search(kind[1]) and not kind[3]} or kinds
+    kinds = {kind for kind in kinds if not _CALIBRATOR.search(kind[0])} or kinds
+    kinds = {kind for kind in kinds if calibrated or not kind[2]} or kinds
+    return frozenset(everything - kinds)
+
+
+def _axis_like(like: Cube, layout: Layout, settings: MapSettings) -> Axis:
+    if not np.isfinite(like.freq).all():
+        raise TaskError("cannot be gridded like maps that have no frequencies")
+    width = max(1, round(like.channel_width / channels.band(layout)[1]))
+    own = channels.lattice(layout, width, settings.interpolation)
+    return replace(own, edge=like.freq.min() - like.channel_width / 2, step=like.channel_width, size=like.freq.size)
+
+
+def _covering(axis: Axis, spans: list[tuple[int, int]]) -> Axis:
+    """The stretch of the axis's lattice that the spectra span."""
+    low, high = min(span[0] for span in spans), max(span[1] for span in spans)
+    if high - low > max(1024, 4 * sum(last - first for first, last in set(spans))):
+        raise TaskError("the spectral windows lie too far apart for one cube; choose one with spw=")
+    return replace(axis, edge=axis.edge + low * axis.step, size=high - low)
+
+
+def _grids(
+    vectors: Floats, beam: float, settings: MapSettings, like: Cube | None
+) -> tuple[HealpixGrid, tuple[WcsGrid, ...], Kernel]:
+    given = like.grid if like else None
+    frame = given.frame if given else settings.frame
+    nside = given.nside if isinstance(given, HealpixGrid) else settings.nside or nside_for(beam / _PIXELS_PER_BEAM)
+    cell = settings.cell or float(f"{beam / _PIXELS_PER_BEAM:.2g}")
+    kernel = Kernel(0.0 if settings.gridfunction == "box" else 2 * (settings.gwidth or beam / 4))
+    for size in (healpix_cell(nside), cell) if settings.images else (healpix_cell(nside),):
+        if kernel.fwhm and not 0.5 <= kernel.fwhm / size <= 20:
+            raise TaskError(
+                f"a kernel {kernel.fwhm * 60:.3g} arcmin wide does not suit pixels of {size * 60:.3g} arcmin; "
+                "change gwidth, cell or nside, or give gridfunction=box"
+            )
+    occupied, examples = np.unique(healpix(nside).vec2pix(vectors), return_index=True)
+    sphere = HealpixGrid(nside, footprint.widen(nside, occupied, kernel.reach(0)), frame)
+    if isinstance(given, WcsGrid) or not settings.images:
+        return sphere, (given,) if isinstance(given, WcsGrid) else (), kernel
+    points = vectors[examples]
+    parts = [points] if settings.phasecenter else [points[field] for field in footprint.fields(points, beam)]
+    if len(parts) > MAX_FIELDS:
+        raise TaskError(f"the pointings form {len(parts)} separate fields, over {MAX_FIELDS}; select some with field=")
+    margin = max(kernel.reach(0) / 2, cell / 2) + healpix_cell(nside) / 2
+    return sphere, tuple(footprint.image_grid(part, frame, cell, margin, settings) for part in parts), kernel
+
+
+def _refuse_oversize(axis: Axis, sphere: HealpixGrid, images: Sequence[WcsGrid], settings: MapSettings) -> None:
+    pixels = sphere.size * (1 if settings.split == "none" else 3) + sum(image.size for image in images)
+    needed, memory = 40 * pixels * axis.size, os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    if needed > memory:
+        raise TaskError(
+            f"maps of {pixels} pixels and {axis.size} channels need {needed / 1e9:.0f} GB, and there are "
+            f"{memory / 1e9:.0f}; give a larger width or select fewer channels"
+        )
+
+
+def _part(split: str, source: str, layout: Layout) -> tuple[str, int, int]:
+    """What must stay in one half: a scan, or a day that begins at local noon so that no night is cut."""
+    east = np.arctan2(layout.site.y, layout.site.x) / (2 * np.pi) if layout.site else 0.5
+    day = int(np.nan_to_num(layout.mjd[0]) + east - 0.5)
+    return ("", 0, day) if split == "day" else (source, layout.scan, day)
+
+
+def _halves(
+    blocks: Sequence[tuple[str, Layout]], tracks: Sequence[Floats], nside: int, split: str
+) -> dict[tuple[str, int, int], int]:
+    """Give each scan or day, in order of time, to the half that has seen less of its sky."""
+    if split == "none":
+        return {}
+    parts: dict[tuple[str, int, int], list[Ints]] = defaultdict(list)
+    for number in np.argsort([layout.mjd[0] for _, layout in blocks], kind="stable"):
+        parts[_part(split, *blocks[number])].append(healpix(nside).vec2pix(tracks[number]))
+    if len(parts) < 2:
+        raise TaskError(f"split={split} needs at least two {split}s")
+    sky = np.unique(np.concatenate([pixels for part in parts.values() for pixels in part]))
+    excess, halves = np.zeros(sky.size), {}
+    for key, part in parts.items():
+        seen, hits = np.unique(np.searchsorted(sky, np.concatenate(part)), return_counts=True)
+        halves[key] = int((excess[seen] @ hits or excess.sum()) > 0)
+        excess[seen] += -hits if halves[key] else hits
+    return halves

@@ -1,0 +1,164 @@
+"""The whole of `imaging_cl`: whichever inputs it is given become cubes, and those become one spectrum."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from parkes_im.errors import TaskError, naming
+from parkes_im.formats.bandpowers import read_transfer
+from parkes_im.formats.cubes import is_cube, read_cube, read_mask, write_cube
+from parkes_im.formats.spectra import open_spectra
+from parkes_im.imaging import frames
+from parkes_im.imaging.cube import Cube
+from parkes_im.imaging.galaxies import galaxy_spectrum
+from parkes_im.imaging.plan import beam_widths, plan_maps
+from parkes_im.imaging.settings import MapSettings, SpectrumSettings
+from parkes_im.imaging.spectrum import AUTOMATIC, Bandpowers, NoBandsError, auto_spectrum, cross_spectrum
+from parkes_im.imaging.transfer import apply_transfer
+from parkes_im.pipeline import image
+from parkes_im.pipeline.cores import core_count
+from parkes_im.runtime.call import history
+from parkes_im.runtime.output import staged_all
+from parkes_im.scan import make_layout
+from parkes_im.selection import Selection
+from parkes_im.selection.picks import select_channels
+
+log = logging.getLogger(__name__)
+
+
+class Measurement:
+    """One way to measure C_l. Its files are read at once, so that a bad one costs no gridding."""
+
+    def __init__(
+        self,
+        settings: SpectrumSettings = AUTOMATIC,
+        *,
+        galaxies: tuple[Path, Path] | None = None,  # the catalogue and its randoms
+        mask: Path | None = None,
+        transfer: Path | None = None,
+    ) -> None:
+        self.settings, self.galaxy_files, self.mask_file, self.transfer_file = settings, galaxies, mask, transfer
+        self.transfer = read_transfer(transfer) if transfer else None
+        if galaxies:
+            from parkes_im.formats.catalogues import read_catalogue
+
+            self.catalogues = read_catalogue(galaxies[0]), read_catalogue(galaxies[1], redshifts=False)
+
+    def __call__(self, sides: Sequence[Cube], name: Path | str, workers: int = 0) -> Bandpowers:
+        """The spectrum of one cube or two. Errors that no other file is to blame for begin with `name`."""
+        mask = read_mask(self.mask_file, sides[0].grid) if self.mask_file else None
+        threads = core_count(workers)
+        with naming(self.galaxy_files[0] if self.galaxy_files else name):
+            if self.galaxy_files:
+                power = galaxy_spectrum(sides[0], *self.catalogues, self.settings, mask=mask, threads=threads)
+            elif len(sides) > 1:
+                power = cross_spectrum(sides[0], sides[1], self.settings, mask=mask, threads=threads)
+            else:
+                power = auto_spectrum(sides[0], self.settings, mask=mask, threads=threads)
+        with naming(self.transfer_file or name):
+            return apply_transfer(power, self.transfer) if self.transfer else power
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    infiles: Sequence[Path]
+    cross: Sequence[Path]  # spectra or a cube
+    like: Path | None
+    maps: MapSettings
+    outframe_given: bool
+    selection: Selection
+
+
+def image_and_measure(
+    request: Request, measure: Measurement, prefix: Path, *, overwrite: bool, workers: int
+) -> dict[str, Any]:
+    sides = [request.infiles, *([request.cross] if request.cross else [])]
+    if request.maps.split != "none" and (request.cross or measure.galaxy_files):
+        raise TaskError("split= crosses the data with themselves, so it cannot be given with cross=")
+    if shared := {path.resolve() for path in request.infiles} & {path.resolve() for path in request.cross}:
+        raise TaskError(f"{min(shared)}: is on both sides of the cross-spectrum, which would then hold its noise")
+    cubes = [_given_cube(paths, request) for paths in sides]
+    spectra = [paths for paths, cube in zip(sides, cubes, strict=True) if cube is None]
+    plan = None
+    if spectra:
+        like = read_cube(request.like) if request.like else next(filter(None, cubes), None)
+        sources = image.read_sources([path for paths in spectra for path in paths], request.selection)
+        plan = plan_maps(sources, request.maps, like)
+    elif replace(request.selection, spw=""):
+        raise TaskError(f"{request.infiles[0]}: is a cube, from which only spw= can select")
+
+    paths = image.product_paths(prefix, plan if cubes[0] is None else None)
+    if plan and cubes[-1] is None and request.cross:
+        paths["cross.healpix.fits"] = Path(f"{prefix}.cross.healpix.fits")
+    with staged_all(list(paths.values()), overwrite=overwrite) as staged:
+        drafts = dict(zip(paths, staged, strict=True))
+        lines = [*(cubes[0].history if cubes[0] else _history(request.infiles[0])), history()]
+        made = iter(image.grid_files(plan, spectra, request.selection, workers) if plan else ())
+        # Gridded spectra are crossed with a WCS cube on its own grid.
+        on_image = any(cube and plan and cube.grid in plan.images for cube in cubes)
+        if cubes[0] is None:
+            maps = next(made)
+            image.write_maps(drafts, maps, lines)
+            cubes[0] = maps.images[0] if on_image else maps.sphere
+        shown = cubes[0]
+        if request.maps.split != "none":
+            cubes = list(maps.halves)
+        elif cubes[-1] is None:
+            other = next(made)
+            write_cube(drafts["cross.healpix.fits"], replace(other.sphere, history=(*_history(sides[1][0]), history())))
+            cubes[1] = other.images[0] if on_image else other.sphere
+        try:
+            power = measure([cube for cube in cubes if cube], request.infiles[0], workers)
+        except TaskError as error:
+            # A pointed observation still deserves its cube, unless a spectrum was plainly the purpose.
+            if not (plan and len(cubes) == 1 and isinstance(error.__cause__, NoBandsError)) or measure.galaxy_files:
+                raise
+            log.warning("%s; only the maps are written", error)
+            power = None
+        image.write_spectrum(drafts, shown, power, lines)
+        written = [paths[ending] for ending, draft in drafts.items() if draft.exists()]
+    left_out = sorted({_describe(*kind) for kind in plan.left_out}) if plan else []
+    return {"outfiles": written, "left_out": left_out, **image.summarise(shown, power)}
+
+
+def _describe(field: str, intent: str, diode: bool, reference: bool) -> str:
+    return " ".join(filter(None, [field, intent, "diode on" * diode, "reference phase" * reference]))
+
+
+def _history(path: Path) -> Sequence[str]:
+    with open_spectra(path) as spectra:
+        return spectra.history
+
+
+def _given_cube(paths: Sequence[Path], request: Request) -> Cube | None:
+    """The cube that `paths` names, with the request's channels and beam; None if they are spectra."""
+    found = [path for path in paths if is_cube(path)]
+    if not found:
+        return None
+    path, settings = found[0], request.maps
+    if len(paths) > 1:
+        raise TaskError(f"{path}: a cube must be given alone; one HEALPix cube holds all of a survey's fields")
+    if settings.split != "none":
+        raise TaskError(
+            f"{path}: a cube cannot be split; split the spectra, and give the halves as infiles= and cross="
+        )
+    cube = read_cube(path)
+    with naming(path):
+        if not cube.valid.any():
+            raise TaskError("is blank throughout")
+        if request.outframe_given and frames.SPECSYS.get(settings.outframe, cube.specsys) != cube.specsys:
+            raise TaskError(f"its frequencies are {cube.specsys}, and only spectra can be shifted to another frame")
+        if settings.beamfwhm is not None or (settings.telescope and np.isnan(cube.beam).any()):
+            if any(step.get("commonbeam") for step in cube.processing.values()):
+                raise TaskError("was smoothed to a common beam, which it records; leave beamfwhm out")
+            cube = replace(cube, beam=beam_widths(cube.freq, settings, cube.telescope))
+        if spw := request.selection.spw:
+            (chosen,) = select_channels(spw, [make_layout((1, 1, 1, cube.freq.size), freq=cube.freq)], name="spw")
+            cube = cube.with_data(np.where(chosen[:, None], cube.data, np.nan))
+        if settings.width > 1 and all(map(is_cube, [*request.infiles, *request.cross])):
+            cube = cube.averaged(settings.width).processed("averaging of the cube", width=settings.width)
+    return cube
