@@ -4,7 +4,7 @@ import errno
 import os
 import shutil
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -41,8 +41,8 @@ class Spectra(Protocol):
     path: Path
     format: str  # atnf or gbt (the dialects of SDFITS), ms or sdhdf
     marked: bool  # whether it has restored marks
-    history: Sequence[str]
-    layouts: Sequence[Layout]  # a scan too large for memory comes as several blocks of a few beams
+    history: list[str]
+    layouts: list[Layout]  # a scan too large for memory comes as several blocks of a few beams
 
     def read(self, layout: Layout) -> Scan: ...
 
@@ -62,6 +62,8 @@ def blame(path: Path) -> Iterator[None]:
         yield
     except (OSError, ValueError, LookupError, ArithmeticError, EOFError, RuntimeError, zlib.error) as error:
         cause = getattr(error, "strerror", None) or str(error.args[0] if isinstance(error, KeyError) else error)
+        if isinstance(error, RuntimeError | LookupError | ArithmeticError):  # in a library's words, not ours
+            cause = f"damaged or incomplete: {cause}"
         raise TaskError(f"{path}: {' '.join(cause.split())}") from error
 
 

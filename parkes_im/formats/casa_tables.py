@@ -1,6 +1,5 @@
 """What reading, editing and creating a MeasurementSet share: casacore's tables, and its codes."""
 
-import sys
 import threading
 import time
 from collections.abc import Iterator, Sequence
@@ -8,18 +7,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import casacore
 import numpy as np
+from casacore import tables
 from numpy.typing import NDArray
 
-from parkes_im.errors import TaskError
 from parkes_im.formats.conventions import DAY_S, UNIX_EPOCH_MJD
 from parkes_im.formats.rows import shares
-
-if "casatools" in sys.modules and tuple(map(int, casacore.__version__.split(".")[:3])) < (3, 8, 1):
-    raise TaskError(f"python-casacore {casacore.__version__} crashes beside CASA: install 3.8.1 or later")
-
-from casacore import tables
 
 LOCK = threading.RLock()  # casacore is not thread-safe
 CHUNK_SAMPLES = 2**19  # in one request: casacore has returned zeros for very large ones
@@ -39,6 +32,17 @@ RECEPTORS = {"XX": 0, "RR": 0, "YY": 1, "LL": 1}
 
 def open_table(path: Path | str, *, write: bool = False) -> Any:
     return tables.table(str(path), readonly=not write, ack=False, lockoptions="auto" if write else "usernoread")
+
+
+def check_whole(path: Path) -> None:
+    """casacore reads zeros past the end of a file of arrays, so check each against the length in its header."""
+    for file in path.rglob("table.f*i"):
+        with file.open("rb") as opened:
+            length = opened.read(12)[4:]
+        if len(length) < 8 or file.stat().st_size < min(
+            int.from_bytes(length, "little"), int.from_bytes(length, "big")
+        ):
+            raise ValueError(f"truncated: part of {file.relative_to(path)} is missing")
 
 
 def subtable(main: Any, name: str, *, write: bool = False) -> Any:

@@ -115,6 +115,8 @@ class Header:
 
     def add_history(self, line: str) -> None:
         """A line too long for a card goes on in the next, after an ampersand in the last column."""
+        while self.cards[-1].isspace():
+            self.cards.pop()
         *full, last = re.findall(".{1,71}", printable(line)) or [""]
         self.cards += [*(f"HISTORY {piece}&" for piece in full), f"HISTORY {last}".ljust(CARD)]
 

@@ -70,6 +70,7 @@ class MeasurementSet:
 
     def __init__(self, path: Path, join: bool, limits: Limits) -> None:
         self.path = path
+        casa.check_whole(path)
         with casa.LOCK, ExitStack() as stack:
             self.main = main = stack.enter_context(casa.open_table(path))
             self.column = next((name for name in ("FLOAT_DATA", "DATA") if casa.is_filled(main, name)), "")

@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from casacore import tables
 from numpy.typing import NDArray
 
 from parkes_im.errors import TaskError
 from parkes_im.formats import casa_tables as casa
 from parkes_im.formats.base import need_space
-from parkes_im.formats.casa_tables import append, append_row, subtable, tables
+from parkes_im.formats.casa_tables import append, append_row, subtable
 from parkes_im.formats.conventions import DAY_S, is_parkes
 from parkes_im.scan import Floats, Layout, Scan
 
@@ -174,8 +175,8 @@ class Writer:
                     POLARIZATION_TYPE=list("RL" if layout.pols[0][0] in "RL" else "XY"), RECEPTOR_ANGLE=np.zeros(2),
                 )  # fmt: skip
         with subtable(self.main, "OBSERVATION", write=True) as table:
-            for name in self.observations:
-                append_row(table, TELESCOPE_NAME=name, TIME_RANGE=span, LOG=[""], SCHEDULE=[""])
+            for telescope in self.observations:
+                append_row(table, TELESCOPE_NAME=telescope, TIME_RANGE=span, LOG=[""], SCHEDULE=[""])
 
     def _write_targets(self, span: Floats, spw: NDArray[np.int32]) -> None:
         with subtable(self.main, "STATE", write=True) as table:

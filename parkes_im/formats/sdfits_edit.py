@@ -100,17 +100,19 @@ class SdfitsEditor:
         self._source, self._fd, self._marks = source, fd, marks
         self._primary = source.hdus[0].header.editable()
         self._room = 0  # for the primary header; fixed at the first write
+        self._spare = 0  # cards
         self._copies: dict[int, TableCopy] = {}
         self._written: set[Any] = set()
         self._lock = threading.Lock()
 
     def add_history(self, line: str) -> None:
         self._primary.add_history(line)
+        self._spare = 4  # a task may add a short line when it ends, which should not move the whole file
 
     def _lay_out(self) -> None:
         """Give every HDU its place, and copy all but the rows of spectra."""
         source = self._source
-        self._room = at = self._primary.size()
+        self._room = at = self._primary.size(spare=self._spare)
         for number, hdu in enumerate(source.hdus):
             if number in source.indexes:
                 self._copies[number] = TableCopy(source.indexes[number], self._fd, at, self._marks)
@@ -154,7 +156,7 @@ class SdfitsEditor:
         for copy in self._copies.values():
             write_at(self._fd, copy.table.header.encode(copy.table.start - copy.start), copy.start)
         os.ftruncate(self._fd, self._size)
-        primary = self._primary.encode()
+        primary = self._primary.encode(self._room)
         if len(primary) > self._room:
             copy_bytes(self._fd, self._room, self._size - self._room, self._fd, len(primary))
         write_at(self._fd, primary, 0)

@@ -107,18 +107,12 @@ class Index:
 
     def __init__(self, table: Table, primary: Header) -> None:
         self.table, self.data = table, table.columns["DATA"]
-        number = self.data.number
+        number, header = self.data.number, table.header
         check_channels(min(self.data.repeat, 1))
-        if (
-            self.data.code not in "ED"
-            or table.header.get(f"TSCAL{number}", 1) != 1
-            or table.header.get(f"TZERO{number}")
-        ):
+        if self.data.code not in "ED" or header.get(f"TSCAL{number}", 1) != 1 or header.get(f"TZERO{number}"):
             raise ValueError("its DATA column does not hold plain floating-point numbers")
-        variable = (
-            name for name in ("DATA", *MASK_COLUMNS) if name in table.columns and table.columns[name].descriptor
-        )
-        self.values = values = Quantities(table, primary, (*WANTED, f"TDIM{number}", f"TUNIT{number}", *variable))
+        in_heap = [name for name, column in table.columns.items() if column.descriptor]
+        self.values = values = Quantities(table, primary, (*WANTED, f"TDIM{number}", f"TUNIT{number}", *in_heap))
         kinds = {axis: values.text(f"CTYPE{axis}")[0].split("-")[0] for axis in AXES}
         atnf = kinds[2] == "STOKES" or (not kinds[2] and any(name in values for name in ("FLAGGED", "BEAM", "IF")))
         self.dialect = "atnf" if atnf else "gbt"
@@ -225,7 +219,7 @@ class Index:
         pols = np.where(self.npol > 1, 1000 * self.code + self.code_step, 0)
         setup = label(self.band, self.npol, pols, self.diode, self.equinox, *self.texts.values())
         product = np.abs(self.code) + 100 * (self.code > 0)
-        leader = np.arange(setup.size)
+        leader: Ints = np.arange(setup.size)
         if join:
             leader = tabular.join_scans(self.run, setup, label(self.beam, product), self.mjd)
         group = label(self.run[leader], setup)

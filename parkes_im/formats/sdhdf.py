@@ -14,6 +14,7 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
+from parkes_im.errors import TaskError
 from parkes_im.formats.base import Limits, blame, check_channels, check_marks, need_space
 from parkes_im.formats.conventions import DAY_S, HERTZ, iso_to_mjd, site_of
 from parkes_im.formats.rows import blank, cuts, keep_codes
@@ -265,7 +266,12 @@ class Sdhdf:
         need_space(destination, self.path.stat().st_size + 2 * sum(band.data.size for band in self.bands.values()))
         shutil.copyfile(self.path, destination)  # a copy dataset by dataset would break the dimension scales
         with h5py.File(destination, "r+", locking=False) as file:
-            yield SdhdfEditor(self, file, marks)
+            yield (editor := SdhdfEditor(self, file, marks))
+        if editor.lost_results and not editor.kept_results:
+            raise TaskError(
+                f"{self.path}: its polarisations share one flag, so those that are flagged would take all the results "
+                "with them; select every polarisation, or convert the file to SDFITS"
+            )
 
     def close(self) -> None:
         self._file.close()
@@ -282,6 +288,7 @@ class SdhdfEditor:
     def __init__(self, source: Sdhdf, file: Any, marks: bool) -> None:
         self._source, self._file = source, file
         self._bands = {name: Band(file[name]) for name in source.bands}
+        self.lost_results = self.kept_results = False  # under flags that the polarisations share
         flag_name = "data_flags" if source.version.startswith(("1", "2")) else "flags"
         for band in self._bands.values():
             group = band.data.parent
@@ -295,8 +302,13 @@ class SdhdfEditor:
         for beam, band in enumerate(map(self._bands.__getitem__, names)):
             check_marks(scan, band.restored is not None)
             flagged, restored = scan.flagged[beam], scan.restored[beam]
-            _store(band.data, cycles, scan.data[beam])
             flagged = flagged.any(0, keepdims=True) if band.flags.ndim == 2 else flagged
+            if flagged.all():
+                results = (_cells(band.data, cycles) != scan.data[beam]) & ~scan.flagged[beam] & ~restored
+                self.lost_results |= bool(results.any())
+            else:
+                self.kept_results = True
+            _store(band.data, cycles, scan.data[beam])
             _store(band.flags, cycles, keep_codes(_cells(band.flags, cycles), flagged))
             if restored.any():
                 shared = restored.any(0, keepdims=True)

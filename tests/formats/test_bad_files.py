@@ -84,7 +84,7 @@ def test_truncated_sdhdf(write_sdhdf, read_all):
         read_all(path)
 
 
-@pytest.mark.parametrize("part", ["table.dat", "table.f*_TSM1", "SPECTRAL_WINDOW/table.f0"])
+@pytest.mark.parametrize("part", ["table.dat", "table.f*_TSM1", "POINTING/table.f0i", "SPECTRAL_WINDOW/table.f0"])
 def test_truncated_measurement_set(tmp_path, block, read_all, part):
     create(tmp_path / "bad.ms", [block], "ms")
     for file in (tmp_path / "bad.ms").glob(part):

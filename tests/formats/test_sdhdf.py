@@ -61,6 +61,13 @@ def test_a_shared_flag_stays_until_every_product_is_filled(write_sdhdf, read_all
     assert (scan.flagged.sum(), scan.restored.sum()) == (4, 8)
 
 
+def test_one_product_may_flag_all_but_not_hide_every_result(write_sdhdf, read_all, edit_all):
+    path, first = write_sdhdf(DATA[None]), np.arange(4)[:, None, None] == 0
+    assert read_all(edit_all(path, lambda scan: scan.with_flags(first)))[0].flagged.all()
+    with pytest.raises(TaskError, match="share one flag"):
+        edit_all(path, lambda scan: replace(scan, data=scan.data - 1).with_flags(first))
+
+
 def test_flags_shaped_like_the_data_stay_apart(write_sdhdf, read_all, edit_all):
     with h5py.File(path := write_sdhdf(DATA[None]), "r+") as file:
         file[f"{BAND}/data_flags"] = (DATA == 5)[..., None].astype("u1")
