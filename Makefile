@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 export PATH := $(shell cd "$(dir $(VENV))" && pwd)/$(notdir $(VENV))/bin:$(PATH)
 
-.PHONY: install demo test lint docs
+.PHONY: install demo test test-clients lint docs
 
 install: $(READY)
 
@@ -19,6 +19,10 @@ demo: $(READY)
 
 test: $(READY)
 	"$(BIN)/pytest" --quiet
+
+# Other people's programs on our outputs; it installs them under .clients/.
+test-clients: $(READY)
+	"$(BIN)/pytest" --quiet tests/clients
 
 lint: $(READY)
 	"$(BIN)/ruff" check .

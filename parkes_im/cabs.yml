@@ -1,5 +1,87 @@
 # Written by `make docs` from the declarations in tasks/. Edit those, not this file.
 cabs:
+  parkes_im.assess_inpaint:
+    info: Score models and classical fills on your own spectra, by hiding measured samples and predicting them.
+    command: parkes-im assess_inpaint
+    policies:
+      prefix: --
+      explicit_true: 'true'
+      explicit_false: 'false'
+      repeat: repeat
+    inputs:
+      infile:
+        dtype: Union[File, Directory]
+        required: true
+        info: The file to read. It is never changed.
+      models:
+        dtype: List[str]
+        required: false
+        info: Model files, `default` for the shipped model, or `statistical` for its first guess alone.
+      classical:
+        dtype: List[str]
+        required: false
+        info: The classical fills. `mean` is the cycle's mean; the others tune themselves to each waterfall.
+      fractions:
+        dtype: List[float]
+        required: false
+        info: The fractions of the measured samples to hide, in RFI-like shapes.
+      nwaterfalls:
+        dtype: int
+        required: false
+        info: How many waterfalls to draw from the file.
+      spw:
+        dtype: str
+        required: false
+        info: 'Windows and channels, counted from 0: `0,2`, `0:10~20;57~63` or `*:800~810MHz`.'
+      scan:
+        dtype: str
+        required: false
+        info: 'Scan numbers: `1~8,12`, `>3` or `!5`.'
+      beam:
+        dtype: str
+        required: false
+        info: 'Beams, counted from 1: `1~4,7` or `!13`.'
+      pol:
+        dtype: str
+        required: false
+        info: 'Polarisations, by name or counted from 0: `XX,YY` or `0`.'
+      field:
+        dtype: str
+        required: false
+        info: 'Fields, by name or counted from 0 in order of appearance: `3C*` or `0~1`.'
+      intent:
+        dtype: str
+        required: false
+        info: 'Observing intents or modes, by name: `*ON_SOURCE*`.'
+      timerange:
+        dtype: str
+        required: false
+        info: 'UTC times: `2016/09/15/10:00:00~10:30:00`, `10:00:00+0:05:00` or `>10:15:00`.'
+      joinscans:
+        dtype: bool
+        required: false
+        info: Treat consecutive scans of one integration each as one scan.
+      device:
+        dtype: str
+        required: false
+        info: 'Where the network runs: auto, cpu, cuda or cuda:N.'
+      seed:
+        dtype: int
+        required: false
+        info: Seed of the random numbers.
+      workers:
+        dtype: int
+        required: false
+        info: Cores to use; 0 for all. Results do not depend on it.
+      overwrite:
+        dtype: bool
+        required: false
+        info: Replace an output that exists.
+    outputs:
+      outfile:
+        dtype: str
+        required: true
+        info: The prefix of the table, PREFIX.csv, and of the plot, PREFIX.png.
   parkes_im.bandpass:
     info: Remove the bandpass and set the temperature scale.
     command: parkes-im bandpass
@@ -61,7 +143,7 @@ cabs:
       beamfwhm:
         dtype: str
         required: false
-        info: The beam's width at the band's centre, which turns the calibrator's Jy into K.
+        info: The beam's width at the band's centre, which turns the calibrator's Jy into K; known for Parkes and the GBT.
       fitorder:
         dtype: int
         required: false
@@ -501,6 +583,293 @@ cabs:
         dtype: str
         required: true
         info: The file to write.
+  parkes_im.imaging_cl:
+    info: Grid spectra into cubes, and measure the angular power spectrum.
+    command: parkes-im imaging_cl
+    policies:
+      prefix: --
+      explicit_true: 'true'
+      explicit_false: 'false'
+      repeat: repeat
+    inputs:
+      infiles:
+        dtype: List[str]
+        required: true
+        info: Files of spectra (a list, or a pattern such as `*.sdfits`), or one WCS or HEALPix cube.
+      cross:
+        dtype: List[str]
+        required: false
+        info: Other spectra, another cube, or a galaxy catalogue, to cross with `infiles`.
+      randoms:
+        dtype: Union[File, Directory]
+        required: false
+        info: The random catalogue that goes with a galaxy catalogue.
+      split:
+        dtype: str
+        required: false
+        info: Share the scans or days between two halves, write each as a cube, and cross them.
+        choices:
+        - none
+        - scan
+        - day
+      transfer:
+        dtype: Union[File, Directory]
+        required: false
+        info: A transfer function from `signal_loss`, to divide by.
+      width:
+        dtype: int
+        required: false
+        info: Input channels to each output channel.
+      outframe:
+        dtype: str
+        required: false
+        info: The frame of the cube's frequencies; BARY if not given. `native` keeps the files' own.
+        choices:
+        - BARY
+        - TOPO
+        - LSRK
+        - GEO
+        - HELIO
+        - native
+      interpolation:
+        dtype: str
+        required: false
+        info: How spectra are shifted to `outframe`. `auto` interpolates channels narrower than 30 km/s, and moves wider ones
+          by whole channels, which keeps their power.
+        choices:
+        - auto
+        - linear
+        - nearest
+      beamfwhm:
+        dtype: str
+        required: false
+        info: The beam's full width at half maximum. It is known for Parkes and the GBT, and recorded in cubes.
+      beamfreq:
+        dtype: str
+        required: false
+        info: The frequency at which `beamfwhm` holds; the middle of the band if not given.
+      beamindex:
+        dtype: float
+        required: false
+        info: The beam's width goes as frequency to this power.
+      deltaell:
+        dtype: int
+        required: false
+        info: Multipoles to a band; as few as the field can tell apart if not given.
+      lmax:
+        dtype: int
+        required: false
+        info: The highest multipole; by default, where the beam and gridding leave 1% of the power.
+      apodize:
+        dtype: str
+        required: false
+        info: Width of the taper at the field's edges; two beams if not given.
+      mask:
+        dtype: Union[File, Directory]
+        required: false
+        info: A HEALPix map or FITS image of weights from 0 to 1, which multiplies the survey's own mask.
+      gridfunction:
+        dtype: str
+        required: false
+        info: 'The gridding kernel: a Gaussian, or the pixel that holds the spectrum.'
+        choices:
+        - gauss
+        - box
+      gwidth:
+        dtype: str
+        required: false
+        info: The Gaussian's half width at half maximum; a quarter of `beamfwhm` if not given.
+      minweight:
+        dtype: float
+        required: false
+        info: Pixels with less than this part of their field's median weight are blank.
+      frame:
+        dtype: str
+        required: false
+        info: The maps' coordinates.
+        choices:
+        - icrs
+        - galactic
+      nside:
+        dtype: int
+        required: false
+        info: HEALPix resolution, a power of 2; by default at least three pixels to a beam.
+      cell:
+        dtype: str
+        required: false
+        info: Pixel size of the WCS cube; a third of the beam if not given.
+      imsize:
+        dtype: List[int]
+        required: false
+        info: Columns and rows of the WCS cube, or one number for both.
+      phasecenter:
+        dtype: str
+        required: false
+        info: Centre of the WCS cube, as in `J2000 20h00m00s -5d00m00s` or `GALACTIC 30deg 0deg`.
+      projection:
+        dtype: str
+        required: false
+        info: Of the WCS cube. `auto` is SIN, or for a field over 50 degrees across CAR (ZEA at a pole).
+        choices:
+        - auto
+        - SIN
+        - TAN
+        - CAR
+        - SFL
+        - ZEA
+      like:
+        dtype: Union[File, Directory]
+        required: false
+        info: A cube whose grid and channels to use.
+      telescope:
+        dtype: str
+        required: false
+        info: The telescope's name, for files that lack it.
+      site:
+        dtype: List[float]
+        required: false
+        info: The telescope's geocentric x, y and z in metres, for files that lack them.
+      spw:
+        dtype: str
+        required: false
+        info: 'Windows and channels, counted from 0: `0,2`, `0:10~20;57~63` or `*:800~810MHz`.'
+      scan:
+        dtype: str
+        required: false
+        info: 'Scan numbers: `1~8,12`, `>3` or `!5`.'
+      beam:
+        dtype: str
+        required: false
+        info: 'Beams, counted from 1: `1~4,7` or `!13`.'
+      pol:
+        dtype: str
+        required: false
+        info: 'Polarisations, by name or counted from 0: `XX,YY` or `0`.'
+      field:
+        dtype: str
+        required: false
+        info: 'Fields, by name or counted from 0 in order of appearance: `3C*` or `0~1`.'
+      intent:
+        dtype: str
+        required: false
+        info: 'Observing intents or modes, by name: `*ON_SOURCE*`.'
+      timerange:
+        dtype: str
+        required: false
+        info: 'UTC times: `2016/09/15/10:00:00~10:30:00`, `10:00:00+0:05:00` or `>10:15:00`.'
+      joinscans:
+        dtype: bool
+        required: false
+        info: Treat consecutive scans of one integration each as one scan.
+      seed:
+        dtype: int
+        required: false
+        info: Seed for shuffling the galaxies' redshifts.
+      workers:
+        dtype: int
+        required: false
+        info: Cores to use; 0 for all. Results do not depend on it.
+      overwrite:
+        dtype: bool
+        required: false
+        info: Replace an output that exists.
+    outputs:
+      outfile:
+        dtype: str
+        required: true
+        info: The start of each output's name.
+  parkes_im.inpaint_spectra:
+    info: Fill flagged samples with a neural network.
+    command: parkes-im inpaint_spectra
+    policies:
+      prefix: --
+      explicit_true: 'true'
+      explicit_false: 'false'
+      repeat: repeat
+    inputs:
+      infile:
+        dtype: Union[File, Directory]
+        required: true
+        info: The file to read. It is never changed.
+      model:
+        dtype: str
+        required: false
+        info: '`default` (the shipped network), `statistical` (its first guess alone), or a file from train_inpaint.'
+      restore:
+        dtype: str
+        required: false
+        info: 'What to fill: `channels` flagged throughout the scan, the other samples (`outliers`), or `all`.'
+        choices:
+        - all
+        - channels
+        - outliers
+      maxgap:
+        dtype: int
+        required: false
+        info: A sample stays flagged if its gap is longer than this in both cycles and channels (half of this at an edge).
+          So do more than 8 channels at a band edge that were never measured.
+      check:
+        dtype: str
+        required: false
+        info: 'Which waterfalls the self-check runs on: one in 32 and at least one a scan (`pooled`), one for each beam and
+          scan (`beams`), or `none`.'
+        choices:
+        - pooled
+        - beams
+        - none
+      device:
+        dtype: str
+        required: false
+        info: 'Where the network runs: auto, cpu, cuda or cuda:N.'
+      seed:
+        dtype: int
+        required: false
+        info: Chooses the samples that the self-check hides. The fills do not depend on it.
+      spw:
+        dtype: str
+        required: false
+        info: 'Windows and channels, counted from 0: `0,2`, `0:10~20;57~63` or `*:800~810MHz`.'
+      scan:
+        dtype: str
+        required: false
+        info: 'Scan numbers: `1~8,12`, `>3` or `!5`.'
+      beam:
+        dtype: str
+        required: false
+        info: 'Beams, counted from 1: `1~4,7` or `!13`.'
+      pol:
+        dtype: str
+        required: false
+        info: 'Polarisations, by name or counted from 0: `XX,YY` or `0`.'
+      field:
+        dtype: str
+        required: false
+        info: 'Fields, by name or counted from 0 in order of appearance: `3C*` or `0~1`.'
+      intent:
+        dtype: str
+        required: false
+        info: 'Observing intents or modes, by name: `*ON_SOURCE*`.'
+      timerange:
+        dtype: str
+        required: false
+        info: 'UTC times: `2016/09/15/10:00:00~10:30:00`, `10:00:00+0:05:00` or `>10:15:00`.'
+      joinscans:
+        dtype: bool
+        required: false
+        info: Treat consecutive scans of one integration each as one scan.
+      workers:
+        dtype: int
+        required: false
+        info: Cores to use; 0 for all. Results do not depend on it.
+      overwrite:
+        dtype: bool
+        required: false
+        info: Replace an output that exists.
+    outputs:
+      outfile:
+        dtype: str
+        required: true
+        info: The file to write.
   parkes_im.listobs:
     info: 'Summarise a file of spectra: its scans, windows, fields and history.'
     command: parkes-im listobs
@@ -547,6 +916,60 @@ cabs:
         required: false
         info: Treat consecutive scans of one integration each as one scan.
     outputs: {}
+  parkes_im.reproduce:
+    info: Redo the experiments of Li et al. (arXiv:2506.06386) on simulated data, and draw their tables and figures.
+    command: parkes-im reproduce
+    policies:
+      prefix: --
+      explicit_true: 'true'
+      explicit_false: 'false'
+      repeat: repeat
+    inputs:
+      scale:
+        dtype: str
+        required: false
+        info: '`tiny` only tries the machinery, `small` needs a GPU for under an hour, and `paper` has the paper''s sizes.'
+        choices:
+        - tiny
+        - small
+        - paper
+      only:
+        dtype: List[str]
+        required: false
+        info: The experiments to run, as patterns of KIND-FILL. The kinds are `train`, `fills`, `rms` and `cl`.
+      width:
+        dtype: int
+        required: false
+        info: The networks' width, in place of the scale's. The paper's is 64.
+      niter:
+        dtype: int
+        required: false
+        info: Steps of training, in place of the scale's. The paper's are 300000.
+      minutes:
+        dtype: float
+        required: false
+        info: End training after this long in all, even short of `niter`.
+      jobs:
+        dtype: int
+        required: false
+        info: Processes that work side by side. With 11 or more, all the networks train together and keep in step.
+      device:
+        dtype: str
+        required: false
+        info: 'Where the network runs: auto, cpu, cuda or cuda:N.'
+      backbone:
+        dtype: str
+        required: false
+        info: A local copy of the perceptual network's weights, in place of the download.
+      seed:
+        dtype: int
+        required: false
+        info: Seed of the random numbers.
+    outputs:
+      outfile:
+        dtype: str
+        required: true
+        info: The folder for results, models, `tables.md` and figures.
   parkes_im.simulate:
     info: Make a mock survey, and save its truth beside it.
     command: parkes-im simulate
@@ -648,6 +1071,10 @@ cabs:
         dtype: bool
         required: false
         info: Include radiometer noise (true; false).
+      noisescale:
+        dtype: float
+        required: false
+        info: Multiplies the noise and the RFI. Below 1, a small survey stands for a deep one.
       rfi:
         dtype: float
         required: false

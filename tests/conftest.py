@@ -8,7 +8,7 @@ import pytest
 from hypothesis import settings
 
 from parkes_im.formats.spectra import create, open_spectra
-from parkes_im.runtime.cli import main
+from parkes_im.runtime import cli as command_line
 from parkes_im.scan import make_scan
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
@@ -41,7 +41,7 @@ def cli(capsys):
     def run(*args):
         status = 0
         try:
-            main([str(arg) for arg in args])
+            command_line.run([str(arg) for arg in args])
         except SystemExit as stop:
             status = stop.code
         return subprocess.CompletedProcess(args, status, *capsys.readouterr())

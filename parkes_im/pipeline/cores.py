@@ -6,17 +6,33 @@ libraries release the interpreter's lock.
 
 import os
 import sys
+import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from contextvars import copy_context
-from typing import TypeVar
+from contextvars import ContextVar, copy_context
+from typing import NamedTuple, TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 _WORKER_BYTES = 1 << 30
+
+
+class _Crew(NamedTuple):
+    """The workers of one `ordered_map`."""
+
+    pool: ThreadPoolExecutor
+    dismissed: threading.Event
+
+    def submit(self, function: Callable[[T], R], item: T) -> Future[R]:
+        context = copy_context()
+        context.run(_crew.set, self)
+        return self.pool.submit(context.run, function, item)
+
+
+_crew: ContextVar[_Crew | None] = ContextVar("crew", default=None)
 
 
 def core_count(workers: int = 0) -> int:
@@ -27,7 +43,7 @@ def core_count(workers: int = 0) -> int:
     return max(1, min(_usable_cores(), memory // _WORKER_BYTES))
 
 
-def ordered_map(function: Callable[[T], R], items: Iterable[T], workers: int = 0) -> Iterator[R]:
+def ordered_map(function: Callable[[T], R], items: Iterable[T], workers: int = 0) -> Generator[R, None, None]:
     """`map` on several cores, holding at most one item more than there are workers.
 
     `items` is advanced, and results are handed back, in the caller's thread alone, so files need no locks.
@@ -37,17 +53,38 @@ def ordered_map(function: Callable[[T], R], items: Iterable[T], workers: int = 0
         if workers == 1:
             yield from map(function, items)
             return
-        pool = ThreadPoolExecutor(workers, initializer=_limit_torch)
+        crew = _Crew(ThreadPoolExecutor(workers, initializer=_limit_torch), threading.Event())
         pending: deque[Future[R]] = deque()
         try:
             for item in items:
-                pending.append(pool.submit(copy_context().run, function, item))
+                pending.append(crew.submit(function, item))
+                del item  # it may be large, and the next is about to be read
                 if len(pending) > workers:
                     yield pending.popleft().result()
             while pending:
                 yield pending.popleft().result()
         finally:
-            pool.shutdown(cancel_futures=True)
+            crew.dismissed.set()
+            crew.pool.shutdown(cancel_futures=True)
+
+
+def spare_map(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """`map` for use inside a function that `ordered_map` runs. Those of its workers that are idle help."""
+    crew = _crew.get()
+    if crew is None:
+        return list(map(function, items))
+    offers = [(item, crew.submit(function, item)) for item in items]
+    done = {}
+    try:
+        for number, (item, offer) in enumerate(offers):
+            if offer.cancel():  # nobody has taken it
+                if crew.dismissed.is_set():
+                    raise CancelledError
+                done[number] = function(item)
+        return [done[number] if number in done else offer.result() for number, (_, offer) in enumerate(offers)]
+    finally:
+        for _, offer in offers:
+            offer.cancel()
 
 
 def _usable_cores() -> int:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from parkes_im.errors import TaskError
 from parkes_im.pipeline.cores import core_count
+from parkes_im.runtime import process
 
 log = logging.getLogger(__name__)
 
@@ -65,7 +66,7 @@ def _in_processes(attempt: Callable[[J], str], jobs: Sequence[J], count: int) ->
                 if stopped.is_set():
                     break
                 if thread not in pools:
-                    pools[thread] = ProcessPoolExecutor(1, timeout=_IDLE_S, initializer=_ignore_interrupts)
+                    pools[thread] = ProcessPoolExecutor(1, timeout=_IDLE_S, initializer=_prepare_worker)
                 future = pools[thread].submit(attempt, jobs[number])
             try:
                 return Outcome(number, future.result())
@@ -85,9 +86,9 @@ def _in_processes(attempt: Callable[[J], str], jobs: Sequence[J], count: int) ->
                 pool.shutdown(kill_workers=True)
 
 
-def _ignore_interrupts() -> None:
-    """Ctrl-C reaches every process of the terminal; the parent alone answers it."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+def _prepare_worker() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches every process of the terminal; the parent answers it
+    process.tune()
 
 
 def _on_cluster(attempt: Callable[[J], str], jobs: Sequence[J], address: str) -> Iterator[Outcome]:

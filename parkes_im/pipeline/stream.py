@@ -3,16 +3,17 @@
 A stage sees only what is selected, one piece of adjacent cycles and channels at a time.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 import numpy as np
 
 from parkes_im.errors import TaskError, naming
-from parkes_im.formats.base import Spectra
+from parkes_im.formats.base import MAX_SAMPLES, Spectra
 from parkes_im.formats.spectra import open_spectra
 from parkes_im.pipeline.cores import ordered_map
 from parkes_im.runtime.call import history, running
@@ -28,6 +29,7 @@ Stage = Callable[[Scan], tuple[Scan, T]]
 Unselected = Literal["keep", "flag"]
 
 EVERYTHING = Selection()
+BY_BEAM = 2**22
 
 
 @dataclass(frozen=True)
@@ -53,17 +55,21 @@ def rewrite(
     selection: Selection = EVERYTHING,
     unselected: Unselected = "keep",
     marks: bool = False,
+    remark: Callable[[list[T]], str] | None = None,
+    together: int = MAX_SAMPLES,
     overwrite: bool = False,
     workers: int = 0,
 ) -> S:
     """Copy `infile` to `outfile` with its selected data passed through `stage`, and return `summarise(tallies)`.
 
-    `summarise` runs before the output appears, so it may still refuse it. `marks` makes room for restored marks.
+    `summarise` runs before the output appears, so it may still refuse it. `marks` makes room for restored marks,
+    and `remark(tallies)` is one more line of history. Beams share a block up to `together` samples: BY_BEAM suits a
+    stage that treats them separately.
     """
     _refuse_stride(selection)
     with (
         staged(outfile, overwrite=overwrite, inputs=[infile]) as draft,
-        open_spectra(infile, join=selection.joinscans) as spectra,
+        open_spectra(infile, join=selection.joinscans, together=together) as spectra,
     ):
         with naming(infile):
             picks = select(selection, spectra.layouts)
@@ -73,9 +79,11 @@ def rewrite(
 
         # Unselected blocks go last: if they are flagged, they take the unit that the stage gave the others.
         order = sorted(range(len(picks)), key=lambda number: not picks[number])
-        tallies = edit(spectra, draft, work, order, marks=marks, one_unit=unselected == "flag", workers=workers)
+        closing_line = (lambda done: remark(list(chain(*done)))) if remark else None
+        one_unit = unselected == "flag"
+        done = edit(spectra, draft, work, order, marks=marks, one_unit=one_unit, remark=closing_line, workers=workers)
         with naming(infile):
-            return summarise([tally for block in tallies for tally in block])
+            return summarise(list(chain(*done)))
 
 
 def edit(
@@ -86,6 +94,7 @@ def edit(
     *,
     marks: bool = False,
     one_unit: bool = False,
+    remark: Callable[[list[T]], str] | None = None,
     workers: int = 0,
 ) -> list[T]:
     """Copy an open file to `destination`, passing the blocks numbered in `order` through `work(number, block)`.
@@ -93,16 +102,19 @@ def edit(
     With `one_unit`, a wholly flagged block takes the unit of the last one that was not.
     """
     tallies, unit = [], None
-    with spectra.edit(destination, marks=marks) as editor:
+    jobs = ((spectra.path, (number, spectra.read(spectra.layouts[number]))) for number in order)
+    results = map_named(lambda job: work(*job), jobs, len(order), workers)
+    with spectra.edit(destination, marks=marks) as editor, closing(results):
         editor.add_history(history())
-        jobs = ((spectra.path, (number, spectra.read(spectra.layouts[number]))) for number in order)
-        with closing(_run(lambda job: work(*job), jobs, len(order), workers)) as results:
-            for scan, tally in results:
-                if one_unit and unit is not None and scan.flagged.all():
-                    scan = replace(scan, layout=replace(scan.layout, unit=unit))
-                unit = scan.layout.unit
-                editor.write(scan)
-                tallies.append(tally)
+        for scan, tally in results:
+            if one_unit and unit is not None and scan.flagged.all():
+                scan = replace(scan, layout=replace(scan.layout, unit=unit))
+            unit = scan.layout.unit
+            editor.write(scan)
+            tallies.append(tally)
+            del scan  # before the next is read
+        if remark:
+            editor.add_history(remark(tallies))
     return tallies
 
 
@@ -167,15 +179,19 @@ def map_blocks(
     paths: Sequence[Path], function: Callable[[Scan], T], *, selection: Selection = EVERYTHING, workers: int = 0
 ) -> Iterator[T]:
     """`function` of each selected piece of each file, in order."""
-    return _run(function, blocks(paths, selection), None, workers)
+    return map_named(function, blocks(paths, selection), None, workers)
 
 
-def _run(function: Callable[[S], T], jobs: Iterator[tuple[Path, S]], total: int | None, workers: int) -> Any:
+def map_named(
+    function: Callable[[S], T], jobs: Iterable[tuple[Path, S]], total: int | None = None, workers: int = 0
+) -> Generator[T, None, None]:
+    """`ordered_map` with a progress bar, over jobs that each come with the file to name if they fail."""
+
     def named(job: tuple[Path, S]) -> T:
         with naming(job[0]):
             return function(job[1])
 
-    with closing(ordered_map(named, jobs, 1 if total == 1 else workers)) as results:  # type: ignore[type-var]
+    with closing(ordered_map(named, jobs, workers)) as results:
         yield from progress(results, running.get().name, total)
 
 

@@ -12,7 +12,7 @@ from click.shell_completion import get_completion_class
 
 from parkes_im import __version__, shell, tasks
 from parkes_im.errors import TaskError
-from parkes_im.runtime import display
+from parkes_im.runtime import display, process
 from parkes_im.runtime.command import TaskCommand
 
 MAIN_TASKS = ("flagdata_sigma", "extract_patches", "train_inpaint", "inpaint_spectra", "fgremove", "imaging_cl")
@@ -90,10 +90,14 @@ def completion(name: str) -> None:
             click.echo(_BASH_ASSIGNMENT.format(function=script.func_name, program=program))
 
 
-def main(args: Sequence[str] | None = None) -> None:
+def main() -> None:
+    with process.dedicated():
+        run(sys.argv[1:], Path(sys.argv[0]).name)
+
+
+def run(words: Sequence[str], program: str = "parkes-im") -> None:
     """Run a command line, or the task after which the program is named. A failure ends in one line on stderr."""
-    program = Path(sys.argv[0]).name if args is None else ""
-    args = list(sys.argv[1:] if args is None else args) or ["--help"]
+    args = list(words) or ["--help"]
     handler = signal.signal(signal.SIGTERM, signal.default_int_handler)  # a batch system's stop clears drafts away
     try:
         if program in MAIN_TASKS:

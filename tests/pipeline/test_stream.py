@@ -6,7 +6,7 @@ import pytest
 
 from parkes_im.errors import TaskError
 from parkes_im.formats.spectra import create, open_spectra
-from parkes_im.pipeline.cores import ordered_map
+from parkes_im.pipeline.cores import ordered_map, spare_map
 from parkes_im.pipeline.stream import Chain, map_blocks, rewrite, selected_layouts
 from parkes_im.scan import make_scan
 from parkes_im.selection import Selection
@@ -61,6 +61,22 @@ def test_workers_run_at_once_in_order_and_read_little_ahead():
     for expected, result in enumerate(ordered_map(meet, (drawn.append(i) or i for i in range(10)), workers=2)):
         assert result == expected
         assert len(drawn) <= expected + 3
+
+
+def test_idle_workers_help_with_a_lone_block():
+    meeting = threading.Barrier(3, timeout=30)
+
+    def stage(items):
+        return spare_map(lambda item: (meeting.wait(), item)[1], items)
+
+    assert list(ordered_map(stage, [range(3)], workers=3)) == [[0, 1, 2]]
+
+
+def test_busy_workers_do_their_own_parts():
+    def stage(start):
+        return spare_map(str, range(start, start + 20))
+
+    assert list(ordered_map(stage, range(9), workers=2)) == list(map(stage, range(9)))
 
 
 @pytest.mark.parametrize("where", ["stage", "summary"])

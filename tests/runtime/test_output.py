@@ -11,7 +11,7 @@ from parkes_im.tasks import flagdata
 INTERRUPTED = """
 import os, sys
 from parkes_im.pipeline.hand_flags import Marks
-from parkes_im.runtime.cli import main
+from parkes_im.runtime.cli import run
 
 def stop(self, scan):
     if scan.layout.scan == 2:
@@ -19,13 +19,13 @@ def stop(self, scan):
     return scan
 
 Marks.__call__ = stop
-main(sys.argv[2:])
+run(sys.argv[2:])
 """
 DISK_FULL = """
 import resource, sys
-from parkes_im.runtime.cli import main
+from parkes_im.runtime.cli import run
 resource.setrlimit(resource.RLIMIT_FSIZE, (20000, 20000))
-main(sys.argv[1:])
+run(sys.argv[1:])
 """
 
 
