@@ -8,7 +8,7 @@ import numpy as np
 
 from parkes_im.errors import TaskError
 from parkes_im.formats.spectra import create, open_spectra
-from parkes_im.pipeline.stream import blocks, edit
+from parkes_im.pipeline.stream import blocks
 from parkes_im.runtime.call import history
 from parkes_im.runtime.output import staged
 from parkes_im.runtime.progress import progress
@@ -42,7 +42,10 @@ def convert_file(
     with staged(outfile, overwrite=overwrite, inputs=[infile]) as draft, open_spectra(infile) as spectra:
         target = _target(format, outfile, spectra.format)
         if target == spectra.format and not selection and not selection.joinscans:
-            edit(spectra, draft, lambda _, scan: (prepare(scan), None), range(len(spectra.layouts)), workers=1)
+            with spectra.edit(draft, marks=False) as editor:
+                editor.add_history(history())
+                for layout in progress(spectra.layouts, "convert", len(spectra.layouts)):
+                    editor.write(prepare(spectra.read(layout)))
         else:
             scans = (prepare(scan) for _, scan in progress(blocks([infile], selection), "convert", None))
             create(draft, scans, target, history=[*spectra.history, history()], marks=spectra.marked)
