@@ -69,8 +69,14 @@ class Spectral(nn.Module):
         narrow = self.narrow(features)
         modes = torch.fft.rfft2(narrow.float(), norm="ortho")  # there is no FFT in bfloat16
         mixed = self.mix(torch.stack([modes.real, modes.imag], dim=2).flatten(1, 2)).float()
-        back = torch.fft.irfft2(torch.complex(mixed[:, 0::2], mixed[:, 1::2]), s=narrow.shape[-2:], norm="ortho")
-        return self.widen(narrow + back)
+        return self.widen(narrow + inverse_fft(torch.complex(mixed[:, 0::2], mixed[:, 1::2]), narrow.shape[-1]))
+
+
+def inverse_fft(modes: Tensor, length: int) -> Tensor:
+    """`irfft2` of modes that no real image need have, which FFT libraries do not all treat alike."""
+    rows = torch.fft.ifft(modes, dim=-2, norm="ortho")
+    has_phase = 2 * torch.arange(modes.shape[-1], device=modes.device) % length != 0
+    return torch.fft.irfft(torch.complex(rows.real, rows.imag * has_phase), length, norm="ortho")
 
 
 class FastFourier(nn.Module):

@@ -1,5 +1,6 @@
 """The whole state of a run, in one safetensors file. Nothing in it is pickled."""
 
+import csv
 import json
 import os
 from collections.abc import Mapping
@@ -8,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors.torch import save as serialise
 from torch import Tensor
 from torch.optim import Optimizer
 
@@ -41,14 +42,22 @@ def save(path: Path, state: State, identity: Mapping[str, Any]) -> None:
     partial = path.with_name(f".{path.name}.partial")
     try:
         copies = {name: value.to("cpu", copy=True).contiguous() for name, value in tensors.items()}
-        save_file(copies, partial, {KEY: json.dumps(header)})
-        with partial.open("rb") as written:
-            os.fsync(written.fileno())
+        with partial.open("wb") as file:
+            file.write(serialise(copies, {KEY: json.dumps(header)}))
+            file.flush()
+            os.fsync(file.fileno())
         partial.replace(path)
-    except (OSError, SafetensorError) as error:
-        raise TaskError(f"{path}: cannot write the checkpoint: {error}") from error
+    except OSError as error:
+        raise TaskError(f"{path}: cannot write the checkpoint: {error.strerror}") from error
     finally:
         partial.unlink(missing_ok=True)
+
+
+def save_curve(path: Path, curve: list[dict[str, float]]) -> None:
+    with path.open("w", newline="") as file:
+        table = csv.DictWriter(file, list(dict.fromkeys(name for row in curve for name in row)))
+        table.writeheader()
+        table.writerows(curve)
 
 
 def load(path: Path, state: State, identity: Mapping[str, Any]) -> None:

@@ -36,10 +36,13 @@ class Settings:
     workers: int = 0  # processes that draw batches ahead, on the CPU
     log_every: int = 50
     check_every: int = 1000  # steps between validations, each followed by a checkpoint
-    checkpoint: Path | None = None  # the run resumes from this file if it exists
+    checkpoint: Path | None = None
+    resume: bool = True  # from the checkpoint, if it exists
+    curve: Path | None = None  # a CSV file of the loss curve, kept up to date
     identity: Mapping[str, Any] = field(default_factory=dict)  # what a resumed run must share with the first, as JSON
     keep_best: bool = False  # end with the model of lowest validation error, which may be the starting one
     seconds: float = math.inf  # end at the first row of the curve after this long
+    progress: Callable[[Iterable[Batch]], Iterable[Batch]] = iter  # wraps the batches, as tqdm does
 
 
 def train(
@@ -57,7 +60,7 @@ def train(
         objective.to(device)
         state = State(objective, objective.make_optimisers())
         run = _Run(state, settings, device, validation, report)
-        if settings.checkpoint and settings.checkpoint.exists():
+        if settings.resume and settings.checkpoint and settings.checkpoint.exists():
             checkpoint.load(settings.checkpoint, state, settings.identity)
             if state.step > settings.steps:
                 raise TaskError(f"{settings.checkpoint}: already at step {state.step}, past step {settings.steps}")
@@ -100,7 +103,7 @@ class _Run:
         deadline = time.monotonic() + settings.seconds
         recent: list[Tensor] = []
         state.objective.train()
-        for batch in batches:
+        for batch in settings.progress(batches) if ranks.rank() == 0 else batches:
             factor = state.objective.rate(state.step, settings.steps)
             for group, rate in groups:
                 group["lr"] = rate * factor
@@ -168,6 +171,8 @@ class _Run:
         if ranks.rank() == 0:
             if check and settings.checkpoint and state.step:
                 checkpoint.save(settings.checkpoint, state, settings.identity)
+            if check and settings.curve:
+                checkpoint.save_curve(settings.curve, state.curve)
             self.report(row)
 
     @torch.no_grad()

@@ -1,5 +1,6 @@
 """What the training loop asks of a loss."""
 
+import math
 from collections.abc import Sequence
 
 from torch import Tensor, nn
@@ -7,6 +8,11 @@ from torch.optim import Optimizer
 
 Batch = Sequence[Tensor]  # what the tensors mean is between the source and the objective
 Terms = dict[str, Tensor]  # named scalars
+
+
+def warm_cosine(step: int, steps: int) -> float:
+    """A schedule that rises over the first 2% of the steps and then falls to zero."""
+    return min((step + 1) / (0.02 * steps + 5), 1) * (1 + math.cos(math.pi * step / steps)) / 2
 
 
 class Objective(nn.Module):

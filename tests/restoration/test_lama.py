@@ -1,7 +1,8 @@
+import numpy as np
 import pytest
 import torch
 
-from parkes_im.restoration.lama import BLOCKS, Lama, MultiDilated, Spectral
+from parkes_im.restoration.lama import BLOCKS, Lama, MultiDilated, Spectral, inverse_fft
 
 PUBLISHED = {"regular": 45_605_185, "dilated": 45_632_833, "fourier": 27_036_289, "big": 50_963_329}
 
@@ -60,6 +61,12 @@ def test_the_spectral_transform_sees_the_whole_patch():
     nudged = features.clone()
     nudged[..., 0, 0] += 5
     assert ((layer(nudged) - layer(features)).abs().sum(dim=1) > 0).all()
+
+
+@pytest.mark.parametrize("length", [8, 9])
+def test_the_inverse_transform_is_numpys(length):
+    modes = torch.randn(6, 5, dtype=torch.complex128)
+    assert np.allclose(inverse_fft(modes, length), np.fft.irfft2(modes.numpy(), (6, length), norm="ortho"))
 
 
 @pytest.mark.parametrize("arch", ["dilated", "fourier"])

@@ -1,0 +1,181 @@
+"""From files of patches to a model file. Like the loop, this needs only torch, numpy, scipy, h5py and safetensors."""
+
+import logging
+import math
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import torch
+
+from parkes_im.errors import TaskError
+from parkes_im.restoration.base import Restorer
+from parkes_im.restoration.compact import Compact
+from parkes_im.restoration.core import choose_device
+from parkes_im.restoration.lama import Lama
+from parkes_im.restoration.models import build_model, load_model
+from parkes_im.training import ranks
+from parkes_im.training.batches import PatchBatches
+from parkes_im.training.hidden import Hidden
+from parkes_im.training.loop import Row, Settings, train
+from parkes_im.training.objective import Batch, Objective
+from parkes_im.training.paper import Paper, Weights
+from parkes_im.training.patchfile import Patches
+from parkes_im.training.perceptual import BACKBONE
+from parkes_im.training.scores import HiddenFill
+
+log = logging.getLogger(__name__)
+
+VALIDATION_BATCH = 4
+GPU_WORKERS = 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """What decides the model. What is None follows from `init` and the loss."""
+
+    arch: str | None = None
+    width: int | None = None
+    init: str = ""
+    loss: Literal["hidden", "paper"] = "hidden"
+    niter: int | None = None
+    batchsize: int | None = None  # over all ranks
+    learningrate: float | None = None
+    weights: Weights = field(default_factory=Weights)
+    backbone: str = BACKBONE
+    nvalid: int = 64
+    seed: int = 0
+
+
+class Defaults(NamedTuple):
+    niter: int
+    batchsize: int
+    learningrate: float
+    checkevery: int
+
+
+PAPER = Defaults(niter=300_000, batchsize=16, learningrate=1e-3, checkevery=1000)
+FROM_SCRATCH = Defaults(niter=5000, batchsize=4, learningrate=1e-3, checkevery=250)
+FINE_TUNING = Defaults(niter=400, batchsize=4, learningrate=3e-4, checkevery=50)
+
+
+class Trained(NamedTuple):
+    model: Restorer  # on the CPU
+    recipe: dict[str, Any]  # for the model file
+    curve: list[Row]
+
+
+def train_model(
+    paths: Sequence[Path],
+    plan: Plan,
+    *,
+    device: str = "auto",
+    precision: Literal["auto", "mixed", "float32"] = "auto",
+    checkevery: int | None = None,
+    checkpoint: Path | None = None,
+    resume: bool = False,
+    curve: Path | None = None,
+    seconds: float = math.inf,
+    workers: int | None = None,
+    progress: Callable[[Iterable[Batch]], Iterable[Batch]] = iter,
+) -> Trained:
+    """Train on the files' patches. `curve` names a CSV file for the loss curve, and `seconds` limits the time."""
+    defaults = PAPER if plan.loss == "paper" else FINE_TUNING if plan.init else FROM_SCRATCH
+    steps, batchsize = plan.niter or defaults.niter, plan.batchsize or defaults.batchsize
+    rate = plan.learningrate or defaults.learningrate
+    if batchsize % ranks.count():
+        raise TaskError(f"batchsize={batchsize}: must be a multiple of the {ranks.count()} ranks, which share a batch")
+    if plan.loss != "paper" and (plan.weights != Weights() or plan.backbone != BACKBONE):
+        raise TaskError("adversarial, r1, features, perceptual, l1 and backbone belong to loss=paper")
+    where = choose_device(device)
+
+    with closing(Patches(paths, "train")) as patches, torch.random.fork_rng(devices=[]):
+        torch.manual_seed(plan.seed)
+        model, arch = _starting_model(plan, patches.size)
+        objective = _objective(model, plan, rate)
+        resolved = replace(plan, arch=arch, width=model.config["width"], batchsize=batchsize, learningrate=rate)
+        recipe = _recipe(resolved) | {"infiles": patches.fingerprint}
+        settings = Settings(
+            steps=steps,
+            device=where,
+            mixed=precision == "mixed" or (precision == "auto" and _has_bfloat16(where)),
+            seed=plan.seed,
+            workers=(GPU_WORKERS if where.type == "cuda" else 0) if workers is None else workers,
+            log_every=50 if steps > 2000 else 10 if steps > 100 else 1,
+            check_every=checkevery or defaults.checkevery,
+            checkpoint=checkpoint,
+            resume=resume,
+            curve=curve,
+            identity=recipe,
+            keep_best=bool(plan.init),
+            seconds=seconds,
+            progress=progress,
+        )
+        real = 1.0 if plan.loss == "paper" else 0.5
+        source = PatchBatches(patches, batchsize, real=real, seed=plan.seed, ranks=ranks.count())
+        try:
+            rows = train(objective, source, settings, _validation(paths, plan.nvalid), lambda row: _log(row, steps))
+        except torch.OutOfMemoryError as error:
+            raise TaskError(f"batchsize={batchsize}: too large for the memory of {where}") from error
+    return Trained(model.cpu(), recipe | {"niter": steps, "mixed": settings.mixed} | _outcome(rows, settings), rows)
+
+
+def _starting_model(plan: Plan, size: int) -> tuple[Restorer, str]:
+    if not plan.init:
+        arch, config = plan.arch or "compact", {"width": plan.width} if plan.width else {}
+        return build_model(arch, **config, **({} if arch == "compact" else {"size": size})), arch
+    model = load_model(plan.init)
+    if not list(model.parameters()):
+        raise TaskError(f"init={plan.init}: has no weights to train")
+    arch = model.config["arch"] if isinstance(model, Lama) else "compact"
+    for name, wanted, found in ("arch", plan.arch, arch), ("width", plan.width, model.config["width"]):
+        if wanted not in (None, found):
+            raise TaskError(f"{name}={wanted}: init={plan.init} has {name}={found}")
+    if isinstance(model, Lama):
+        model.config["size"], model.tile = size, (size, size)
+    return model, arch
+
+
+def _objective(model: Restorer, plan: Plan, rate: float) -> Objective:
+    if plan.loss == "paper":
+        return Paper(model, plan.weights, rate, plan.backbone)
+    return Hidden(model, rate) if isinstance(model, Compact) else HiddenFill(model, rate)
+
+
+def _recipe(plan: Plan) -> dict[str, Any]:
+    """What a resumed run must share with the first, under the task's names. It may run for more steps."""
+    recipe = {name: value for name, value in asdict(plan).items() if name not in ("niter", "weights", "backbone")}
+    return recipe | (asdict(plan.weights) | {"backbone": plan.backbone} if plan.loss == "paper" else {})
+
+
+def _validation(paths: Sequence[Path], count: int) -> list[Batch]:
+    """The same patches and masks whatever the model, loss and seed, so that runs can be compared."""
+    patches = Patches(paths, "valid")
+    if not len(patches):
+        log.warning("there are no validation patches, so the model goes unchecked")
+        return []
+    source = PatchBatches(patches, VALIDATION_BATCH, real=0.5, seed=0)
+    return [source(step) for step in range(math.ceil(min(count, 4 * len(patches)) / VALIDATION_BATCH))]
+
+
+def _log(row: Row, steps: int) -> None:
+    values = ", ".join(f"{name} {value:.4g}" for name, value in row.items() if name != "step")
+    if values:
+        log.log(
+            logging.INFO if "valid_error" in row else logging.DEBUG, "step %d of %d: %s", row["step"], steps, values
+        )
+
+
+def _has_bfloat16(device: torch.device) -> bool:
+    return device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
+
+
+def _outcome(curve: list[Row], settings: Settings) -> dict[str, Any]:
+    """How far the run went, and the validation error of the starting model and of the one that is kept."""
+    outcome: dict[str, Any] = {"steps": curve[-1]["step"]}
+    if scored := [row for row in curve if "valid_error" in row]:
+        kept = min(scored, key=lambda row: row["valid_error"]) if settings.keep_best else scored[-1]
+        outcome |= {"kept_step": kept["step"], "error_before": scored[0]["valid_error"], "error": kept["valid_error"]}
+    return outcome
