@@ -1,186 +1,147 @@
-"""What a waterfall would be without RFI: bandpass + level x response + a surface as smooth as the data allow."""
+"""What a waterfall would be without RFI: bandpass + level x response + a smooth surface."""
 
 import numpy as np
 
-from parkes_im.flagging import kernels
+from parkes_im.flagging import kernels, noise
+from parkes_im.flagging.bandpass import Blocks, channel_levels
+from parkes_im.flagging.bursts import find_bursts
+from parkes_im.flagging.carriers import find_carriers
 from parkes_im.flagging.kernels import CELL
-from parkes_im.flagging.plateaus import abrupt, plateau_heights
-from parkes_im.flagging.statistics import MAD_TO_SIGMA, bridge, quantile, running_quantile, scatter
+from parkes_im.flagging.statistics import bridge, quantile, running_quantile, scatter
+from parkes_im.flagging.surface import fit_surface
 from parkes_im.scan import Floats, Mask
-
-# Standard deviations of the kernels that build the surface, in (cycles, cells), from stiff to supple.
-SCALES = ((48, 6), (24, 3), (12, 2), (6, 1.5), (0, 4), (0, 2))
-LONGEST_BURST = 10  # cycles
-SAMPLED_CYCLES = 64
-NOISE_WINDOW = 41  # channels
 
 
 class Background:
     """A fit that improves as more RFI is masked. Arrays are padded with missing channels to a whole number of cells.
 
-    `residual` is in units of a first estimate of the noise; dividing by `by_cycle` and `by_channel` turns it into sigma.
+    The residual is kept, not the model, so float32 is enough at any dynamic range. It is in units of a first estimate
+    of the noise, and `scores` turns it into sigma. Bursts and restless channels are found on the way.
     """
 
     def __init__(self, data: Floats, missing: Mask, *, signed: bool, nsigma: float) -> None:
         ncycle, nchan = data.shape
-        self.signed, self.nsigma = signed, nsigma
         padding = -nchan % CELL
-        self.missing = np.pad(missing, ((0, 0), (0, padding)), constant_values=True)
-        median, noise = _first_look(data, missing)
+        self.signed, self.nsigma = signed, nsigma
+        self.missing = np.ones((ncycle, nchan + padding), bool)
+        self.missing[:, :nchan] = missing
+        median, unit = noise.median_and_noise(data, missing)
         self.residual = np.zeros(self.missing.shape, np.float32)
         with np.errstate(over="ignore", invalid="ignore"):
-            np.multiply(data - median, 1 / noise, out=self.residual[:, :nchan], casting="unsafe")
-        np.clip(self.residual, -1e12, 1e12, out=self.residual)
-        np.putmask(self.residual, self.missing, 0)
-        self.noise, self.bandpass = (np.pad(part.astype(np.float64), (0, padding), "edge") for part in (noise, median))
-        total_power = np.quantile(median / noise, 0.25) > 3
-        response = np.maximum(self.bandpass / self.noise, 0) if total_power else np.ones_like(self.noise)
-        self.response = (response / np.median(response)).astype(np.float32)
+            np.subtract(data, median, out=self.residual[:, :nchan], casting="same_kind")
+        self.unit, self.bandpass = (np.pad(part.astype(np.float64), (0, padding), "edge") for part in (unit, median))
+        kernels.rescale(self.residual, self.missing, (1 / self.unit).astype(np.float32))
+        self.total_power = bool(quantile(median / unit, 0.25) > 3)
+        self.response = self._gain_response(self.bandpass)
         self.level = np.zeros(ncycle, np.float32)
-        self.surface = np.zeros((ncycle, self.noise.size // CELL), np.float32)
-        self.bursts = np.zeros(ncycle, bool)
-        self.by_cycle, self.by_channel = np.ones(ncycle, np.float32), np.ones(self.noise.size, np.float32)
-        self.sigma, self.excess = 1.0, 1.0
-        self.steady = np.zeros(self.noise.size, bool)
+        self.surface = np.zeros((ncycle, self.unit.size // CELL), np.float32)
+        self.bursts, self.restless = np.zeros(ncycle, bool), np.zeros(self.unit.size, bool)
+        self.sigma, self.by_channel = 1.0, np.ones(self.unit.size, np.float32)
+        self.loudness, self.misfit = np.ones((2, ncycle), np.float32)
+        self.cell_scatter = self.block_scatter = 1.0
 
-    def fit(self, masked: Mask) -> None:
-        """Fit every part again to the samples that are not masked."""
-        self.fit_surface(masked)
-        self.fit_bandpass(masked)
+    @property
+    def excess(self) -> float:
+        """How much more the means of many samples scatter than they would in white noise; at least 1."""
+        return max(self.cell_scatter, self.block_scatter, self.sigma) / self.sigma
 
-    def fit_level(self, masked: Mask) -> None:
-        means, _ = self._cell_means(masked)
-        self._subtract(self._level_of(means), np.zeros_like(self.surface))
+    def scores(self, sign: int = 1) -> Floats:
+        """The residual in sigma, with MISSING where there is no sample."""
+        scores = np.empty_like(self.residual)
+        by_cycle = sign / np.maximum(self.loudness, self.misfit)
+        kernels.standardise(self.residual, self.missing, by_cycle, 1 / self.by_channel, scores)
+        return scores
+
+    def fit_level(self) -> None:
+        level = self._level_change(self._cell_means(self.missing)[0])
+        kernels.subtract_outer(self.residual, level, self.response, np.zeros_like(self.response))
 
     def fit_surface(self, masked: Mask) -> None:
         means, counts = self._cell_means(masked)
-        level = self._level_of(means)
+        level = self._level_change(means)
+        power = self.level + self.surface.mean(1)
+        known = ~self.missing.all(1)
+        self.bursts = find_bursts(power, known, 0.65 * self.nsigma, 0.5 * self.sigma, signed=self.signed, fast=False)
         means += self.surface - level[:, None] * self._cell_response()
         counts[self.bursts] = 0
-        surface, left = _smooth_surface(means, counts, self.sigma)
-        self.cell_excess = scatter(left * np.sqrt(counts))
-        self._subtract(level, surface - self.surface)
+        surface = fit_surface(means, counts, self.sigma)
+        self._measure_misfit(np.where(counts > 0, (means - surface) * np.sqrt(counts), np.nan))
+        change = np.pad(surface - self.surface, ((0, 0), (1, 1)), "reflect", reflect_type="odd")
+        kernels.subtract_surface(self.residual, change, level, self.response)
         self.surface = surface
 
+    def fit_response(self, masked: Mask) -> None:
+        """Learn how each channel follows the level, which a bright source shows to differ from the bandpass."""
+        usual = quantile(self.level)
+        sums = np.zeros((5, self.unit.size), np.float32)
+        kernels.sum_products(self.residual, masked, self.level - usual, self.bursts, sums)
+        count, x, y, xx, xy = sums.astype(np.float64)
+        count = np.maximum(count, 1)
+        leverage, signal = xx - x * x / count, xy - x * y / count
+        known = leverage > max(1e-3 * leverage.max(), 1e-6)
+        if scatter(signal[known] / np.sqrt(leverage[known])) < 1.5 * self.sigma:
+            return
+        size = scatter(signal[known] / leverage[known])
+        change = np.clip(signal / (np.abs(leverage) + (self.sigma / size) ** 2), -4 * size, 4 * size)
+        change = bridge(change, known).astype(np.float32)
+        kernels.subtract_outer(self.residual, self.level, change, -usual * change)
+        self.response += change
+        self.bandpass -= usual * change * self.unit
+
+    def fit_bandpass(self, masked: Mask) -> None:
+        """Level each channel, but bridge those that hold a steady carrier, so that it stands out of the residual."""
+        blocks = Blocks.of(self.residual, masked, self.bursts)
+        scarce = blocks.scarce()
+        deviation = quantile(blocks.deviations)
+        usable = ~scarce & (deviation > 0)
+        self.sigma = max(float(quantile(deviation[usable])), 0.5) if usable.any() else 1.0
+        smoothed = 1.035 * running_quantile(
+            bridge(deviation, usable & (deviation < 2.5 * self.sigma)), noise.WINDOW, 0.4
+        )
+        self.by_channel = np.clip(smoothed, 0.7 * self.sigma, 2 * self.sigma)
+        # A channel that is nearly all masked is judged afresh, so that one wrong guess does not hold it for good.
+        afresh = Blocks.of(self.residual.compress(scarce, 1), self.missing.compress(scarce, 1), self.bursts)
+        for part, new in zip(blocks, afresh, strict=True):
+            part[scarce] = new
+        self.restless = blocks.restless(self.by_channel)
+        bandpass, self.block_scatter = channel_levels(blocks, self.bandpass, self.unit, signed=self.signed)
+        known = np.isfinite(bandpass) & ~self.restless
+        if not known.any():
+            return
+        steps = np.diff(bridge(bandpass, known)) / self.unit[1:]
+        bandpass = bridge(bandpass, known & ~find_carriers(steps, known, self.nsigma, self.sigma, signed=self.signed))
+        response = self._gain_response(bandpass) - self._gain_response(self.bandpass)
+        offset = ((bandpass - self.bandpass) / self.unit).astype(np.float32)
+        kernels.subtract_outer(self.residual, self.level, response, offset)
+        self.response += response
+        self.bandpass = bandpass
+
+    def _gain_response(self, bandpass: Floats) -> Floats:
+        """Total power scales with the gain; data that have lost their mean can only shift."""
+        response = np.maximum(bandpass / self.unit, 0) if self.total_power else np.ones_like(self.unit)
+        return (response / max(quantile(response), 1)).astype(np.float32)
+
+    def _cell_response(self) -> Floats:
+        return np.maximum(self.response.reshape(-1, CELL).mean(1), np.float32(0.05))
+
     def _cell_means(self, masked: Mask) -> tuple[Floats, Floats]:
-        sums, counts = np.empty_like(self.surface), np.empty_like(self.surface)
-        kernels.sum_cells(self.residual, masked, sums, counts)
+        sums = np.empty_like(self.surface)
+        kernels.sum_cells(self.residual, masked, sums)
+        words = masked.view(np.uint64)  # two a cell
+        counts = np.float32(CELL) - np.bitwise_count(words[:, ::2] + 2 * words[:, 1::2])
         with np.errstate(invalid="ignore"):
             return sums / counts, counts
 
-    def _cell_response(self) -> Floats:
-        return np.maximum(self.response.reshape(-1, CELL).mean(1), np.float32(1e-3))
-
-    def _level_of(self, means: Floats) -> Floats:
-        """The change in each cycle's level, which also settles which cycles are bursts."""
-        change = quantile(means / self._cell_response())
-        known = np.isfinite(change)
-        change = np.where(known, change, 0)
+    def _level_change(self, means: Floats) -> Floats:
+        change = np.nan_to_num(quantile(means / self._cell_response()))
         self.level += change
-        steps = np.diff(bridge(self.level + self.surface.mean(1), known))
-        self.bursts = np.zeros_like(known)
-        for sign in (1, -1):
-            heights = plateau_heights(
-                sign * steps, known, min(LONGEST_BURST, known.size // 3), self.nsigma, 0.5 * self.sigma
-            )
-            self.bursts |= abrupt(heights)
         return change
 
-    def _subtract(self, level: Floats, cells: Floats) -> None:
-        padded = np.pad(cells, ((0, 0), (1, 1)), "reflect", reflect_type="odd")
-        kernels.subtract_surface(self.residual, padded, level, self.response)
-
-    def fit_bandpass(self, masked: Mask) -> None:
-        ncycle, nchan = self.residual.shape
-        nblock = max(ncycle // 16, min(ncycle // 4, 8), 1)
-        block_of = np.where(self.bursts, -1, np.arange(ncycle) * nblock // ncycle).astype(np.float32)
-        moments = np.zeros((3, nblock, nchan), np.float32)
-        kernels.sum_blocks(self.residual, masked, block_of, moments)
-        counts, sums, squares = (np.ascontiguousarray(part.T) for part in moments)
-        with np.errstate(invalid="ignore", divide="ignore"):
-            means = np.where(counts >= min(4, ncycle // nblock // 2), sums / counts, np.nan)
-            spreads = np.sqrt(np.maximum(squares - sums * means, 0) / (counts - 1))
-        middle = quantile(means)
-        wander = scatter((means - middle[:, None]) * np.sqrt(counts))
-        # RFI only adds power, so a channel's quietest blocks give its level, however seldom they come.
-        floor = middle if self.signed else quantile(means, 0.12)
-        quiet = np.abs(means - floor[:, None]) * np.sqrt(counts) <= 4 * wander
-        quiet |= ~quiet.any(1, keepdims=True) & np.isfinite(means)
-        known = quiet.any(1)
-        change = (sums * quiet).sum(1) / np.maximum((counts * quiet).sum(1), 1)
-
-        spread = quantile(spreads)
-        typical = float(quantile(spread)) if known.any() else 1.0
-        self.sigma = max(typical, 0.5)
-        known &= ~(quantile(spreads, 0.12) > 2 * self.sigma * (1 + 2 / np.sqrt(ncycle / nblock)) / 1.5)
-        self.by_channel = np.clip(
-            running_quantile(bridge(spread, known & (spread > 0)), NOISE_WINDOW, 0.4) * 1.035,
-            0.7 * self.sigma,
-            2 * self.sigma,
-        )
-        self.excess = max(1.0, wander / self.sigma, self.cell_excess / self.sigma)
-
-        bandpass = bridge(self.bandpass + change * self.noise, known)
-        steps = np.diff(bandpass) / self.noise[1:]
-        widest = min(max(nchan // 27, 8), nchan // 4)
-        for sign in (1, -1) if self.signed else (1,):
-            known = known & (plateau_heights(sign * steps, known, widest, self.nsigma, self.sigma) == 0)
-        self.steady = ~known
-        bandpass = bridge(bandpass, known)
-        self.residual -= ((bandpass - self.bandpass) / self.noise).astype(np.float32)
-        self.bandpass = bandpass
-
-    def scores(self, sign: int = 1) -> Floats:
-        scores = np.empty_like(self.residual)
-        kernels.standardise(self.residual, self.missing, sign / self.by_cycle, 1 / self.by_channel, scores)
-        return scores
-
-
-def _first_look(data: Floats, missing: Mask) -> tuple[Floats, Floats]:
-    """Each channel's median and noise, from some pairs of successive cycles."""
-    live = np.flatnonzero(~missing.all(1))
-    chosen = np.unique(np.linspace(0, live.size - 2, SAMPLED_CYCLES).astype(int))
-    first, second = (np.where(missing[rows], np.nan, data[rows]).T for rows in (live[chosen], live[chosen + 1]))
-    median = quantile(np.ascontiguousarray(first))
-    median = bridge(median, np.isfinite(median))
-    # Differences on both axes are blind to the bandpass, to the gain and to most RFI.
-    noise = quantile(np.abs(np.diff(second - first, axis=0), order="C")) * (MAD_TO_SIGMA / 2)
-    noise = np.append(noise, noise[-1])
-    noise = running_quantile(bridge(noise, np.isfinite(noise)), NOISE_WINDOW)
-    rounding = np.finfo(data.dtype).eps * np.abs(median)
-    return median, np.maximum(np.maximum(noise, rounding), max(1e-6 * noise.max(), 1e-35))
-
-
-def _blurred(values: Floats, cycles: float, cells: float) -> Floats:
-    """A stack [cycle, cell, 2] smoothed with the given standard deviations."""
-
-    def keep(deviation: float) -> np.float32:
-        return np.float32(1 + (2 - 2 * np.sqrt(1 + deviation**2)) / deviation**2)
-
-    ncycle, _, ncell = values.shape
-    flat = values.reshape(ncycle, -1)
-    if cycles:
-        kernels.blur(flat, keep(cycles))
-    turned = np.empty(flat.shape[::-1], np.float32)
-    kernels.transpose(flat, turned)
-    for half in turned.reshape(2, ncell, ncycle):
-        kernels.blur(half, keep(cells))
-    return turned.reshape(2, ncell, ncycle).transpose(0, 2, 1)
-
-
-def _smooth_surface(means: Floats, counts: Floats, sigma: float) -> tuple[Floats, Floats]:
-    """A surface through the cell means, and what it leaves."""
-    left = np.nan_to_num(means)
-    start = left.copy()
-    empty = np.where(counts > 0, np.float32(0), np.float32(np.nan))
-    stack = np.empty((len(means), 2, means.shape[1]), np.float32)
-    for cycles, cells in SCALES:
-        spread = max(scatter(left + empty), sigma / np.sqrt(CELL))
-        if spread < 1.1 * sigma / np.sqrt(CELL) and cycles < 24:
-            break
-        for _ in range(2 if spread > 2 * sigma / np.sqrt(CELL) and cycles else 1):
-            weights = counts / (1 + np.square(np.square(np.minimum(np.abs(left) / np.float32(3 * spread), 100))))
-            stack[:, 0], stack[:, 1] = weights * left, weights
-            total, weight = _blurred(stack, cycles, cells)
-            left -= total / (weight + np.float32(0.1 if cycles else 2))
-    return start - left, left + empty
+    def _measure_misfit(self, left: Floats) -> None:
+        """RFI only adds power, so the cells that lie far below the surface show in which cycles it fits badly."""
+        self.cell_scatter = scatter(left)
+        low = -quantile(left, 0.2)
+        if self.signed:
+            low = np.minimum(low, quantile(left, 0.8))
+        deviation = running_quantile(bridge(low, np.isfinite(low)), 5) / np.float32(0.84)
+        self.misfit = np.maximum(deviation / np.float32(1.25 * max(self.cell_scatter, self.sigma)), 1)

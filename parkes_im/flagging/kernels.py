@@ -3,42 +3,60 @@
 import numpy as np
 from numba import njit
 
-from parkes_im.scan import Floats, Mask
+from parkes_im.scan import Floats, Ints, Mask
 
 CELL = 16  # channels averaged for the smooth background; a constant, so that the loops over it are vectorised
 FOUND, MISSING = np.float32(1e30), np.float32(-1e30)  # stand in for a score, so that one array carries everything
-ZERO, ONE = np.float32(0), np.float32(1)
+ZERO, HALF, ONE, HUGE, NAN = map(np.float32, (0, 0.5, 1, 1e7, np.nan))
 
-compiled = njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+compiled = njit(cache=True, nogil=True, fastmath={"reassoc", "contract", "nsz", "arcp"}, error_model="numpy")
 
 
 @compiled
-def sum_cells(residual: Floats, masked: Mask, sums: Floats, counts: Floats) -> None:
-    """Sum and count the unmasked samples of each cell."""
+def sum_cells(residual: Floats, masked: Mask, sums: Floats) -> None:
+    """Sum the unmasked samples of each cell."""
+    row = np.empty(residual.shape[1], np.float32)
     for cycle in range(sums.shape[0]):
+        for channel in range(row.size):
+            value = residual[cycle, channel]
+            row[channel] = ZERO if masked[cycle, channel] else value
         for cell in range(sums.shape[1]):
-            total, count = ZERO, ZERO
+            total = ZERO
             for k in range(CELL):
-                channel = np.uint64(cell * CELL + k)
-                weight = ZERO if masked[cycle, channel] else ONE
-                total += weight * residual[cycle, channel]
-                count += weight
-            sums[cycle, cell], counts[cycle, cell] = total, count
+                total += row[np.uint64(cell * CELL + k)]
+            sums[cycle, cell] = total
 
 
 @compiled
-def sum_blocks(residual: Floats, masked: Mask, block_of: Floats, moments: Floats) -> None:
-    """Add to moments [3, block, channel] the count, sum and sum of squares of each block of cycles; -1 is no block."""
+def block_statistics(residual: Floats, masked: Mask, block_of: Ints, stats: Floats) -> None:
+    """Fill zeroed stats [3, block, channel] with the count, mean and standard deviation; block -1 is left out."""
     for cycle in range(residual.shape[0]):
-        block = int(block_of[cycle])
+        block = block_of[cycle]
         if block >= 0:
-            counts, sums, squares = moments[0, block], moments[1, block], moments[2, block]
+            counts, means, squares = stats[0, block], stats[1, block], stats[2, block]
             for channel in range(residual.shape[1]):
+                # Welford's update, since a carrier may stand 1e5 sigma above zero.
                 weight = ZERO if masked[cycle, channel] else ONE
-                value = weight * residual[cycle, channel]
-                counts[channel] += weight
-                sums[channel] += value
-                squares[channel] += value * value
+                count, offset = counts[channel] + weight, weight * (residual[cycle, channel] - means[channel])
+                shift = offset / max(count, ONE)
+                counts[channel] = count
+                means[channel] += shift
+                squares[channel] += offset * (offset - shift)
+    for block in range(stats.shape[1]):
+        counts, means, squares = stats[0, block], stats[1, block], stats[2, block]
+        for channel in range(residual.shape[1]):
+            enough = counts[channel] >= 4
+            means[channel] = means[channel] if enough else NAN
+            squares[channel] = np.sqrt(squares[channel] / (counts[channel] - ONE)) if enough else NAN
+
+
+@compiled
+def rescale(residual: Floats, missing: Mask, factors: Floats) -> None:
+    """Scale each channel, zero the missing samples, and keep the rest small enough to be squared."""
+    for cycle in range(residual.shape[0]):
+        for channel in range(residual.shape[1]):
+            value = min(max(residual[cycle, channel] * factors[channel], -HUGE), HUGE)
+            residual[cycle, channel] = ZERO if missing[cycle, channel] else value
 
 
 @compiled
@@ -99,30 +117,68 @@ def transpose(source: Floats, target: Floats) -> None:
 
 
 @compiled
-def mark_runs(
-    scores: Floats, odds: Floats, height: np.float32, weight: np.float32, switch: np.float32, seed: np.float32
-) -> None:
+def mark_runs(scores: Floats, odds: Floats, state: Floats, settings: Floats) -> None:
     """Mark as FOUND the most likely runs of RFI along the first axis: Viterbi's algorithm on two states.
 
-    A score z favours RFI by weight x (z - height / 2) in log odds, one already found by `seed`, and a missing one not at
-    all. Each change of state costs `switch`. `odds` is scratch space with one more row than `scores`.
+    `settings` are threshold, weight, switch and seed. A score favours RFI by weight x (score - threshold) in log odds,
+    one already found by seed, and a missing one not at all; each change of state costs switch. `odds`, shaped like
+    `scores`, and `state`, like one row, are scratch space.
     """
+    threshold, weight, switch, seed = settings[0], settings[1], settings[2], settings[3]
     length, width = scores.shape
-    half = height / np.float32(2)
     for column in range(width):
-        odds[0, column] = -switch / np.float32(2)
+        state[column] = -switch * HALF
     for step in range(length):
-        row, last, here = scores[step], odds[step], odds[step + 1]
         for column in range(width):
-            score = row[column]
-            gain = seed if score == FOUND else ZERO if score == MISSING else weight * (score - half)
-            here[column] = min(max(last[column], -switch), switch) + gain
-    limit = odds[0]
+            score = scores[step, column]
+            gain = seed if score == FOUND else weight * (score - threshold)
+            total = state[column] + (ZERO if score == MISSING else gain)
+            odds[step, column] = total
+            total = total if total < switch else switch
+            state[column] = total if total > -switch else -switch
     for column in range(width):
-        limit[column] = switch / np.float32(2)
-    for step in range(length - 1, -1, -1):
-        row, here = scores[step], odds[step + 1]
+        state[column] = switch * HALF
+    for step in range(length):
+        back = np.uint64(length - 1 - step)
         for column in range(width):
-            inside, score = here[column] > limit[column], row[column]
-            limit[column] = -switch if inside else switch
-            row[column] = FOUND if inside & (score != MISSING) else score
+            inside = odds[back, column] > state[column]
+            state[column] = -switch if inside else switch
+            odds[back, column] = FOUND if inside else MISSING
+        for column in range(width):
+            score, mark = scores[back, column], odds[back, column]
+            scores[back, column] = np.maximum(score, MISSING if score == MISSING else mark)
+
+
+@compiled
+def subtract_outer(residual: Floats, level: Floats, response: Floats, offset: Floats) -> None:
+    """Take off level x response + offset."""
+    for cycle in range(residual.shape[0]):
+        amount = level[cycle]
+        for channel in range(residual.shape[1]):
+            residual[cycle, channel] -= amount * response[channel] + offset[channel]
+
+
+@compiled
+def sum_products(residual: Floats, masked: Mask, level: Floats, skipped: Mask, moments: Floats) -> None:
+    """Add up, for each channel, 1, x, y, xx and xy over the unmasked samples, where x is the level and y the residual."""
+    for cycle in range(residual.shape[0]):
+        x, use = level[cycle], ZERO if skipped[cycle] else ONE
+        for channel in range(residual.shape[1]):
+            weight = ZERO if masked[cycle, channel] else use
+            y = weight * residual[cycle, channel]
+            moments[0, channel] += weight
+            moments[1, channel] += weight * x
+            moments[2, channel] += y
+            moments[3, channel] += weight * x * x
+            moments[4, channel] += x * y
+
+
+@compiled
+def weigh(left: Floats, counts: Floats, scale: np.float32, stack: Floats) -> None:
+    """Fill stack [cycle, 2, cell] with weight x left and with the weight, which falls steeply past left x scale = 1."""
+    for cycle in range(left.shape[0]):
+        weighted, weights = stack[cycle, 0], stack[cycle, 1]
+        for cell in range(left.shape[1]):
+            square = min(abs(left[cycle, cell] * scale), np.float32(1000)) ** 2
+            weights[cell] = counts[cycle, cell] / (ONE + square * square)
+            weighted[cell] = weights[cell] * left[cycle, cell]

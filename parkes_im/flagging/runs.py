@@ -19,21 +19,19 @@ def find_runs(scores: Floats, heights: Sequence[float], nsigma: float, excess: f
     What is found at one height is no evidence at the next, so a bright event does not drag in the noise around it.
     """
     strictness = nsigma / NSIGMA
-    passes = [(nsigma, nsigma, nsigma**2 / 4, nsigma**2)]
+    passes = [(nsigma / 2, nsigma, nsigma**2 / 4, nsigma**2)]
     for height in heights:
         raised = height * excess * strictness
         if raised < nsigma:
-            passes.append((raised, raised / excess**2, SWITCH * strictness**2, 0.0))
-    ncycle, nchan = scores.shape
-    here, other = scores, np.empty((nchan, ncycle), np.float32)
-    scratch = np.empty(scores.size + max(ncycle, nchan), np.float32)
+            passes.append((raised / 2, raised / excess**2, SWITCH * strictness**2, 0.0))
+    here, other = scores, np.empty(scores.shape[::-1], np.float32)
     for settings in passes:
         for turn in (False, True):
             if turn:
                 kernels.transpose(here, other)
                 here, other = other, here
-            odds = scratch[: here.size + here.shape[1]].reshape(-1, here.shape[1])
-            kernels.mark_runs(here, odds, *map(np.float32, settings))
+            state = np.empty(here.shape[1], np.float32)
+            kernels.mark_runs(here, other.reshape(here.shape), state, np.array(settings, np.float32))
     if here is not scores:
         kernels.transpose(here, scores)
     return scores == kernels.FOUND
