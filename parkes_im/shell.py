@@ -45,7 +45,11 @@ def tget(path: str | Path, task: Task | str | None = None) -> tuple[Task, dict[s
         if not name:
             raise TaskError("names no task; add a line such as taskname = reduce")
         found = find(unquote(name) if isinstance(name, str) else name)
-        if task and found is not find(task):
+        if task and found in find(task).lenders:  # the settings carry over, but its outputs are its own
+            lender = found.parameters
+            found, shared = find(task), find(task).parameters.keys() - {"outfile", "overwrite"}
+            entries = {name: entry for name, entry in entries.items() if name in shared or name not in lender}
+        elif task and found is not find(task):
             raise TaskError(f"these are parameters for {found.name}, not for {find(task).name}")
     given = {}
     for name, (place, value) in entries.items():

@@ -67,7 +67,7 @@ class Calibrate:
     calibrator_scans: frozenset[int] = frozenset()
 
     def __call__(self, scan: Scan) -> tuple[Scan, Tally]:
-        unit = {"level": scan.layout.unit, "none": RELATIVE_UNIT}.get(self.scale, "K")
+        unit = self.unit(scan.layout)
         layout, present = replace(scan.layout, unit=unit), scan.layout.present.any(axis=2)
         if self.is_calibrator(layout):
             tally = Tally(self.scale, unit, calibrators=int(present.sum()))
@@ -95,6 +95,10 @@ class Calibrate:
             levels=np.nanmedian((solution.restored_offset / solution.gain)[power], axis=1).tolist(),
         )
         return Scan(layout, data, flagged, scan.restored & ~flagged), tally
+
+    def unit(self, layout: Layout) -> str:
+        """The unit that a block will come out in."""
+        return {"level": layout.unit, "none": RELATIVE_UNIT}.get(self.scale, "K")
 
     def is_calibrator(self, layout: Layout) -> bool:
         return layout.scan in self.calibrator_scans or is_calibration_intent(layout.intent)

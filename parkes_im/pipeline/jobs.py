@@ -3,7 +3,7 @@
 import logging
 import signal
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
@@ -27,7 +27,7 @@ class Outcome(NamedTuple):
     error: str = ""
 
 
-def run_jobs(work: Work[J], jobs: Sequence[J], workers: int = 0, scheduler: str = "") -> Iterator[Outcome]:
+def run_jobs(work: Work[J], jobs: Sequence[J], workers: int = 0, scheduler: str = "") -> Generator[Outcome, None, None]:
     """The outcome of each job, as it ends."""
     cores = core_count(workers)
     processes = min(cores, len(jobs))
@@ -43,12 +43,19 @@ def _attempt(work: Work[J], cores: int, job: J) -> str:
     """Why the job failed; empty if it did not."""
     try:
         work(job, cores)
-    except TaskError as error:
-        return str(error)
     except Exception as error:
-        log.debug("a job failed", exc_info=True)
-        return f"unexpected {type(error).__name__}: {error}"
+        return explain(error)
     return ""
+
+
+def explain(error: Exception) -> str:
+    """The cause of a failure, in one line."""
+    log.debug("a job failed", exc_info=error)
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    if isinstance(error, MemoryError):
+        return "not enough memory"
+    return str(error) if isinstance(error, TaskError) else f"unexpected {type(error).__name__}: {error}"
 
 
 def _in_processes(attempt: Callable[[J], str], jobs: Sequence[J], count: int) -> Iterator[Outcome]:

@@ -2,8 +2,8 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -14,10 +14,11 @@ from parkes_im.calibration.scale import Calibrator, DiodeScale, GainScale, calib
 from parkes_im.errors import TaskError, naming
 from parkes_im.formats.spectra import open_spectra
 from parkes_im.pipeline.calibrate import RELATIVE_UNIT, Calibrate, Receiver, Scale, Scales, recorded_tsys, typical
-from parkes_im.pipeline.stream import EVERYTHING, blocks, selected_layouts
+from parkes_im.pipeline.stream import EVERYTHING, blocks
 from parkes_im.runtime.call import has_run
 from parkes_im.scan import Floats, Layout, Mask, Scan
 from parkes_im.selection import Selection
+from parkes_im.selection.picks import Pick, select
 
 log = logging.getLogger(__name__)
 
@@ -44,26 +45,45 @@ class Calibration:
 
 def plan_calibration(path: Path, settings: Calibration, selection: Selection = EVERYTHING) -> Calibrate:
     """The stage for one file. Only the diode and calibrator scales read samples here."""
-    with naming(path):
-        with open_spectra(path) as spectra:
-            for task in ("bandpass", "fgremove"):
-                if has_run(task, spectra.history):
-                    raise TaskError(f"{task} has already been run on it, so its bandpass is gone")
-        layouts = [layout for _, layout in selected_layouts([path], selection)]
-        scale = _choose(settings, layouts)
-        scales: Scales = {}
-        if scale == "diode":
-            # Whole waterfalls, so that the scale does not depend on the choice of channels or times.
-            whole = Selection(scan=selection.scan, beam=selection.beam, joinscans=selection.joinscans)
-            scales = diode_scales((scan for _, scan in blocks([path], whole)), settings.tcal, settings.fitorder)
-        own = settings.calscan and not settings.calfile
-        calibrators = selected_layouts([path], Selection(scan=settings.calscan)) if own else []
-    if scale == "calibrator":
-        source = settings.calfile or path
-        with naming(source):
-            picked = Selection(scan=settings.calscan)
-            scales = calibrator_scales((scan for _, scan in blocks([source], picked)), settings)
-    return Calibrate(scale, settings.tsys, scales, frozenset(layout.scan for _, layout in calibrators))
+    with open_spectra(path, join=selection.joinscans) as spectra, naming(path):
+        layouts, picks = spectra.layouts, select(selection, spectra.layouts)
+        stage = choose_calibration(layouts, picks, spectra.history, settings)
+        return measure_scales(stage, layouts, picks, lambda number: spectra.read(layouts[number]), settings)
+
+
+def choose_calibration(
+    layouts: Sequence[Layout], picks: Sequence[Pick], history: Sequence[str], settings: Calibration
+) -> Calibrate:
+    """The stage for a file's picked data, as far as its headers decide it. `measure_scales` completes it."""
+    for task in ("bandpass", "fgremove"):
+        if has_run(task, history):
+            raise TaskError(f"{task} has already been run on it, so its bandpass is gone")
+    scale = _choose(settings, [pick.layout(layout) for layout, pick in zip(layouts, picks, strict=True) if pick])
+    own = select(Selection(scan=settings.calscan), layouts) if settings.calscan and not settings.calfile else []
+    return Calibrate(scale, settings.tsys, {}, frozenset(layouts[n].scan for n, pick in enumerate(own) if pick))
+
+
+def measure_scales(
+    stage: Calibrate,
+    layouts: Sequence[Layout],
+    picks: Sequence[Pick],
+    read: Callable[[int], Scan],
+    settings: Calibration,
+) -> Calibrate:
+    """The stage with the diode's or the calibrator's scales, if it needs them. `read` gives a block by its number."""
+    if stage.scale == "diode":
+        # Whole waterfalls, so that the scale does not depend on the choice of channels or times.
+        wanted = {layout.scan for layout, pick in zip(layouts, picks, strict=True) if pick}
+        numbers = (n for n, layout in enumerate(layouts) if layout.scan in wanted and picks[n].beams.any())
+        return replace(stage, scales=diode_scales(map(read, numbers), settings.tcal, settings.fitorder))
+    if stage.scale != "calibrator":
+        return stage
+    if not settings.calfile:
+        numbers = (n for n, layout in enumerate(layouts) if layout.scan in stage.calibrator_scans)
+        return replace(stage, scales=calibrator_scales(map(read, numbers), settings))
+    with naming(settings.calfile):
+        scans = (scan for _, scan in blocks([settings.calfile], Selection(scan=settings.calscan)))
+        return replace(stage, scales=calibrator_scales(scans, settings))
 
 
 def _choose(settings: Calibration, layouts: Sequence[Layout]) -> Scale:

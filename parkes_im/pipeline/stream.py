@@ -66,7 +66,7 @@ def rewrite(
     and `remark(tallies)` is one more line of history. Beams share a block up to `together` samples: BY_BEAM suits a
     stage that treats them separately.
     """
-    _refuse_stride(selection)
+    refuse_stride(selection)
     with (
         staged(outfile, overwrite=overwrite, inputs=[infile]) as draft,
         open_spectra(infile, join=selection.joinscans, together=together) as spectra,
@@ -146,7 +146,7 @@ def selected_layouts(paths: Sequence[Path], selection: Selection = EVERYTHING) -
 
 def plan(paths: Sequence[Path], selection: Selection) -> list[tuple[Sequence[Layout], list[Pick]]]:
     """Each file's layouts, and what is picked from them. A term need match in only one of the files."""
-    _refuse_stride(selection)
+    refuse_stride(selection)
     files = []
     for path in paths:
         with open_spectra(path, join=selection.joinscans) as spectra:
@@ -195,6 +195,6 @@ def map_named(
         yield from progress(results, running.get().name, total)
 
 
-def _refuse_stride(selection: Selection) -> None:
+def refuse_stride(selection: Selection) -> None:
     if "^" in selection.spw:
         raise TaskError(f"spw={selection.spw}: this task needs adjacent channels, so it takes no stride")

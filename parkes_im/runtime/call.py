@@ -14,6 +14,7 @@ class Call:
     name: str = "python"
     arguments: str = ""
     inputs: tuple[Path, ...] = ()
+    values: tuple[tuple[str, str], ...] = ()  # every parameter, as text
 
 
 running: ContextVar[Call] = ContextVar("running", default=Call())  # noqa: B039

@@ -32,7 +32,7 @@ _COMMON_HELP = {
     "workers": "Cores to use; 0 for all. Results do not depend on it.",
     "device": "Where the network runs: auto, cpu, cuda or cuda:N.",
 }
-_NO_EFFECT_ON_RESULTS = ("overwrite", "workers")
+_NO_EFFECT_ON_RESULTS = ("overwrite", "workers", "scheduler", "workdir", "keepwork")
 
 
 @dataclass(frozen=True)
@@ -56,12 +56,14 @@ class Parameter:
 class Task:
     """A task: call it with its parameters, as text or as Python values, to get a JSON-ready summary."""
 
-    def __init__(self, function: Callable[..., Summary]) -> None:
+    def __init__(self, function: Callable[..., Summary], lenders: Mapping["Task", str] | None = None) -> None:
         functools.update_wrapper(self, function)
         self.function, self.name = function, function.__name__
         self.description, sections = _sections(inspect.getdoc(function) or "")
         self.examples = sections.get("Examples", "").strip()
-        self.parameters = {p.name: p for p in _parameters(function, _entries(sections.get("Parameters", "")))}
+        self.lenders = lenders or {}
+        lent = [lender.parameters[name] for lender, names in self.lenders.items() for name in names.split()]
+        self.parameters = {p.name: p for p in _parameters(function, _entries(sections.get("Parameters", "")), lent)}
         self.selects = "selection" in inspect.signature(function).parameters
         self.__signature__ = self._signature()
 
@@ -72,7 +74,8 @@ class Task:
         values = self.resolve(positional | given)
         if absent := [name for name, value in values.items() if value is REQUIRED]:
             raise TaskError(f"{self.name} needs {' and '.join(f'{name}=' for name in absent)}")
-        token = running.set(Call(self.name, self.arguments(values), tuple(self._inputs(values))))
+        shown = tuple((name, self.parameters[name].kind.show(value)) for name, value in values.items())
+        token = running.set(Call(self.name, self.arguments(values), tuple(self._inputs(values)), shown))
         try:
             for path in running.get().inputs:
                 path.stat()
@@ -132,6 +135,11 @@ def task(function: Callable[..., Summary]) -> Task:
     return Task(function)
 
 
+def borrowing_task(lenders: Mapping[Task, str]) -> Callable[[Callable[..., Summary]], Task]:
+    """Declare a task that also takes the named parameters of others, as `**keywords`. Its docstring may reword them."""
+    return functools.partial(Task, lenders=lenders)
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """The end of a message about an unknown `word`."""
     known = list(known)
@@ -166,9 +174,14 @@ def _entries(section: str) -> dict[str, str]:
     return {name.strip(): " ".join(text.split()) for names, text in entries for name in names.split(",")}
 
 
-def _parameters(function: Callable[..., Summary], documented: Mapping[str, str]) -> Iterator[Parameter]:
+def _parameters(
+    function: Callable[..., Summary], documented: Mapping[str, str], lent: Iterable[Parameter]
+) -> Iterator[Parameter]:
     hints, texts = get_type_hints(function, include_extras=True), {**_COMMON_HELP, **documented}
     for name, declared in inspect.signature(function).parameters.items():
+        if declared.kind is declared.VAR_KEYWORD:
+            yield from (dataclasses.replace(p, help=documented.get(p.name, p.help)) for p in lent)
+            continue
         if name == "selection":
             for field in dataclasses.fields(Selection):
                 yield Parameter(

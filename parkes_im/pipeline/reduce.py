@@ -1,0 +1,195 @@
+"""The whole of `reduce`: a survey's maps are made, cleaned and measured, and written with their report."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from parkes_im.errors import TaskError, naming
+from parkes_im.foregrounds.fit import Modes
+from parkes_im.formats.cubes import is_cube, read_cube, write_cube
+from parkes_im.formats.modes import write_modes
+from parkes_im.imaging.cube import Cube
+from parkes_im.imaging.gridding import Maps
+from parkes_im.imaging.spectrum import Bandpowers, NoBandsError
+from parkes_im.pipeline import calibrate, flag, image, workdir
+from parkes_im.pipeline.clean_cube import Cleaned
+from parkes_im.pipeline.cores import ordered_map
+from parkes_im.pipeline.measure import Measurement
+from parkes_im.pipeline.parts import reader
+from parkes_im.pipeline.steps import Steps
+from parkes_im.pipeline.survey import Input, Survey, describe_failure
+from parkes_im.plots.report import Example, Findings, write_report
+from parkes_im.runtime.call import history, running
+from parkes_im.runtime.output import check_output, staged_all
+from parkes_im.runtime.task import Summary, jsonable
+from parkes_im.selection import Selection
+
+log = logging.getLogger(__name__)
+
+_ENDINGS = ("clean.fits", "half1.clean.fits", "half2.clean.fits", "cross.clean.fits", "modes.fits", "html")
+_EXAMPLES = 3
+
+
+@dataclass(frozen=True)
+class Resources:
+    workdir: Path
+    keepwork: bool = True
+    workers: int = 0
+    scheduler: str = ""
+
+
+def reduce_survey(
+    infiles: Sequence[Path], prefix: Path, steps: Steps, selection: Selection, resources: Resources, *, overwrite: bool
+) -> Summary:
+    check_output(Path(f"{prefix}.html"), overwrite=overwrite)
+    cross = () if steps.galaxies else steps.values["cross"]
+    if shared := {path.resolve() for path in infiles} & {path.resolve() for path in cross}:
+        raise TaskError(f"{min(shared)}: is on both sides of the cross-spectrum, which would then hold its noise")
+    other = read_cube(cross[0]) if len(cross) == 1 and is_cube(cross[0]) else None
+    like = read_cube(steps.values["like"]) if steps.values["like"] else other
+    measure, _ = steps.measurement(), steps.cleaner  # bad settings must show before the work
+    if restore := steps.restore:
+        (replace(restore, device="cpu") if resources.scheduler else restore).load()
+
+    survey = Survey([infiles, cross] if cross and not other else [infiles], steps, selection, resources.workdir, like)
+    for path in _paths(prefix, survey).values():
+        check_output(path, overwrite=overwrite)
+    with workdir.claimed(resources.workdir), closing(reader):
+        survey.restore(resources.workers, resources.scheduler)
+        maps = survey.maps(resources.workers)
+        paths = _paths(prefix, survey)
+        with staged_all(list(paths.values()), overwrite=overwrite) as staged:
+            drafts = dict(zip(paths, staged, strict=True))
+            summary = _finish(survey, maps, other, measure, drafts, resources.workers)
+            written = [paths[ending] for ending, draft in drafts.items() if draft.exists()]
+        if not survey.failures:
+            workdir.prune(resources.workdir, survey.entries if resources.keepwork else ())
+    summary = jsonable({"outfiles": written, **summary})
+    if survey.failures:
+        more = f" (and {len(survey.failures) - 1} more)" * (len(survey.failures) > 1)
+        error = TaskError(f"{describe_failure(survey.failures[0])}{more}; the rest was reduced, see {prefix}.html")
+        error.summary = summary
+        raise error
+    return summary
+
+
+def _paths(prefix: Path, survey: Survey) -> dict[str, Path]:
+    own = {ending: Path(f"{prefix}.{ending}") for ending in _ENDINGS}
+    return image.product_paths(prefix, survey.plan) | own
+
+
+def _finish(
+    survey: Survey,
+    maps: Sequence[Maps],
+    other: Cube | None,
+    measure: Measurement,
+    drafts: Mapping[str, Path],
+    workers: int,
+) -> Summary:
+    """Clean, measure and write everything."""
+    ours, name = maps[0], survey.inputs[0].name
+    lines = (*survey.inputs[0].source.history, history())
+    lines += tuple(ascii(f"parkes_im left out {describe_failure(failure)}")[1:-1] for failure in survey.failures)
+    image.write_maps(drafts, ours, lines)
+    # A WCS cube is crossed with our maps on its own grid.
+    cubes = {"": ours.images[0] if other and other.grid in survey.plan.images else ours.sphere}
+    cubes |= {f"half{number}.": half for number, half in enumerate(ours.halves, 1)}
+    for theirs in maps[1:]:
+        cubes["cross."] = theirs.sphere
+        write_cube(drafts["cross.healpix.fits"], replace(theirs.sphere, history=lines))
+
+    with naming(name):
+        results = dict(zip(cubes, ordered_map(survey.steps.clean, cubes.values(), workers), strict=True))
+    dirty, cleaned = cubes[""], results[""]
+    for label, result in results.items():
+        if result:
+            cubes[label] = result.cube
+            write_cube(drafts[f"{label}clean.fits"], replace(result.cube, history=lines))
+    eigenvalues = _save_modes(cleaned, drafts["modes.fits"], lines)
+
+    sides = [cubes["half1."], cubes["half2."]] if ours.halves else [*cubes.values(), *filter(None, [other])]
+    power = _spectrum(measure, sides, name, workers)
+    image.write_spectrum(drafts, cubes[""], power, lines)
+
+    summary, details = _summarise(survey)
+    summary |= ({"clean": cleaned.summary} if cleaned else {}) | image.summarise(cubes[""], power)
+    findings = Findings(
+        title=drafts["html"].stem,
+        summary=jsonable(summary),
+        parameters=running.get().values,
+        examples=_examples(survey.inputs),
+        eigenvalues=eigenvalues,
+        dirty=dirty,
+        clean=cleaned.cube if cleaned else None,
+        power=power,
+        **details,
+    )
+    write_report(drafts["html"], findings)
+    return summary
+
+
+def _save_modes(cleaned: Cleaned | None, path: Path, lines: Sequence[str]) -> Any:
+    """The eigenvalues; the modes are written if the method has any."""
+    if not cleaned:
+        return np.zeros(0)
+    eigenvalues = cleaned.eigenvalues
+    if cleaned.fit.eigenvalues.size:
+        write_modes(path, [Modes.of(cleaned.fit, cleaned.cube.freq, eigenvalues, {})], lines)
+    return eigenvalues
+
+
+def _spectrum(measure: Measurement, sides: Sequence[Cube], name: str, workers: int) -> Bandpowers | None:
+    try:
+        return measure(sides, name, workers)
+    except TaskError as error:
+        if len(sides) > 1 or measure.galaxy_files or not isinstance(error.__cause__, NoBandsError):
+            raise
+        log.warning("%s; no C_l is written", error)
+        return None
+
+
+def _summarise(survey: Survey) -> tuple[Summary, dict[str, Any]]:
+    """The summary of the steps before gridding, and the details that only the report has room for."""
+    pieces = [(each.name, tally) for each in survey.inputs for part in each.finished for tally in part.tallies()]
+    summary: Summary = {
+        "files": len(survey.inputs),
+        "failed": [failure._asdict() for failure in survey.failures],
+        **survey.counts,
+    }
+    details: dict[str, Any] = {"files": [_describe(each) for each in survey.inputs]}
+    if flagged := [tally["flag"] for _, tally in pieces if "flag" in tally]:
+        summary["flag"] = flag.summarise(flagged)
+        details["occupancy"] = summary["flag"].pop("occupancy")
+    if restored := [(name, tally["restore"]) for name, tally in pieces if "restore" in tally]:
+        from parkes_im.pipeline import restore
+
+        summary["restore"] = restore.summarise([tally for _, tally in restored])
+        names = [name for name, tally in restored for _ in tally.checks]
+        details["checked"] = summary["restore"].pop("checked") | {"file": names}
+    if calibrated := [tally for each in survey.inputs for tally in each.calibrated]:
+        summary["calibrate"] = calibrate.summarise(calibrated)
+    return summary, details
+
+
+def _describe(each: Input) -> dict[str, Any]:
+    layouts = [each.source.layouts[number] for number in each.picks]
+    return {
+        "file": each.name,
+        "telescope": layouts[0].telescope,
+        "fields": list(dict.fromkeys(layout.field for layout in layouts)),
+        "scans": len({layout.scan for layout in layouts}),
+        "samples": sum(int(np.prod([axis.sum() for axis in vars(pick).values()])) for pick in each.picks.values()),
+        "scale": each.calibration.scale if each.calibration else "",
+    }
+
+
+def _examples(inputs: Sequence[Input]) -> list[Example]:
+    """From the start, the middle and the end of the survey."""
+    parts = [(each.name, part) for each in inputs for part in each.finished]
+    chosen = np.linspace(0, len(parts) - 1, min(_EXAMPLES, len(parts))).round().astype(int)
+    return [Example(parts[number][0], *parts[number][1].example()) for number in chosen]

@@ -1,0 +1,272 @@
+"""From a survey's files to its maps. Whatever goes wrong with one file or part is noted, and the rest goes on."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from parkes_im.errors import TaskError, naming
+from parkes_im.formats.base import need_space
+from parkes_im.formats.spectra import open_spectra
+from parkes_im.imaging.cube import Cube
+from parkes_im.imaging.gridding import Accumulator, Maps, Sums, grid_block
+from parkes_im.imaging.plan import Plan, plan_maps
+from parkes_im.imaging.provenance import Source, describe, fits_unit
+from parkes_im.pipeline import calibrate, workdir
+from parkes_im.pipeline.cores import ordered_map
+from parkes_im.pipeline.jobs import explain, run_jobs
+from parkes_im.pipeline.parts import File, Part, process, reader, share_out
+from parkes_im.pipeline.scales import choose_calibration, measure_scales
+from parkes_im.pipeline.steps import Steps
+from parkes_im.pipeline.stream import Stage, refuse_stride
+from parkes_im.runtime.progress import progress
+from parkes_im.scan import Scan
+from parkes_im.selection import Selection
+from parkes_im.selection.picks import Pick, select
+
+log = logging.getLogger(__name__)
+
+
+class Failure(NamedTuple):
+    file: str
+    scans: tuple[int, ...]  # none if the whole file is left out
+    cause: str
+
+
+@dataclass(eq=False)
+class Input:
+    """A file, and how far it has come."""
+
+    file: File
+    side: int  # of the cross-spectrum
+    source: Source  # all of its blocks, as they are on disk
+    selected: Sequence[Pick] = ()  # from each block
+    lost: set[int] = field(default_factory=set)  # the numbers of the blocks that failed
+    parts: list[Part] = field(default_factory=list)
+    calibration: calibrate.Calibrate | None = None
+    calibrated: Sequence[calibrate.Tally] = ()
+
+    @property
+    def name(self) -> str:
+        return self.source.name
+
+    @property
+    def picks(self) -> dict[int, Pick]:
+        """The blocks that go into the maps, by number."""
+        return {number: pick for number, pick in enumerate(self.selected) if number not in self.lost and pick}
+
+    @property
+    def finished(self) -> list[Part]:
+        return [part for part in self.parts if not part.picks.keys() & self.lost]
+
+    def block(self, number: int) -> Scan:
+        """A block as flagging and restoring left it."""
+        part = next((part for part in self.parts if number in part.picks), None)
+        return part.block(number) if part else reader.read(self.file, number)
+
+
+class Survey:
+    """Making one reads the files' headers and plans the maps, so that wrong settings cost no work."""
+
+    def __init__(
+        self, sides: Sequence[Sequence[Path]], steps: Steps, selection: Selection, folder: Path, like: Cube | None
+    ) -> None:
+        refuse_stride(selection)
+        self.steps, self.folder, self.like, self.sides = steps, folder, like, len(sides)
+        self.failures: list[Failure] = []
+        self.inputs: list[Input] = []
+        self.entries: list[Path] = []  # the work that this run stands on
+        self.counts = {"parts": 0, "parts_reused": 0, "maps_reused": False}
+        for side, path in progress([(side, path) for side, paths in enumerate(sides) for path in paths], "headers"):
+            with self._sparing(str(path)):
+                file = File.of(path, selection.joinscans)
+                with open_spectra(path, join=file.join) as spectra:
+                    self.inputs.append(Input(file, side, describe(path, spectra.layouts, spectra.history)))
+        self._need_every_side()
+        with naming(self.inputs[0].name + " and the other inputs" * (len(self.inputs) > 1)):
+            picks = iter(select(selection, [layout for each in self.inputs for layout in each.source.layouts]))
+        for each in list(self.inputs):
+            own = [next(picks) for _ in each.source.layouts]
+            with self._sparing(each.name):
+                self._prepare(each, own)
+        self.plan = self._plan()
+
+    def restore(self, workers: int, scheduler: str) -> None:
+        """Flag and restore each part that is not yet in the work folder."""
+        parts = [(each, part) for each in self.inputs for part in each.parts]
+        due = [(each, part) for each, part in parts if not workdir.is_done(part.path)]
+        self.entries += [part.path for _, part in parts]
+        self.counts |= {"parts": len(parts), "parts_reused": len(parts) - len(due)}
+        if not due:
+            return
+        samples = sum(int(np.prod(each.source.layouts[n].shape)) for each, part in due for n in part.picks)
+        need_space(due[0][1].path, round(4.25 * samples))
+        log.info("flagging and restoring %d of %d parts", len(due), len(parts))
+        with closing(run_jobs(process, [part for _, part in due], workers, scheduler)) as outcomes:
+            errors = sorted(outcome for outcome in progress(outcomes, "restoring", len(due)) if outcome.error)
+        for number, error in errors:
+            each, part = due[number]
+            self._fail(each.name, error.removeprefix(f"{each.file.path}: "), list(part.picks))
+        if errors:
+            self.plan = self._plan()
+
+    def maps(self, workers: int) -> list[Maps]:
+        """Calibrate and grid, for each side."""
+        calibration, values = self.steps.calibration, self.steps.values
+        others = [File.of(path) for path in (values["calfile"], values["like"], *values["cross"]) if path]
+        facts = [(each.name, each.file, _codes(each.picks), [part.path for part in each.parts]) for each in self.inputs]
+        path = workdir.entry(self.folder, facts, others, calibration, self.steps.maps)
+        if workdir.is_done(path):
+            self.counts["maps_reused"] = True
+            totals = self._totals()
+            for side, total in enumerate(totals):
+                total.add(workdir.load(path, f"side{side}"))
+            for each, tallies in zip(self.inputs, workdir.load(path, "tallies"), strict=True):
+                each.calibrated = tallies
+        else:
+            known = len(self.failures)
+            totals = self._grid(workers)
+            if len(self.failures) == known:
+                sums = {f"side{side}": total.sums() for side, total in enumerate(totals)}
+                workdir.save(path, sums | {"tallies": [each.calibrated for each in self.inputs]})
+                del sums
+        self.entries.append(path)
+        with naming(self.inputs[0].name):
+            return [totals.pop(0).maps() for _ in range(self.sides)]
+
+    def _prepare(self, each: Input, picks: Sequence[Pick]) -> None:
+        layouts, settings = each.source.layouts, self.steps.calibration
+        each.selected = picks
+        if not each.picks:
+            self.inputs.remove(each)
+            return
+        if settings:
+            each.calibration = choose_calibration(layouts, picks, each.source.history, settings)
+        flag, restore = self.steps.flag(layouts), self.steps.restore
+        stages: dict[str, Stage[Any]] = {"flag": flag} if flag else {}
+        facts: list[object] = [each.file, flag]
+        if restore:
+            model = None if restore.model in ("default", "statistical") else File.of(Path(restore.model).expanduser())
+            stages["restore"] = restore = replace(restore, model=str(model.path)) if model else restore
+            facts += [replace(restore, device=""), model]
+        for run in share_out(layouts, picks) if stages else ():
+            each.parts.append(Part(each.file, run, stages, workdir.entry(self.folder, facts, _codes(run))))
+
+    def _source(self, each: Input) -> Source:
+        """The file as the gridder will see it."""
+        source, stage = each.source, each.calibration
+        layouts = [piece.layout(source.layouts[n]) for n, pick in each.picks.items() for piece in pick.pieces()]
+        if stage:
+            layouts = [replace(layout, unit=stage.unit(layout)) for layout in layouts]
+        return replace(source, layouts=layouts, processing={**source.processing, **self.steps.processing})
+
+    def _plan(self) -> Plan:
+        self._need_every_side()
+        settings = self.steps.maps
+        try:
+            return plan_maps([self._source(each) for each in self.inputs], settings, self.like)
+        except TaskError:
+            if len(self.inputs) == 1:
+                raise
+        # Find the files that cannot be mapped alone, or not with the others.
+        units = {}
+        for each in list(self.inputs):
+            with self._sparing(each.name):
+                source = self._source(each)
+                alone = plan_maps([source], replace(settings, split="none"), self.like)
+                units[each.name] = fits_unit(next(filter(alone.includes, source.layouts)).unit)
+        self._need_every_side()
+        ((usual, _),) = Counter(units.values()).most_common(1)
+        for name, unit in units.items():
+            if unit != usual:
+                self._fail(name, f"its data come out in {unit!r}, and the other files' in {usual!r}")
+        self._need_every_side()
+        return plan_maps([self._source(each) for each in self.inputs], settings, self.like)
+
+    def _totals(self) -> list[Accumulator]:
+        return [Accumulator(replace(self.plan, images=()) if side else self.plan) for side in range(self.sides)]
+
+    def _grid(self, workers: int) -> list[Accumulator]:
+        """Sums are added in the order of the files, whichever worker made them."""
+        totals = self._totals()
+
+        def grid(job: tuple[Input, int, Scan]) -> tuple[Input, int, Sums, Any, str]:
+            each, number, scan = job
+            try:
+                scan, tally = each.calibration(scan) if each.calibration else (scan, None)
+                return each, number, grid_block(totals[each.side].plan, scan, each.name), tally, ""
+            except Exception as error:
+                return each, number, Sums(), None, explain(error)
+
+        log.info("calibrating and gridding %d files", len(self.inputs))
+        count = sum(len(pick.pieces()) for each in self.inputs for pick in each.picks.values())
+        with closing(ordered_map(grid, self._pieces(), workers)) as results:
+            for each, number, sums, tally, error in progress(results, "gridding", count):
+                totals[each.side].add(sums)
+                each.calibrated = [*each.calibrated, tally] if tally else each.calibrated
+                if error:
+                    self._fail(each.name, error, [number])
+                del sums
+        for each in list(self.inputs):
+            if any(tally.failed for tally in each.calibrated) and not any(t.calibrated for t in each.calibrated):
+                with self._sparing(each.name):
+                    calibrate.summarise(each.calibrated)
+        self._need_every_side()
+        return totals
+
+    def _pieces(self) -> Iterator[tuple[Input, int, Scan]]:
+        for each in list(self.inputs):
+            layouts, settings = each.source.layouts, self.steps.calibration
+            with self._sparing(each.name):
+                if each.calibration and settings:
+                    picks = [
+                        replace(pick, beams=pick.beams & (n not in each.lost)) for n, pick in enumerate(each.selected)
+                    ]
+                    each.calibration = measure_scales(each.calibration, layouts, picks, each.block, settings)
+            for number, pick in each.picks.items():
+                with self._sparing(each.name, [number]):
+                    scan = each.block(number)
+                    for piece in pick.pieces():
+                        yield each, number, scan if pick.everything else piece.cut(scan)
+                    del scan
+
+    @contextmanager
+    def _sparing(self, name: str, numbers: Sequence[int] = ()) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self._fail(name, explain(error), numbers)
+
+    def _fail(self, name: str, cause: str, numbers: Sequence[int] = ()) -> None:
+        """Leave out the blocks of these numbers, or the whole file."""
+        scans: tuple[int, ...] = ()
+        for each in [each for each in self.inputs if each.name == name]:
+            scans = tuple(sorted({each.source.layouts[number].scan for number in numbers}))
+            each.lost.update(numbers or range(len(each.selected)))
+            if not each.picks:
+                self.inputs.remove(each)
+        self.failures.append(Failure(name, scans, cause.removeprefix(f"{name}: ")))
+        log.warning("%s", describe_failure(self.failures[-1]))
+
+    def _need_every_side(self) -> None:
+        if len({each.side for each in self.inputs}) == self.sides:
+            return
+        if not self.failures:
+            raise TaskError("the selection leaves no data on one side of the cross-spectrum")
+        error = TaskError(describe_failure(self.failures[0]) + "; no other file was usable" * (len(self.failures) > 1))
+        error.summary = {"failed": [failure._asdict() for failure in self.failures]}
+        raise error
+
+
+def describe_failure(failure: Failure) -> str:
+    scans = f"scan {','.join(map(str, failure.scans))}: " if failure.scans else ""
+    return f"{failure.file}: {scans}{failure.cause}"
+
+
+def _codes(picks: dict[int, Pick]) -> list[tuple[int, list[bytes]]]:
+    return [(number, [np.packbits(axis).tobytes() for axis in vars(pick).values()]) for number, pick in picks.items()]

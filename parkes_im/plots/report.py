@@ -1,0 +1,156 @@
+"""The report of a reduction: one HTML file that holds its own pictures and needs no script."""
+
+import base64
+import io
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from importlib.resources import files
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jinja2
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from parkes_im import __version__
+from parkes_im.imaging.cube import Cube
+from parkes_im.imaging.spectrum import Bandpowers
+from parkes_im.plots.bandpowers import draw_bandpowers
+from parkes_im.plots.maps import draw_map
+from parkes_im.plots.waterfalls import Waterfall, waterfall_figure
+from parkes_im.runtime.display import cell, printable
+from parkes_im.scan import Floats, Scan
+
+_EIGENVALUES = 40
+
+
+class Example(NamedTuple):
+    file: str
+    before: Scan  # of one waterfall
+    after: Scan
+
+
+@dataclass(frozen=True, kw_only=True)
+class Findings:
+    title: str
+    summary: Mapping[str, Any]
+    parameters: Sequence[tuple[str, str]]
+    files: Sequence[Mapping[str, Any]]
+    occupancy: Mapping[str, list[Any]] = field(default_factory=dict)  # as in the summary of flagdata_sigma
+    checked: Mapping[str, list[Any]] = field(default_factory=dict)  # as in that of inpaint_spectra, with `file`
+    examples: Sequence[Example]
+    eigenvalues: Floats
+    dirty: Cube
+    clean: Cube | None
+    power: Bandpowers | None
+
+
+class Checks(NamedTuple):
+    """The self-check's error [scan, beam]; NaN where there was no check."""
+
+    scans: list[tuple[str, int]]  # with their files
+    beams: list[int]
+    error: Floats
+
+
+def write_report(path: Path, findings: Findings) -> None:
+    checks = _arranged(findings.checked)
+    removed = len(findings.summary.get("clean", {}).get("eigenvalues", ()))
+    pictures = {
+        "occupancy": findings.occupancy and _png(_occupancy(findings.occupancy)),
+        "examples": [(example.file, _png(_before_and_after(example))) for example in findings.examples],
+        "checks": checks and _png(_self_check(checks)),
+        "eigenvalues": (findings.eigenvalues > 0).any() and _png(_eigenvalues(findings.eigenvalues, removed)),
+        "maps": _png(_maps(findings.dirty, findings.clean)),
+        "spectrum": findings.power and _png(_spectrum(findings.power)),
+    }
+    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    environment.filters |= {"cell": cell, "text": printable, "percent": "{:.1%}".format}
+    template = environment.from_string(files(__package__).joinpath("report.html").read_text("utf-8"))
+    path.write_text(template.render(**vars(findings), pictures=pictures, checks=checks, version=__version__), "utf-8")
+
+
+def _png(figure: Figure) -> str:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png", dpi=90)
+    return f"data:image/png;base64,{base64.b64encode(buffer.getvalue()).decode()}"
+
+
+def _occupancy(shares: Mapping[str, list[Any]]) -> Figure:
+    figure = Figure((12, 5.5), layout="constrained")
+    axes = figure.subplot_mosaic([["channel", "channel"], ["time", "beam"]], width_ratios=[2, 1])
+    spw, freq, by_channel = (np.array(shares[name], float) for name in ("spw", "freq_hz", "by_channel"))
+    known = np.isfinite(freq).all()
+    for window in np.unique(spw):
+        x = freq[spw == window] / 1e6 if known else np.arange(np.count_nonzero(spw == window))
+        axes["channel"].fill_between(x, by_channel[spw == window], step="mid", linewidth=0.5, edgecolor="face")
+    axes["channel"].set(xlabel="frequency (MHz)" if known else "channel", xmargin=0)
+    start = np.floor(np.nan_to_num(shares["mjd"][0]))
+    axes["time"].plot(np.array(shares["mjd"]) - start, shares["by_time"], ".", markersize=3)
+    axes["time"].set_xlabel(f"days since MJD {start:.0f}")
+    axes["beam"].bar(shares["beam"], shares["by_beam"])
+    axes["beam"].set_xlabel("beam")
+    axes["beam"].xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    for panel in axes.values():
+        panel.set(ylabel="flagged", ylim=(0, None))
+        panel.yaxis.set_major_formatter(PercentFormatter(1))
+    return figure
+
+
+def _before_and_after(example: Example) -> Figure:
+    return waterfall_figure({"before": Waterfall.of(example.before), "after": Waterfall.of(example.after)})
+
+
+def _arranged(checked: Mapping[str, list[Any]]) -> Checks | None:
+    """Where several windows or states of a scan were checked, the worst stands for them."""
+    if not np.isfinite(checked.get("error", [])).any():
+        return None
+    keys = list(zip(checked["file"], checked["scan"], strict=True))
+    rows = {key: number for number, key in enumerate(dict.fromkeys(keys))}
+    beams, columns = np.unique(checked["beam"], return_inverse=True)
+    error = np.full((len(rows), beams.size), np.nan)
+    np.fmax.at(error, ([rows[key] for key in keys], columns), checked["error"])
+    return Checks(list(rows), beams.tolist(), error)
+
+
+def _self_check(checks: Checks) -> Figure:
+    figure = Figure((12, 3.6), layout="constrained")
+    axes = figure.add_subplot(xlabel="row of the table below (one for each scan)", ylabel="beam")
+    top = max(1.5, np.nanpercentile(checks.error, 99))
+    extent = (0.5, len(checks.scans) + 0.5, -0.5, len(checks.beams) - 0.5)
+    style: dict[str, Any] = {"cmap": "YlOrRd", "vmin": 1, "vmax": top, "interpolation": "nearest"}
+    image = axes.imshow(checks.error.T, origin="lower", aspect="auto", extent=extent, **style)
+    every = slice(None, None, -(-len(checks.beams) // 16))
+    axes.set_yticks(range(len(checks.beams))[every], map(str, checks.beams[every]))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    axes.set_facecolor("0.85")
+    figure.colorbar(image, label="error / noise", extend="both", pad=0.01)
+    return figure
+
+
+def _eigenvalues(values: Floats, removed: int) -> Figure:
+    figure = Figure((8, 3.6), layout="constrained")
+    axes = figure.add_subplot(xlabel="mode", ylabel="mean square", yscale="log")
+    values = values[: max(_EIGENVALUES, 2 * removed)]
+    values = np.where(values > 1e-14 * values.max(), values, np.nan)  # the rest is round-off
+    for label, modes in ("removed", slice(removed)), ("left", slice(removed, None)):
+        if values[modes].size:
+            axes.plot(np.arange(1, values.size + 1)[modes], values[modes], "o", markersize=4, label=label)
+    axes.legend()
+    return figure
+
+
+def _maps(dirty: Cube, clean: Cube | None) -> Figure:
+    cubes = {"Gridded": dirty} | ({"Cleaned": clean} if clean else {})
+    figure = Figure((12, 4.5), layout="compressed")
+    for axes, (name, cube) in zip(figure.subplots(1, len(cubes), squeeze=False)[0], cubes.items(), strict=True):
+        draw_map(axes, cube)
+        axes.set_title(f"{name}, {axes.get_title()}")
+    return figure
+
+
+def _spectrum(power: Bandpowers) -> Figure:
+    figure = Figure((8, 4.5), layout="constrained")
+    draw_bandpowers(figure.add_subplot(), power)
+    return figure
