@@ -916,6 +916,421 @@ cabs:
         required: false
         info: Treat consecutive scans of one integration each as one scan.
     outputs: {}
+  parkes_im.plotdata:
+    info: Draw spectra, cubes, C_l, transfer functions, modes, patches, loss curves or a galaxy catalogue.
+    command: parkes-im plotdata
+    policies:
+      prefix: --
+      explicit_true: 'true'
+      explicit_false: 'false'
+      repeat: repeat
+    inputs:
+      infiles:
+        dtype: List[str]
+        required: true
+        info: 'Files of one kind, which is told from their content: up to 6 of spectra or cubes, any number of C_l tables
+          or transfer functions, or one of the others.'
+      flatten:
+        dtype: str
+        required: false
+        info: 'What is taken off a waterfall to show its detail: the median of each of its `channels`, those of `both` channels
+          and cycles, or `none`.'
+        choices:
+        - channels
+        - both
+        - none
+      diode:
+        dtype: bool
+        required: false
+        info: Draw only waterfalls with the noise diode on (true) or off (false).
+      channel:
+        dtype: int
+        required: false
+        info: The channel of a cube to map, counted from 0; by default a well-measured one near the middle.
+      maxpages:
+        dtype: int
+        required: false
+        info: The most pages in a PDF file.
+      spw:
+        dtype: str
+        required: false
+        info: 'Windows and channels, counted from 0: `0,2`, `0:10~20;57~63` or `*:800~810MHz`.'
+      scan:
+        dtype: str
+        required: false
+        info: 'Scan numbers: `1~8,12`, `>3` or `!5`.'
+      beam:
+        dtype: str
+        required: false
+        info: 'Beams, counted from 1: `1~4,7` or `!13`.'
+      pol:
+        dtype: str
+        required: false
+        info: 'Polarisations, by name or counted from 0: `XX,YY` or `0`.'
+      field:
+        dtype: str
+        required: false
+        info: 'Fields, by name or counted from 0 in order of appearance: `3C*` or `0~1`.'
+      intent:
+        dtype: str
+        required: false
+        info: 'Observing intents or modes, by name: `*ON_SOURCE*`.'
+      timerange:
+        dtype: str
+        required: false
+        info: 'UTC times: `2016/09/15/10:00:00~10:30:00`, `10:00:00+0:05:00` or `>10:15:00`.'
+      joinscans:
+        dtype: bool
+        required: false
+        info: Treat consecutive scans of one integration each as one scan.
+      overwrite:
+        dtype: bool
+        required: false
+        info: Replace an output that exists.
+    outputs:
+      outfile:
+        dtype: str
+        required: true
+        info: A .png or .svg file shows the first selected waterfall (or fit, or dozen patches); a .pdf has a page for each.
+  parkes_im.reduce:
+    info: 'Reduce a survey: flag, restore, calibrate, grid, clean the cube and measure C_l.'
+    command: parkes-im reduce
+    policies:
+      prefix: --
+      explicit_true: 'true'
+      explicit_false: 'false'
+      repeat: repeat
+    inputs:
+      infiles:
+        dtype: List[str]
+        required: true
+        info: 'The files to read: a list, or a pattern such as `*.sdfits`.'
+      skip:
+        dtype: List[str]
+        required: false
+        info: Steps to leave out, for data that have had them or to see what they do.
+      nmodes:
+        dtype: int
+        required: false
+        info: How many modes or components to remove, up to 100.
+      transfer:
+        dtype: Union[File, Directory]
+        required: false
+        info: A transfer function from `signal_loss`, to divide by.
+      check:
+        dtype: str
+        required: false
+        info: 'Which waterfalls the restoration''s self-check runs on: one for each beam and scan (`beams`), one in 32 (`pooled`),
+          or `none`.'
+        choices:
+        - pooled
+        - beams
+        - none
+      keepwork:
+        dtype: bool
+        required: false
+        info: Keep that work after a run in which nothing failed, so that other settings or more files cost less.
+      scheduler:
+        dtype: str
+        required: false
+        info: The address of a Dask scheduler, as in `tcp://node1:8786`, whose workers then flag and restore.
+      spw:
+        dtype: str
+        required: false
+        info: 'Windows and channels, counted from 0: `0,2`, `0:10~20;57~63` or `*:800~810MHz`.'
+      scan:
+        dtype: str
+        required: false
+        info: 'Scan numbers: `1~8,12`, `>3` or `!5`.'
+      beam:
+        dtype: str
+        required: false
+        info: 'Beams, counted from 1: `1~4,7` or `!13`.'
+      pol:
+        dtype: str
+        required: false
+        info: 'Polarisations, by name or counted from 0: `XX,YY` or `0`.'
+      field:
+        dtype: str
+        required: false
+        info: 'Fields, by name or counted from 0 in order of appearance: `3C*` or `0~1`.'
+      intent:
+        dtype: str
+        required: false
+        info: 'Observing intents or modes, by name: `*ON_SOURCE*`.'
+      timerange:
+        dtype: str
+        required: false
+        info: 'UTC times: `2016/09/15/10:00:00~10:30:00`, `10:00:00+0:05:00` or `>10:15:00`.'
+      joinscans:
+        dtype: bool
+        required: false
+        info: Treat consecutive scans of one integration each as one scan.
+      seed:
+        dtype: int
+        required: false
+        info: Seed of the random numbers.
+      workers:
+        dtype: int
+        required: false
+        info: Cores to use; 0 for all. Results do not depend on it.
+      overwrite:
+        dtype: bool
+        required: false
+        info: Replace an output that exists.
+      mode:
+        dtype: str
+        required: false
+        info: '`robust` fits the bandpass, gain and standing waves, finds carriers, bursts and faint extended RFI in what
+          is left, and compares polarisations and beams. `paper` clips channel means, then each cycle (Li et al. 2025).'
+        choices:
+        - robust
+        - paper
+      nsigma:
+        dtype: float
+        required: false
+        info: 'The threshold for a lone sample: 4.5 for `robust`, where the thresholds for extended RFI follow it, and 3 for
+          `paper`.'
+      protect:
+        dtype: str
+        required: false
+        info: 'Spectral lines to leave alone, separated by commas: `HI` (Galactic HI, 1420.4 +/- 1.5 MHz), ranges of frequency
+          (`1665~1668MHz`) or of channels (`0:500~520`), or `none`. Only RFI that spans them is flagged there.'
+      model:
+        dtype: str
+        required: false
+        info: '`default` (the shipped network), `statistical` (its first guess alone), or a file from train_inpaint.'
+      restore:
+        dtype: str
+        required: false
+        info: 'What to fill: `channels` flagged throughout the scan, the other samples (`outliers`), or `all`.'
+        choices:
+        - all
+        - channels
+        - outliers
+      maxgap:
+        dtype: int
+        required: false
+        info: A sample stays flagged if its gap is longer than this in both cycles and channels (half of this at an edge).
+          So do more than 8 channels at a band edge that were never measured.
+      device:
+        dtype: str
+        required: false
+        info: 'Where the network runs: auto, cpu, cuda or cuda:N.'
+      scale:
+        dtype: str
+        required: false
+        info: 'Where Tsys comes from: the file''s TSYS, the noise `diode`, a `calibrator`, or the `level` of data that are
+          already in K or Jy. `none` leaves fractions of it, in the unit `Tsys`. `auto` follows the other parameters, or else
+          takes the first of level, diode, tsys and none that the file allows.'
+        choices:
+        - auto
+        - tsys
+        - diode
+        - calibrator
+        - level
+        - none
+      tsys:
+        dtype: float
+        required: false
+        info: System temperature in K, in place of the file's.
+      tcal:
+        dtype: float
+        required: false
+        info: The diode's temperature in K, in place of the file's.
+      calscan:
+        dtype: str
+        required: false
+        info: The calibrator's scans, on and off the source, as in `scan`.
+      calfile:
+        dtype: Union[File, Directory]
+        required: false
+        info: A file of calibrator scans, if they are not in `infile`.
+      calposition:
+        dtype: str
+        required: false
+        info: The calibrator's J2000 position, as in `19h39m25.0s -63d42m46s` or `294.854deg -63.713deg`.
+      fluxdensity:
+        dtype: float
+        required: false
+        info: The calibrator's flux density at `reffreq`, in Jy.
+      reffreq:
+        dtype: str
+        required: false
+        info: The frequency of `fluxdensity`.
+      spix:
+        dtype: float
+        required: false
+        info: 'The calibrator''s spectral index: flux density goes as frequency to this power.'
+      fitorder:
+        dtype: int
+        required: false
+        info: Order of the polynomial in frequency through a Tsys measured by the diode or a calibrator.
+      method:
+        dtype: str
+        required: false
+        info: Remove the strongest singular modes, a polynomial in frequency from each spectrum, or the mean spectrum and
+          FastICA's components.
+        choices:
+        - svd
+        - poly
+        - ica
+      order:
+        dtype: int
+        required: false
+        info: The polynomial's order, up to 30.
+      fitspw:
+        dtype: str
+        required: false
+        info: The channels that set each spectrum's fit, in the grammar of `spw`; the fit is subtracted from all channels.
+          Spectral windows that it leaves out are fitted throughout.
+      center:
+        dtype: bool
+        required: false
+        info: With `svd`, take off the mean spectrum first, which makes it PCA.
+      commonbeam:
+        dtype: bool
+        required: false
+        info: Smooth a cube to its widest beam first.
+      cross:
+        dtype: List[str]
+        required: false
+        info: Other spectra, which are reduced alike, a cube that is already clean, or a galaxy catalogue.
+      randoms:
+        dtype: Union[File, Directory]
+        required: false
+        info: The random catalogue that goes with a galaxy catalogue.
+      split:
+        dtype: str
+        required: false
+        info: Share the scans or days between two halves, clean each, and cross them.
+        choices:
+        - none
+        - scan
+        - day
+      width:
+        dtype: int
+        required: false
+        info: Input channels to each output channel.
+      outframe:
+        dtype: str
+        required: false
+        info: The frame of the cube's frequencies; BARY if not given. `native` keeps the files' own.
+        choices:
+        - BARY
+        - TOPO
+        - LSRK
+        - GEO
+        - HELIO
+        - native
+      interpolation:
+        dtype: str
+        required: false
+        info: How spectra are shifted to `outframe`. `auto` interpolates channels narrower than 30 km/s, and moves wider ones
+          by whole channels, which keeps their power.
+        choices:
+        - auto
+        - linear
+        - nearest
+      beamfwhm:
+        dtype: str
+        required: false
+        info: The beam's full width at half maximum. It is known for Parkes and the GBT, and recorded in cubes.
+      beamfreq:
+        dtype: str
+        required: false
+        info: The frequency at which `beamfwhm` holds; the middle of the band if not given.
+      beamindex:
+        dtype: float
+        required: false
+        info: The beam's width goes as frequency to this power.
+      deltaell:
+        dtype: int
+        required: false
+        info: Multipoles to a band; as few as the field can tell apart if not given.
+      lmax:
+        dtype: int
+        required: false
+        info: The highest multipole; by default, where the beam and gridding leave 1% of the power.
+      apodize:
+        dtype: str
+        required: false
+        info: Width of the taper at the field's edges; two beams if not given.
+      mask:
+        dtype: Union[File, Directory]
+        required: false
+        info: A HEALPix map or FITS image of weights from 0 to 1, which multiplies the survey's own mask.
+      gridfunction:
+        dtype: str
+        required: false
+        info: 'The gridding kernel: a Gaussian, or the pixel that holds the spectrum.'
+        choices:
+        - gauss
+        - box
+      gwidth:
+        dtype: str
+        required: false
+        info: The Gaussian's half width at half maximum; a quarter of `beamfwhm` if not given.
+      minweight:
+        dtype: float
+        required: false
+        info: Pixels with less than this part of their field's median weight are blank.
+      frame:
+        dtype: str
+        required: false
+        info: The maps' coordinates.
+        choices:
+        - icrs
+        - galactic
+      nside:
+        dtype: int
+        required: false
+        info: HEALPix resolution, a power of 2; by default at least three pixels to a beam.
+      cell:
+        dtype: str
+        required: false
+        info: Pixel size of the WCS cube; a third of the beam if not given.
+      imsize:
+        dtype: List[int]
+        required: false
+        info: Columns and rows of the WCS cube, or one number for both.
+      phasecenter:
+        dtype: str
+        required: false
+        info: Centre of the WCS cube, as in `J2000 20h00m00s -5d00m00s` or `GALACTIC 30deg 0deg`.
+      projection:
+        dtype: str
+        required: false
+        info: Of the WCS cube. `auto` is SIN, or for a field over 50 degrees across CAR (ZEA at a pole).
+        choices:
+        - auto
+        - SIN
+        - TAN
+        - CAR
+        - SFL
+        - ZEA
+      like:
+        dtype: Union[File, Directory]
+        required: false
+        info: A cube whose grid and channels to use.
+      telescope:
+        dtype: str
+        required: false
+        info: The telescope's name, for files that lack it.
+      site:
+        dtype: List[float]
+        required: false
+        info: The telescope's geocentric x, y and z in metres, for files that lack them.
+    outputs:
+      outfile:
+        dtype: str
+        required: true
+        info: The start of each output's name.
+      workdir:
+        dtype: str
+        required: false
+        info: The folder for finished work, which takes about as much room as the spectra; P.work if not given. On a cluster,
+          every worker must see it and the inputs at the same paths.
   parkes_im.reproduce:
     info: Redo the experiments of Li et al. (arXiv:2506.06386) on simulated data, and draw their tables and figures.
     command: parkes-im reproduce
@@ -965,6 +1380,10 @@ cabs:
         dtype: int
         required: false
         info: Seed of the random numbers.
+      workers:
+        dtype: int
+        required: false
+        info: Cores to use; 0 for all. Results do not depend on it.
     outputs:
       outfile:
         dtype: str
