@@ -61,7 +61,7 @@ def plot(request: Request, outfile: Path, maxpages: int) -> dict[str, Any]:
 
             save = stack.enter_context(PdfPages(outfile)).savefig
         else:
-            save, maxpages = lambda figure, dpi: figure.savefig(outfile, dpi=dpi), 1  # type: ignore[assignment,misc]
+            save, maxpages = lambda figure, dpi: figure.savefig(outfile, dpi=dpi), 1
         for figure in islice(figures, maxpages):
             save(figure, dpi=110)
             titles.append(figure.get_suptitle())
