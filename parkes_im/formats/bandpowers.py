@@ -48,6 +48,7 @@ def write_bandpowers(path: Path | str, power: Bandpowers, history: Iterable[str]
     mask = table("MASK", PIXEL=pixels, MASK=power.mask[used], LON=(lon, "deg"), LAT=(lat, "deg"))
     if isinstance(power.grid, HealpixGrid):
         mask.header.update(NSIDE=power.grid.nside, ORDERING="RING", INDXSCHM="EXPLICIT", OBJECT="PARTIAL")
+    field = np.repeat(np.arange(power.fields) + 1, [edges.size for edges in power.edges])
     hdus = [
         fits.PrimaryHDU(header=header),
         bands,
@@ -55,6 +56,7 @@ def write_bandpowers(path: Path | str, power: Bandpowers, history: Iterable[str]
         fits.ImageHDU(power.covariance, name="COVARIANCE"),
         fits.ImageHDU(power.windows, name="WINDOWS"),
         mask,
+        table("EDGES", FIELD=field, ELL=np.concatenate(power.edges)),
     ]
     fits.HDUList(hdus).writeto(path, overwrite=True)
 

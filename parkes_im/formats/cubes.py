@@ -48,7 +48,7 @@ def read_cube(path: Path | str) -> Cube:
             cube = _read_healpix(path, [hdu for hdu in hdus[1:] if _is_healpix(hdu)])
         else:
             raise TaskError(f"{path}: holds neither a WCS cube nor HEALPix maps")
-        if header.get("PIMTYPE") == "cube":
+        if header.get("PIMTYPE") == "cube" and len(hdus) > 2:  # a copy by another program has our cards alone
             cube = replace(cube, **_read_tables(hdus, cube.data.shape))
         else:
             # Other programs also pad with zeros.

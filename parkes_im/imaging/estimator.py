@@ -1,17 +1,21 @@
 """Bandpowers of one field, channel by channel, with their Gaussian covariance."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.fft import dct
+from threadpoolctl import threadpool_limits
 
 from parkes_im.imaging.coupling import Bands, mean_removal
 from parkes_im.imaging.cube import Cube
-from parkes_im.imaging.harmonics import Transform, power
-from parkes_im.scan import Floats, Ints
+from parkes_im.imaging.harmonics import Alm, Transform, power
+from parkes_im.scan import Floats, Ints, Mask
 
 _LEAST_AREA = 0.25  # of its field, for a channel to count
+_LEAST_MODES = 1.5  # that the lowest band must hold on the field
 _SKETCH = 400  # harmonics a band, kept to see how alike the channels are
 
 
@@ -24,68 +28,103 @@ class FieldPower:
     weight: Floats  # [channel]
     covariance: Floats  # [band, band], of the weighted mean over channels
     windows: Floats  # [band, l]
+    edges: Ints  # of the bands in which the coupling was undone
 
 
 def field_power(
-    sides: Sequence[Cube], members: Ints, mask: Floats, bands: Bands, threads: int = 1, selection: Floats | None = None
+    sides: Sequence[Cube],
+    members: Ints,
+    mask: Floats,
+    bands: Bands,
+    resolution: float,
+    *,
+    threads: int = 1,
+    selection: Floats | None = None,
 ) -> FieldPower | None:
     """The power of one cube, or of two on the same voxels, within `mask` [member]. None if no channel can be used.
 
-    `selection` [member] is a factor, too fine to be part of the mask, that the second cube's signal carries.
+    The field tells apart multipoles that differ by `resolution`. `selection` [member] is a factor, too fine to be
+    part of the mask, that the second cube's signal carries.
     """
-    transform = Transform(sides[0].grid, members, bands.ell.size - 1, threads)
-    valid = np.all([cube.weight[:, members] > 0 for cube in sides], 0)
-    cover = mask**2 * transform.areas
-    area = valid @ cover
-    measured = np.sqrt(sides[0].measured[:, members].astype(float) * sides[-1].measured[:, members])
-    weight = (measured @ cover) * (area >= _LEAST_AREA * cover.sum())
+    areas = sides[0].grid.areas[members]
+    cover = mask**2 * areas
+    area, weight = np.zeros((2, sides[0].freq.size))
+    for channel in range(weight.size):
+        area[channel] = _valid(sides, channel, members) @ cover
+        weight[channel] = np.sqrt(np.prod([sides[n].measured[channel, members] for n in (0, -1)], 0, float)) @ cover
+    weight *= area >= _LEAST_AREA * cover.sum()
     if not (used := np.flatnonzero(weight > 0)).size:
         return None
-    share = weight / weight.sum()
+    share, nband = weight / weight.sum(), len(bands.member)
 
-    mask_alm, squared = transform.alm(mask), transform.alm(mask**2)
-    whole = bands.coupling(bands.correlation(power(mask_alm, mask_alm)))
-    removal = mean_removal(bands, transform, mask, mask_alm)
-    correlation = bands.correlation(power(squared, squared))
-    response = sides[0].response(bands.ell) * sides[-1].response(bands.ell)
-    picks = _sketch_places(bands)
-
-    nchan, nband = len(valid), len(bands.member)
-    cl, variance = np.zeros((nchan, nband)), np.zeros((nchan, nband))
+    cl, variance = np.zeros((2, weight.size, nband))
     covariance, windows = np.zeros((nband, nband)), np.zeros(bands.member.shape)
-    sketch = np.zeros((len(sides), nchan, *picks.shape), np.complex64)
-    coupling, pattern = whole, np.ones(members.size, bool)
-    for channel in sorted(used, key=lambda channel: np.packbits(~valid[channel]).tobytes()):
-        own = mask * valid[channel]
-        if not np.array_equal(pattern, valid[channel]):
-            pattern, own_alm = valid[channel], transform.alm(own)
-            coupling = bands.coupling(bands.correlation(power(own_alm, own_alm)))
-        part = area[channel] / cover.sum()
-        mixing = (coupling + part * removal) * response[channel]
-        if selection is not None:
-            mixing *= (cover * valid[channel]) @ selection / area[channel]
-        unmix = np.linalg.inv(mixing @ bands.member.T)
+    sketch = np.zeros((len(sides), weight.size, nband, _SKETCH), np.complex64)
+    with threadpool_limits(1, user_api="blas"), ThreadPoolExecutor(threads) as pool:
+        extent = (mask @ areas) ** 2 / cover.sum()  # steradians
+        narrowest = max(resolution / 3, np.sqrt(_LEAST_MODES * 4 * np.pi / extent))
+        field = _Field(sides, members, mask, bands, bands.refined(narrowest), selection)
+        for channel, result in zip(used, pool.map(field.measure, used), strict=True):
+            cl[channel], variance[channel], sketch[:, channel] = result.cl, np.diag(result.covariance), result.sketch
+            covariance += share[channel] ** 2 * result.covariance
+            windows += share[channel] * result.windows
+    inflation = np.sqrt([_redundancy(sketch[:, used, band]) for band in range(nband)])
+    return FieldPower(cl, variance, weight, covariance * np.outer(inflation, inflation), windows, field.solved.edges)
 
-        alms = [transform.alm(_centred(cube.data[channel, members], own, transform.areas)) for cube in sides]
+
+class _ChannelPower(NamedTuple):
+    cl: Floats
+    covariance: Floats
+    windows: Floats
+    sketch: Alm  # [side, band, pick]
+
+
+class _Field:
+    """What the channels of one field have in common. They are measured in the bands `solved`, and merged."""
+
+    def __init__(
+        self, sides: Sequence[Cube], members: Ints, mask: Floats, bands: Bands, solved: Bands, selection: Floats | None
+    ) -> None:
+        self.sides, self.members, self.mask, self.solved, self.selection = sides, members, mask, solved, selection
+        self.transform = Transform(sides[0].grid, members, bands.ell.size - 1)
+        self.merge, self.picks = bands.mean @ solved.member.T, _sketch_places(bands)
+        self.response = sides[0].response(bands.ell) * sides[-1].response(bands.ell)
+        mask_alm, squared = self.transform.alm(mask), self.transform.alm(mask**2)
+        self.coupling = solved.coupling(solved.correlation(power(mask_alm, mask_alm)))
+        self.removal = mean_removal(solved, self.transform, mask, mask_alm, squared)
+        self.correlation = solved.correlation(power(squared, squared))
+
+    def measure(self, channel: int) -> _ChannelPower:
+        bands, transform, coupling = self.solved, self.transform, self.coupling
+        valid = _valid(self.sides, channel, self.members)
+        mask = self.mask * valid
+        if not valid.all():
+            mask_alm = transform.alm(mask)
+            coupling = bands.coupling(bands.correlation(power(mask_alm, mask_alm)))
+        cover = mask**2 * transform.areas
+        part = cover.sum() / (self.mask**2 @ transform.areas)
+        mixing = (coupling + part * self.removal) * self.response[channel]
+        if self.selection is not None:
+            mixing *= np.average(self.selection, weights=cover)
+        unmix = self.merge @ np.linalg.inv(mixing @ bands.member.T)
+
+        alms = [transform.alm(_centred(cube.data[channel, self.members], mask, cover)) for cube in self.sides]
         autos = [power(alm, alm) for alm in alms]
-        pseudo = power(*alms) if len(sides) > 1 else autos[0]
-        cl[channel] = unmix @ (bands.mean @ pseudo)
-        scatter = np.sqrt(autos[0] * autos[-1] + pseudo**2) * (4 * np.pi / area[channel])
-        own_covariance = part * unmix @ bands.covariance(correlation, scatter) @ unmix.T
-        variance[channel] = np.diag(own_covariance)
-        covariance += share[channel] ** 2 * own_covariance
-        windows += share[channel] * unmix @ mixing
-        for side, (alm, auto) in enumerate(zip(alms, autos, strict=True)):
-            sketch[side, channel] = alm.ravel()[picks] / (np.sqrt(auto.sum()) or 1)
-
-    inflation = np.sqrt(_redundancy(sketch[:, used]))
-    return FieldPower(cl, variance, weight, covariance * np.outer(inflation, inflation), windows)
+        pseudo = power(*alms) if len(alms) > 1 else autos[0]
+        scatter = np.sqrt(autos[0] * autos[-1] + pseudo**2) * (4 * np.pi / cover.sum())
+        covariance = part * unmix @ bands.covariance(self.correlation, scatter) @ unmix.T
+        sketch = [alm.ravel()[self.picks] / (np.sqrt(auto.sum()) or 1) for alm, auto in zip(alms, autos, strict=True)]
+        return _ChannelPower(unmix @ (bands.mean @ pseudo), covariance, unmix @ mixing, np.array(sketch))
 
 
-def _centred(values: Floats, mask: Floats, areas: Floats) -> Floats:
+def _valid(sides: Sequence[Cube], channel: int, members: Ints) -> Mask:
+    return np.all([cube.weight[channel, members] > 0 for cube in sides], 0)
+
+
+def _centred(values: Floats, mask: Floats, cover: Floats) -> Floats:
     """The masked map less its mean, which may be thousands of times its structure."""
     values = np.where(mask > 0, values, 0)
-    return mask * (values - np.average(values, weights=mask * areas))
+    return mask * (values - np.average(values, weights=cover))
 
 
 def _sketch_places(bands: Bands) -> Ints:
@@ -96,17 +135,16 @@ def _sketch_places(bands: Bands) -> Ints:
     return m * bands.ell.size + ell
 
 
-def _redundancy(sketch: np.ndarray) -> Floats:
-    """[band]: how many times the variance of the mean over channels exceeds that for independent channels.
+def _redundancy(sketch: Alm) -> float:
+    """How many times the variance of the mean over channels exceeds that for independent channels.
 
     Channels share their sky, but cosine modes along frequency are close to independent. Summing the variance over
     those modes and over the channels gives the two cases, with the same bias from estimating power on few harmonics.
     """
 
-    def summed_variance(alms: np.ndarray) -> Floats:
+    def summed_variance(alms: Alm) -> float:
         a, b = alms[0], alms[-1]
         aa, bb, ab = (np.sum(x.real * y.real + x.imag * y.imag, -1, float) for x, y in ((a, a), (b, b), (a, b)))
-        return np.sum(aa * bb + ab**2, 0)
+        return float(np.sum(aa * bb + ab**2))
 
-    apart = summed_variance(sketch)
-    return np.maximum(summed_variance(dct(sketch, axis=1, norm="ortho")) / np.where(apart > 0, apart, 1), 1)
+    return max(summed_variance(dct(sketch, axis=1, norm="ortho")) / (summed_variance(sketch) or 1), 1)

@@ -37,39 +37,64 @@ def galaxy_spectrum(
     threads: int = 1,
 ) -> Bandpowers:
     """C_l of the cube with the galaxies' overdensity. Its null has their redshifts shuffled."""
-    if galaxies.z is None or not np.isfinite(cube.freq).all():
-        raise TaskError("crossing with galaxies needs their redshifts, and a cube with frequencies")
-    grid, nchan = cube.grid, cube.freq.size
-    kernel = Kernel(1.5 * grid.cell)
-    real, chance = _Points.on(cube, galaxies), _Points.on(cube, randoms)
-    if not real.weight.size or not chance.weight.size:
-        low, high = HI_REST_HZ / cube.freq.max() - 1, HI_REST_HZ / cube.freq.min() - 1
-        which = "randoms" if real.weight.size else "galaxies"
-        raise TaskError(f"no {which} lie within the cube, which spans z = {low:.4f} to {high:.4f}")
-    counts, profile = real.counts(grid, kernel, nchan)
-    angular = replace(chance, channel=np.zeros_like(chance.channel)).counts(grid, kernel, 1)[0][0]
-    surveyed = _surveyed(cube, chance)
-    if not counts[:, surveyed].any():
-        raise TaskError("the galaxies and the randoms cover different parts of the cube")
-    selection = angular / angular[surveyed].mean()
-    radial = _radial_profile(real if randoms.z is None else chance, nchan)
-    density = radial * counts[:, surveyed].sum(0).mean()  # [channel]
-    weight = np.outer(density, surveyed)
-    window = kernel.window(grid.cell, profile, grid.lmax)[0]
-
-    def spectrum(excess: Floats) -> Bandpowers:
-        with np.errstate(invalid="ignore", divide="ignore"):
-            data = np.where(weight > 0, excess / weight, np.nan)
-        field = replace(cube, data=data, weight=weight, measured=weight, beam=np.zeros(nchan), window=window, unit="")
-        return bandpowers([cube, field], settings, "galaxies", mask=mask, threads=threads, selection=selection)
-
-    result = spectrum(counts - np.outer(density, selection))
+    field = GalaxyField.on(cube, galaxies, randoms)
+    result = field.spectrum(cube, field.overdensity, settings, mask, threads)
     if not null:
         return result
-    # Shuffling keeps the galaxies' projected clustering, so that is taken out too.
-    shuffled = replace(real, channel=np.random.default_rng(settings.seed).permutation(real.channel))
-    counts = shuffled.counts(grid, kernel, nchan)[0]
-    return replace(result, null=spectrum(counts - np.outer(counts.sum(1) / counts.sum(), counts.sum(0))))
+    return replace(result, null=field.spectrum(cube, field.shuffled(settings.seed), settings, mask, threads))
+
+
+@dataclass(frozen=True, eq=False)
+class GalaxyField:
+    """A catalogue on the voxels of a cube."""
+
+    overdensity: Cube  # times `selection`; its weight is the mean count
+    selection: Floats  # [pixel]: the randoms' density over its mean
+    points: "_Points"
+    kernel: Kernel
+
+    @classmethod
+    def on(cls, cube: Cube, galaxies: Catalogue, randoms: Catalogue) -> "GalaxyField":
+        if galaxies.z is None or not np.isfinite(cube.freq).all():
+            raise TaskError("crossing with galaxies needs their redshifts, and a cube with frequencies")
+        grid, nchan = cube.grid, cube.freq.size
+        kernel = Kernel(1.5 * grid.cell)
+        real, chance = _Points.on(cube, galaxies), _Points.on(cube, randoms)
+        if not real.weight.size or not chance.weight.size:
+            low, high = HI_REST_HZ / cube.freq.max() - 1, HI_REST_HZ / cube.freq.min() - 1
+            which = "randoms" if real.weight.size else "galaxies"
+            raise TaskError(f"no {which} lie within the cube, which spans z = {low:.4f} to {high:.4f}")
+        counts, profile = real.counts(grid, kernel, nchan)
+        angular = replace(chance, channel=np.zeros_like(chance.channel)).counts(grid, kernel, 1)[0][0]
+        surveyed = _surveyed(cube, chance)
+        if not counts[:, surveyed].any():
+            raise TaskError("the galaxies and the randoms cover different parts of the cube")
+        selection = angular / angular[surveyed].mean()
+        radial = _radial_profile(real if randoms.z is None else chance, nchan)
+        density = radial * counts[:, surveyed].sum(0).mean()  # [channel]
+        weight = np.outer(density, surveyed)
+        window = kernel.window(grid.cell, profile, grid.lmax)[0]
+        data = _per_weight(counts - np.outer(density, selection), weight)
+        field = replace(cube, data=data, weight=weight, measured=weight, beam=np.zeros(nchan), window=window, unit="")
+        return cls(field, selection, real, kernel)
+
+    def shuffled(self, seed: int) -> Cube:
+        """The overdensity with shuffled redshifts. These keep the projected clustering, so that is taken out too."""
+        field = self.overdensity
+        points = replace(self.points, channel=np.random.default_rng(seed).permutation(self.points.channel))
+        counts = points.counts(field.grid, self.kernel, field.freq.size)[0]
+        excess = counts - np.outer(counts.sum(1) / counts.sum(), counts.sum(0))
+        return replace(field, data=_per_weight(excess, field.weight))
+
+    def spectrum(
+        self, cube: Cube, tracer: Cube, settings: SpectrumSettings, mask: Floats | None, threads: int
+    ) -> Bandpowers:
+        """C_l of `cube` with `overdensity`, or with another field that carries the same selection."""
+        return bandpowers([cube, tracer], settings, "galaxies", mask=mask, threads=threads, selection=self.selection)
+
+
+def _per_weight(excess: Floats, weight: Floats) -> Floats:
+    return excess / np.where(weight > 0, weight, np.nan)
 
 
 @dataclass(frozen=True)

@@ -139,7 +139,7 @@ class Accumulator:
             raise TaskError("no data fall on the given grid; check phasecenter, imsize and cell")
         for n, grid in enumerate(self.plan.images, 2):
             if self.profiles[n].any():
-                yield self._cube(grid, np.arange(grid.size), [n])
+                yield _per_gridded_beam(self._cube(grid, np.arange(grid.size), [n]))
 
     def _deep_enough(self, grid: Grid, profile: Floats) -> Mask:
         """Pixels with `minweight` of their field's median weight: the others hold the sky from some way off."""
@@ -211,6 +211,14 @@ class _Target:
     def layer(self, totals: Floats) -> Layer:
         profile = radial_profile(self.row, self.offset, self.kernel * totals[self.point], len(self.planes))
         return Layer(self.pixels, self.planes, profile)
+
+
+def _per_gridded_beam(image: Cube) -> Cube:
+    """Viewers take Jy/beam to refer to the beam on the cards, which gridding has widened. Fluxes then come out right."""
+    if image.unit != "Jy/beam":
+        return image
+    gain = 1 + (image.kernel_fwhm / np.median(image.beam)) ** 2
+    return replace(image, data=image.data * gain, window=image.window * gain)
 
 
 def _run_length(nchan: int) -> int:

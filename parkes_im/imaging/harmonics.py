@@ -15,10 +15,10 @@ Alm = NDArray[np.complexfloating[Any, Any]]  # [m, l], zero where m > l
 class Transform:
     """Pixel sums against Y_lm for some pixels of a grid. On HEALPix, only the rings that hold them are visited."""
 
-    def __init__(self, grid: Grid, members: Ints, lmax: int, threads: int = 1) -> None:
+    def __init__(self, grid: Grid, members: Ints, lmax: int) -> None:
         self.lmax, self.areas = lmax, grid.areas[members]
         mstart = np.arange(lmax + 1, dtype=np.uint64) * np.uint64(lmax + 1)
-        self._options: dict[str, Any] = {"lmax": lmax, "spin": 0, "mstart": mstart, "nthreads": threads}
+        self._options: dict[str, Any] = {"lmax": lmax, "spin": 0, "mstart": mstart, "nthreads": 1}
         if isinstance(grid, HealpixGrid):
             rings = healpix(grid.nside).sht_info()
             starts, pixels = rings["ringstart"].astype(np.int64), grid.pixels[members]

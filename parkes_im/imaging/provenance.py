@@ -36,6 +36,7 @@ class Source:
     layouts: Sequence[Layout]
     processing: Processing = field(default_factory=dict)
     origin: str = ""  # the file that it descends from, if that is another
+    history: tuple[str, ...] = ()
 
 
 class ScanRecord(NamedTuple):
@@ -49,7 +50,7 @@ class ScanRecord(NamedTuple):
 def describe(path: Path, layouts: Sequence[Layout], history: Sequence[str]) -> Source:
     """A file as its history describes it."""
     parents = [settings["infile"] for _, settings in _calls(history) if "infile" in settings]
-    return Source(str(path), layouts, processing_of(history), str(Path([*parents, path][0]).resolve()))
+    return Source(str(path), layouts, processing_of(history), str(Path([*parents, path][0]).resolve()), tuple(history))
 
 
 def processing_of(history: Iterable[str]) -> Processing:

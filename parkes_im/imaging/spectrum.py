@@ -48,7 +48,7 @@ class Bandpowers:
     unit: str
     grid: Grid
     mask: Floats  # [pixel]
-    fields: int
+    edges: tuple[Ints, ...]  # for each field, of the bands in which the coupling was undone
     recipe: Processing  # all that a transfer function must share with it
     null: "Bandpowers | None" = None
     transfer: Floats | None = None  # [band], if it has been divided out
@@ -56,6 +56,10 @@ class Bandpowers:
     @property
     def ell(self) -> Floats:
         return (self.ell_min + self.ell_max) / 2
+
+    @property
+    def fields(self) -> int:
+        return len(self.edges)
 
     @property
     def err(self) -> Floats:
@@ -144,7 +148,7 @@ def bandpowers(
         if spacing <= 3 * max(deltaell, min(natural)):
             own = masks.taper(distance[members], apodize) * masks.relative_depth(depth[members]) * given[members]
             factor = None if selection is None else selection[members]
-            if result := field_power(sides, members, own, bands, threads, factor):
+            if result := field_power(sides, members, own, bands, spacing, threads=threads, selection=factor):
                 weights[members] = own
                 results.append(result)
     if not results:
@@ -158,6 +162,7 @@ def bandpowers(
         "apodize": f"{apodize:.3g}",
         "mask": "none" if mask is None else f"{given[depth > 0].mean():.3f} of the field",
         "channel width": f"{first.channel_width:.5g}",
+        "frame": first.specsys,
         "band": f"{first.freq.min() / 1e6:.3g}-{first.freq.max() / 1e6:.3g} MHz",
         "area": f"{np.degrees(np.degrees(weights**2 @ grid.areas)):.4g}",
         "beam": f"{np.median(first.beam):.3g}",
@@ -172,7 +177,7 @@ def bandpowers(
         unit=_product(first.unit, sides[-1].unit),
         grid=grid,
         mask=weights,
-        fields=len(results),
+        edges=tuple(result.edges for result in results),
         recipe={"imaging_cl": recipe, **first.processing, **steps},
         **_combine(results, reported),
     )

@@ -24,6 +24,7 @@ from parkes_im.pipeline.cores import ordered_map
 from parkes_im.runtime.progress import progress
 from parkes_im.scan import Scan
 from parkes_im.selection import Selection
+from parkes_im.selection.picks import select
 
 SPECTRUM_FILES = ("cl.fits", "png")
 _MAP_FILES = ("cube.fits", "weight.fits", "healpix.fits", "half1.healpix.fits", "half2.healpix.fits")
@@ -32,12 +33,16 @@ _FIELD_FILE = re.compile(r"field\d+\.(cube|weight)\.fits")
 
 def read_sources(paths: Sequence[Path], selection: Selection = stream.EVERYTHING) -> list[Source]:
     """What the headers say of each file's selected data."""
-    sources = []
-    for path, (layouts, picks) in zip(paths, stream.plan(paths, selection), strict=True):
-        pieces = [piece.layout(layout) for layout, pick in zip(layouts, picks, strict=True) for piece in pick.pieces()]
-        with open_spectra(path) as spectra:
-            sources.append(describe(path, pieces, spectra.history))
-    return sources
+    files = []
+    for path in paths:
+        with open_spectra(path, join=selection.joinscans) as spectra:
+            files.append(describe(path, spectra.layouts, spectra.history))
+    with naming(paths[0]):
+        picks = iter(select(selection, [layout for file in files for layout in file.layouts]))
+    return [
+        replace(file, layouts=[piece.layout(layout) for layout in file.layouts for piece in next(picks).pieces()])
+        for file in files
+    ]
 
 
 def grid_files(

@@ -11,7 +11,6 @@ import numpy as np
 from parkes_im.errors import TaskError, naming
 from parkes_im.formats.bandpowers import read_transfer
 from parkes_im.formats.cubes import is_cube, read_cube, read_mask, write_cube
-from parkes_im.formats.spectra import open_spectra
 from parkes_im.imaging import frames
 from parkes_im.imaging.cube import Cube
 from parkes_im.imaging.galaxies import galaxy_spectrum
@@ -83,11 +82,11 @@ def image_and_measure(
         raise TaskError(f"{min(shared)}: is on both sides of the cross-spectrum, which would then hold its noise")
     cubes = [_given_cube(paths, request) for paths in sides]
     spectra = [paths for paths, cube in zip(sides, cubes, strict=True) if cube is None]
-    plan = None
+    plan, histories = None, {}
     if spectra:
         like = read_cube(request.like) if request.like else next(filter(None, cubes), None)
         sources = image.read_sources([path for paths in spectra for path in paths], request.selection)
-        plan = plan_maps(sources, request.maps, like)
+        plan, histories = plan_maps(sources, request.maps, like), {source.name: source.history for source in sources}
     elif replace(request.selection, spw=""):
         raise TaskError(f"{request.infiles[0]}: is a cube, from which only spw= can select")
 
@@ -96,7 +95,7 @@ def image_and_measure(
         paths["cross.healpix.fits"] = Path(f"{prefix}.cross.healpix.fits")
     with staged_all(list(paths.values()), overwrite=overwrite) as staged:
         drafts = dict(zip(paths, staged, strict=True))
-        lines = [*(cubes[0].history if cubes[0] else _history(request.infiles[0])), history()]
+        lines = [*(cubes[0].history if cubes[0] else histories[str(request.infiles[0])]), history()]
         made = iter(image.grid_files(plan, spectra, request.selection, workers) if plan else ())
         # Gridded spectra are crossed with a WCS cube on its own grid.
         on_image = any(cube and plan and cube.grid in plan.images for cube in cubes)
@@ -109,7 +108,9 @@ def image_and_measure(
             cubes = list(maps.halves)
         elif cubes[-1] is None:
             other = next(made)
-            write_cube(drafts["cross.healpix.fits"], replace(other.sphere, history=(*_history(sides[1][0]), history())))
+            write_cube(
+                drafts["cross.healpix.fits"], replace(other.sphere, history=(*histories[str(sides[1][0])], history()))
+            )
             cubes[1] = other.images[0] if on_image else other.sphere
         try:
             power = measure([cube for cube in cubes if cube], request.infiles[0], workers)
@@ -127,11 +128,6 @@ def image_and_measure(
 
 def _describe(field: str, intent: str, diode: bool, reference: bool) -> str:
     return " ".join(filter(None, [field, intent, "diode on" * diode, "reference phase" * reference]))
-
-
-def _history(path: Path) -> Sequence[str]:
-    with open_spectra(path) as spectra:
-        return spectra.history
 
 
 def _given_cube(paths: Sequence[Path], request: Request) -> Cube | None:

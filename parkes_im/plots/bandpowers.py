@@ -21,10 +21,10 @@ _LABELS = {
 
 def draw_cl(axes: Axes, ell: Floats, cl: Floats, err: Floats | None = None, unit: str = "", **style: Any) -> None:
     """One spectrum on a logarithmic axis. A negative bandpower is drawn at its size, with a hollow marker."""
-    style = {"marker": "o", "markersize": 4, "linestyle": "none"} | style
+    style = {"marker": "o", "markersize": 4, "linestyle": "none", **style}
     colour = axes.errorbar(ell, np.where(cl > 0, cl, np.nan), err, **style)[0].get_color()
     if (cl < 0).any():
-        hollow = style | {"color": colour, "markerfacecolor": "white", "label": None}
+        hollow: dict[str, Any] = {**style, "color": colour, "markerfacecolor": "white", "label": None}
         axes.errorbar(ell, np.where(cl < 0, -cl, np.nan), err, **hollow)
     if (np.abs(cl) > 0).any():
         axes.set_yscale("log")
