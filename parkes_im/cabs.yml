@@ -1389,6 +1389,340 @@ cabs:
         dtype: str
         required: true
         info: The folder for results, models, `tables.md` and figures.
+  parkes_im.signal_loss:
+    info: 'Measure the transfer function: the part of the HI''s power that the reduction leaves in each band.'
+    command: parkes-im signal_loss
+    policies:
+      prefix: --
+      explicit_true: 'true'
+      explicit_false: 'false'
+      repeat: repeat
+    inputs:
+      infiles:
+        dtype: List[str]
+        required: true
+        info: The spectra, raw or from flagdata_sigma, before restoration and calibration.
+      nmocks:
+        dtype: int
+        required: false
+        info: Mock skies to inject.
+      amplitude:
+        dtype: float
+        required: false
+        info: The mocks' brightness, over that of `simulate`'s HI (0.142 mK on average at 810 MHz).
+      spw:
+        dtype: str
+        required: false
+        info: 'Windows and channels, counted from 0: `0,2`, `0:10~20;57~63` or `*:800~810MHz`.'
+      scan:
+        dtype: str
+        required: false
+        info: 'Scan numbers: `1~8,12`, `>3` or `!5`.'
+      beam:
+        dtype: str
+        required: false
+        info: 'Beams, counted from 1: `1~4,7` or `!13`.'
+      pol:
+        dtype: str
+        required: false
+        info: 'Polarisations, by name or counted from 0: `XX,YY` or `0`.'
+      field:
+        dtype: str
+        required: false
+        info: 'Fields, by name or counted from 0 in order of appearance: `3C*` or `0~1`.'
+      intent:
+        dtype: str
+        required: false
+        info: 'Observing intents or modes, by name: `*ON_SOURCE*`.'
+      timerange:
+        dtype: str
+        required: false
+        info: 'UTC times: `2016/09/15/10:00:00~10:30:00`, `10:00:00+0:05:00` or `>10:15:00`.'
+      joinscans:
+        dtype: bool
+        required: false
+        info: Treat consecutive scans of one integration each as one scan.
+      seed:
+        dtype: int
+        required: false
+        info: Seed of the mocks, and as in `reduce`.
+      workers:
+        dtype: int
+        required: false
+        info: Cores to use; 0 for all. Results do not depend on it.
+      overwrite:
+        dtype: bool
+        required: false
+        info: Replace an output that exists.
+      skip:
+        dtype: List[str]
+        required: false
+        info: Steps to leave out, for data that have had them or to see what they do.
+      nmodes:
+        dtype: int
+        required: false
+        info: How many modes or components to remove, up to 100.
+      mode:
+        dtype: str
+        required: false
+        info: '`robust` fits the bandpass, gain and standing waves, finds carriers, bursts and faint extended RFI in what
+          is left, and compares polarisations and beams. `paper` clips channel means, then each cycle (Li et al. 2025).'
+        choices:
+        - robust
+        - paper
+      nsigma:
+        dtype: float
+        required: false
+        info: 'The threshold for a lone sample: 4.5 for `robust`, where the thresholds for extended RFI follow it, and 3 for
+          `paper`.'
+      protect:
+        dtype: str
+        required: false
+        info: 'Spectral lines to leave alone, separated by commas: `HI` (Galactic HI, 1420.4 +/- 1.5 MHz), ranges of frequency
+          (`1665~1668MHz`) or of channels (`0:500~520`), or `none`. Only RFI that spans them is flagged there.'
+      model:
+        dtype: str
+        required: false
+        info: '`default` (the shipped network), `statistical` (its first guess alone), or a file from train_inpaint.'
+      restore:
+        dtype: str
+        required: false
+        info: 'What to fill: `channels` flagged throughout the scan, the other samples (`outliers`), or `all`.'
+        choices:
+        - all
+        - channels
+        - outliers
+      maxgap:
+        dtype: int
+        required: false
+        info: A sample stays flagged if its gap is longer than this in both cycles and channels (half of this at an edge).
+          So do more than 8 channels at a band edge that were never measured.
+      device:
+        dtype: str
+        required: false
+        info: 'Where the network runs: auto, cpu, cuda or cuda:N.'
+      scale:
+        dtype: str
+        required: false
+        info: 'Where Tsys comes from: the file''s TSYS, the noise `diode`, a `calibrator`, or the `level` of data that are
+          already in K or Jy. `none` leaves fractions of it, in the unit `Tsys`. `auto` follows the other parameters, or else
+          takes the first of level, diode, tsys and none that the file allows.'
+        choices:
+        - auto
+        - tsys
+        - diode
+        - calibrator
+        - level
+        - none
+      tsys:
+        dtype: float
+        required: false
+        info: System temperature in K, in place of the file's.
+      tcal:
+        dtype: float
+        required: false
+        info: The diode's temperature in K, in place of the file's.
+      calscan:
+        dtype: str
+        required: false
+        info: The calibrator's scans, on and off the source, as in `scan`.
+      calfile:
+        dtype: Union[File, Directory]
+        required: false
+        info: A file of calibrator scans, if they are not in `infile`.
+      calposition:
+        dtype: str
+        required: false
+        info: The calibrator's J2000 position, as in `19h39m25.0s -63d42m46s` or `294.854deg -63.713deg`.
+      fluxdensity:
+        dtype: float
+        required: false
+        info: The calibrator's flux density at `reffreq`, in Jy.
+      reffreq:
+        dtype: str
+        required: false
+        info: The frequency of `fluxdensity`.
+      spix:
+        dtype: float
+        required: false
+        info: 'The calibrator''s spectral index: flux density goes as frequency to this power.'
+      fitorder:
+        dtype: int
+        required: false
+        info: Order of the polynomial in frequency through a Tsys measured by the diode or a calibrator.
+      method:
+        dtype: str
+        required: false
+        info: Remove the strongest singular modes, a polynomial in frequency from each spectrum, or the mean spectrum and
+          FastICA's components.
+        choices:
+        - svd
+        - poly
+        - ica
+      order:
+        dtype: int
+        required: false
+        info: The polynomial's order, up to 30.
+      fitspw:
+        dtype: str
+        required: false
+        info: The channels that set each spectrum's fit, in the grammar of `spw`; the fit is subtracted from all channels.
+          Spectral windows that it leaves out are fitted throughout.
+      center:
+        dtype: bool
+        required: false
+        info: With `svd`, take off the mean spectrum first, which makes it PCA.
+      commonbeam:
+        dtype: bool
+        required: false
+        info: Smooth a cube to its widest beam first.
+      cross:
+        dtype: List[str]
+        required: false
+        info: Other spectra, or a galaxy catalogue, to cross with `infiles`.
+      randoms:
+        dtype: Union[File, Directory]
+        required: false
+        info: The random catalogue that goes with a galaxy catalogue.
+      split:
+        dtype: str
+        required: false
+        info: Share the scans or days between two halves, clean each, and cross them.
+        choices:
+        - none
+        - scan
+        - day
+      width:
+        dtype: int
+        required: false
+        info: Input channels to each output channel.
+      outframe:
+        dtype: str
+        required: false
+        info: The frame of the cube's frequencies; BARY if not given. `native` keeps the files' own.
+        choices:
+        - BARY
+        - TOPO
+        - LSRK
+        - GEO
+        - HELIO
+        - native
+      interpolation:
+        dtype: str
+        required: false
+        info: How spectra are shifted to `outframe`. `auto` interpolates channels narrower than 30 km/s, and moves wider ones
+          by whole channels, which keeps their power.
+        choices:
+        - auto
+        - linear
+        - nearest
+      beamfwhm:
+        dtype: str
+        required: false
+        info: The beam's full width at half maximum. It is known for Parkes and the GBT, and recorded in cubes.
+      beamfreq:
+        dtype: str
+        required: false
+        info: The frequency at which `beamfwhm` holds; the middle of the band if not given.
+      beamindex:
+        dtype: float
+        required: false
+        info: The beam's width goes as frequency to this power.
+      deltaell:
+        dtype: int
+        required: false
+        info: Multipoles to a band; as few as the field can tell apart if not given.
+      lmax:
+        dtype: int
+        required: false
+        info: The highest multipole; by default, where the beam and gridding leave 1% of the power.
+      apodize:
+        dtype: str
+        required: false
+        info: Width of the taper at the field's edges; two beams if not given.
+      mask:
+        dtype: Union[File, Directory]
+        required: false
+        info: A HEALPix map or FITS image of weights from 0 to 1, which multiplies the survey's own mask.
+      gridfunction:
+        dtype: str
+        required: false
+        info: 'The gridding kernel: a Gaussian, or the pixel that holds the spectrum.'
+        choices:
+        - gauss
+        - box
+      gwidth:
+        dtype: str
+        required: false
+        info: The Gaussian's half width at half maximum; a quarter of `beamfwhm` if not given.
+      minweight:
+        dtype: float
+        required: false
+        info: Pixels with less than this part of their field's median weight are blank.
+      frame:
+        dtype: str
+        required: false
+        info: The maps' coordinates.
+        choices:
+        - icrs
+        - galactic
+      nside:
+        dtype: int
+        required: false
+        info: HEALPix resolution, a power of 2; by default at least three pixels to a beam.
+      cell:
+        dtype: str
+        required: false
+        info: Pixel size of the WCS cube; a third of the beam if not given.
+      imsize:
+        dtype: List[int]
+        required: false
+        info: Columns and rows of the WCS cube, or one number for both.
+      phasecenter:
+        dtype: str
+        required: false
+        info: Centre of the WCS cube, as in `J2000 20h00m00s -5d00m00s` or `GALACTIC 30deg 0deg`.
+      projection:
+        dtype: str
+        required: false
+        info: Of the WCS cube. `auto` is SIN, or for a field over 50 degrees across CAR (ZEA at a pole).
+        choices:
+        - auto
+        - SIN
+        - TAN
+        - CAR
+        - SFL
+        - ZEA
+      like:
+        dtype: Union[File, Directory]
+        required: false
+        info: A cube whose grid and channels to use.
+      telescope:
+        dtype: str
+        required: false
+        info: The telescope's name, for files that lack it.
+      site:
+        dtype: List[float]
+        required: false
+        info: The telescope's geocentric x, y and z in metres, for files that lack them.
+      check:
+        dtype: str
+        required: false
+        info: As given to `reduce`, so that its `workdir` serves. No self-check is made without one.
+        choices:
+        - pooled
+        - beams
+        - none
+    outputs:
+      outfile:
+        dtype: str
+        required: true
+        info: The FITS table of T, its error and its scatter between mocks.
+      workdir:
+        dtype: str
+        required: false
+        info: The work folder of `reduce`, whose flags and fills are then used again. If not given, one is made beside `outfile`
+          and removed.
   parkes_im.simulate:
     info: Make a mock survey, and save its truth beside it.
     command: parkes-im simulate

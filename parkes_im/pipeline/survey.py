@@ -21,7 +21,7 @@ from parkes_im.pipeline import calibrate, workdir
 from parkes_im.pipeline.cores import ordered_map
 from parkes_im.pipeline.jobs import explain, run_jobs
 from parkes_im.pipeline.parts import File, Part, process, reader, share_out
-from parkes_im.pipeline.scales import choose_calibration, measure_scales
+from parkes_im.pipeline.scales import Calibration, choose_calibration, measure_scales
 from parkes_im.pipeline.steps import Steps
 from parkes_im.pipeline.stream import Stage, refuse_stride
 from parkes_im.runtime.progress import progress
@@ -49,7 +49,7 @@ class Input:
     lost: set[int] = field(default_factory=set)  # the numbers of the blocks that failed
     parts: list[Part] = field(default_factory=list)
     calibration: calibrate.Calibrate | None = None
-    calibrated: Sequence[calibrate.Tally] = ()
+    calibrated: tuple[calibrate.Tally, ...] = ()
 
     @property
     def name(self) -> str:
@@ -68,6 +68,21 @@ class Input:
         """A block as flagging and restoring left it."""
         part = next((part for part in self.parts if number in part.picks), None)
         return part.block(number) if part else reader.read(self.file, number)
+
+    def measure_scales(self, settings: Calibration | None) -> None:
+        if self.calibration and settings:
+            picks = [replace(pick, beams=pick.beams & (n not in self.lost)) for n, pick in enumerate(self.selected)]
+            self.calibration = measure_scales(self.calibration, self.source.layouts, picks, self.block, settings)
+
+    def grid(self, number: int, plan: Plan) -> list[tuple[Sums, calibrate.Tally | None]]:
+        """Calibrate and grid each picked piece of a block."""
+        pick, scans, done = self.selected[number], [self.block(number)], []
+        if not pick.everything:
+            scans = [piece.cut(scans[0]) for piece in pick.pieces()]
+        while scans:
+            scan, tally = self.calibration(scans.pop(0)) if self.calibration else (scans.pop(0), None)
+            done.append((grid_block(plan, scan, self.name), tally))
+        return done
 
 
 class Survey:
@@ -193,47 +208,34 @@ class Survey:
 
     def _grid(self, workers: int) -> list[Accumulator]:
         """Sums are added in the order of the files, whichever worker made them."""
+        for each in list(self.inputs):
+            with self._sparing(each.name):
+                each.measure_scales(self.steps.calibration)
         totals = self._totals()
+        jobs = [(each, number) for each in self.inputs for number in each.picks]
 
-        def grid(job: tuple[Input, int, Scan]) -> tuple[Input, int, Sums, Any, str]:
-            each, number, scan = job
+        def grid(job: tuple[Input, int]) -> list[tuple[Sums, calibrate.Tally | None]] | str:
+            each, number = job
             try:
-                scan, tally = each.calibration(scan) if each.calibration else (scan, None)
-                return each, number, grid_block(totals[each.side].plan, scan, each.name), tally, ""
+                return each.grid(number, totals[each.side].plan)
             except Exception as error:
-                return each, number, Sums(), None, explain(error)
+                return explain(error)
 
-        log.info("calibrating and gridding %d files", len(self.inputs))
-        count = sum(len(pick.pieces()) for each in self.inputs for pick in each.picks.values())
-        with closing(ordered_map(grid, self._pieces(), workers)) as results:
-            for each, number, sums, tally, error in progress(results, "gridding", count):
-                totals[each.side].add(sums)
-                each.calibrated = [*each.calibrated, tally] if tally else each.calibrated
-                if error:
-                    self._fail(each.name, error, [number])
-                del sums
+        log.info("calibrating and gridding %d blocks", len(jobs))
+        with closing(ordered_map(grid, jobs, workers)) as results:
+            for each, number in progress(jobs, "gridding"):
+                if isinstance(pieces := next(results), str):
+                    self._fail(each.name, pieces, [number])
+                    continue
+                each.calibrated += tuple(tally for _, tally in pieces if tally)
+                while pieces:  # they are large, and must be gone before the next are made
+                    totals[each.side].add(pieces.pop(0)[0])
         for each in list(self.inputs):
             if any(tally.failed for tally in each.calibrated) and not any(t.calibrated for t in each.calibrated):
                 with self._sparing(each.name):
                     calibrate.summarise(each.calibrated)
         self._need_every_side()
         return totals
-
-    def _pieces(self) -> Iterator[tuple[Input, int, Scan]]:
-        for each in list(self.inputs):
-            layouts, settings = each.source.layouts, self.steps.calibration
-            with self._sparing(each.name):
-                if each.calibration and settings:
-                    picks = [
-                        replace(pick, beams=pick.beams & (n not in each.lost)) for n, pick in enumerate(each.selected)
-                    ]
-                    each.calibration = measure_scales(each.calibration, layouts, picks, each.block, settings)
-            for number, pick in each.picks.items():
-                with self._sparing(each.name, [number]):
-                    scan = each.block(number)
-                    for piece in pick.pieces():
-                        yield each, number, scan if pick.everything else piece.cut(scan)
-                    del scan
 
     @contextmanager
     def _sparing(self, name: str, numbers: Sequence[int] = ()) -> Iterator[None]:

@@ -18,14 +18,15 @@ FINEST_PIXEL = np.radians(3 / 60)
 
 @dataclass(frozen=True)
 class Beam:
-    """A Gaussian beam whose width goes as the wavelength."""
+    """A Gaussian beam whose width goes as a power of the frequency."""
 
     fwhm: float  # degrees; 0 for none
     freq: float  # Hz, where it has that width
+    index: float = -1.0
 
     def sigma(self, freq: Floats | float) -> Any:
         """In radians."""
-        return np.radians(self.fwhm) / np.sqrt(8 * np.log(2)) * self.freq / freq
+        return np.radians(self.fwhm) / np.sqrt(8 * np.log(2)) * (freq / self.freq) ** self.index
 
 
 def unit_vectors(ra: Floats, dec: Floats) -> Floats:

@@ -1,0 +1,99 @@
+"""Mock HI, added to a survey's spectra and followed into its maps."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from parkes_im.calibration.scale import Calibrator
+from parkes_im.errors import TaskError, naming
+from parkes_im.imaging import channels, frames
+from parkes_im.imaging.gridding import Accumulator, Maps, Sums, grid_block
+from parkes_im.imaging.plan import Plan, located
+from parkes_im.pipeline.calibrate import RELATIVE_UNIT
+from parkes_im.pipeline.cores import ordered_map
+from parkes_im.pipeline.survey import Input, Survey
+from parkes_im.runtime.progress import progress
+from parkes_im.scan import Floats, Layout, Scan
+from parkes_im.simulation.signal import Signal
+
+NOMINAL_TSYS = 50.0  # K, for data that are fractions of an unknown one
+_DOPPLER_STEP = 2e-5  # spectra this close in Doppler factor see the same channels: a twentieth of the mock's resolution
+
+
+def per_kelvin(unit: str, plan: Plan) -> float:
+    """A brightness temperature of 1 K in the maps' unit."""
+    jansky = 1 / float(np.median(Calibrator(1.0, 1.0, 0.0).temperature(plan.axis.freq, plan.beam)))
+    known = {"k": 1.0, "mk": 1e3, "jy": jansky, "mjy": 1e3 * jansky, RELATIVE_UNIT.lower(): 1 / NOMINAL_TSYS}
+    name = unit.lower().removesuffix("/beam")
+    if name not in known:
+        raise TaskError(f"the brightness of HI is not known in {unit!r}; leave calibrate out of skip=")
+    return known[name]
+
+
+def observe(signal: Signal, layout: Layout, plan: Plan) -> Floats:
+    """The signal [beam, cycle, channel] in K as a block sees it, Doppler shift included; zero without a pointing."""
+    layout = located(layout, plan.settings)
+    vectors = frames.pointing(layout)
+    doppler = frames.doppler(layout, vectors, plan.specsys if plan.settings.outframe == "native" else "BARYCENT")
+    steps = np.where(np.isfinite(vectors[..., 0]), np.rint(doppler / _DOPPLER_STEP), np.nan)
+    sky = np.zeros((*steps.shape, layout.freq.size), np.float32)
+    for step in np.unique(steps[np.isfinite(steps)]):
+        alike = steps == step
+        points = frames.convert(vectors[alike], "icrs", signal.grid.frame)
+        sky[alike] = signal.observe(points, layout.freq * doppler[alike].mean(), layout.channel_width)
+    return sky
+
+
+def inject(scan: Scan, sky: Floats, gain: Floats) -> Scan:
+    """The block with an unpolarised `sky` [beam, cycle, channel] added, through `gain` [beam, pol, channel]."""
+    data = scan.data.copy()
+    for pol in channels.hands(scan.layout):
+        with np.errstate(all="ignore"):  # anything may lie under a flag
+            data[:, pol] += sky * np.nan_to_num(gain[:, pol, None]).astype(data.dtype)
+    return replace(scan, data=data)
+
+
+class _Job(NamedTuple):
+    number: int  # of the signal
+    source: Input
+    scan: Scan
+    gain: Floats
+
+
+@dataclass(frozen=True)
+class Injection:
+    """Reruns restoration, calibration and gridding of a survey that has been through them, with the same flags."""
+
+    survey: Survey
+    scale: float  # what 1 K of a signal is to become in the maps
+    workers: int = 0
+
+    def maps(self, signals: Sequence[Signal]) -> Iterator[list[Maps]]:
+        """For each signal, the maps of each side with that signal added. The spectra are read once."""
+        plan, restore = replace(self.survey.plan, images=()), self.survey.steps.restore
+        totals = [[Accumulator(plan) for _ in range(self.survey.sides)] for _ in signals]
+
+        def work(job: _Job) -> tuple[int, int, Sums]:
+            with naming(job.source.name):
+                scan = inject(job.scan, observe(signals[job.number], job.scan.layout, plan), job.gain)
+                if restore:
+                    scan = replace(restore, check="none")(scan.with_flags(scan.restored))[0]
+                if job.source.calibration:
+                    scan = job.source.calibration(scan)[0]
+                return job.number, job.source.side, grid_block(plan, scan, job.source.name)
+
+        with closing(ordered_map(work, self._jobs(len(signals)), self.workers)) as results:
+            for number, side, sums in progress(results, f"injecting {len(signals)} mocks"):
+                totals[number][side].add(sums)
+        while totals:
+            yield [total.maps() for total in totals.pop(0)]
+
+    def _jobs(self, count: int) -> Iterator[_Job]:
+        for source, _, scan in self.survey.pieces():
+            if self.survey.plan.includes(scan.layout):
+                stage = source.calibration
+                gain = self.scale * (stage.solve(scan).gain if stage else np.ones((*scan.data.shape[:2], 1)))
+                yield from (_Job(number, source, scan, gain) for number in range(count))
