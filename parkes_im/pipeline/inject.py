@@ -92,8 +92,12 @@ class Injection:
             yield [total.maps() for total in totals.pop(0)]
 
     def _jobs(self, count: int) -> Iterator[_Job]:
-        for source, _, scan in self.survey.pieces():
-            if self.survey.plan.includes(scan.layout):
-                stage = source.calibration
-                gain = self.scale * (stage.solve(scan).gain if stage else np.ones((*scan.data.shape[:2], 1)))
-                yield from (_Job(number, source, scan, gain) for number in range(count))
+        for source in self.survey.inputs:
+            with naming(source.name):
+                source.measure_scales(self.survey.steps.calibration)  # maps from the work folder came without them
+            blocks = ((source.block(number), pick) for number, pick in source.picks.items())
+            for scan in (piece.cut(block) for block, pick in blocks for piece in pick.pieces()):
+                if self.survey.plan.includes(scan.layout):
+                    stage = source.calibration
+                    gain = self.scale * (stage.solve(scan).gain if stage else np.ones((*scan.data.shape[:2], 1)))
+                    yield from (_Job(number, source, scan, gain) for number in range(count))

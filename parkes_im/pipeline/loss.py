@@ -69,11 +69,10 @@ def measure_loss(
         with claimed(folder):
             survey.restore(workers, "")
             maps = survey.maps(workers)
+            _refuse_failures(survey)
             with naming(infiles[0]):
-                _refuse_failures(survey)
                 response = Response(_cubes(maps), steps, measure, workers)
                 ratios = np.array(list(_ratios(survey, response, mocks, workers)))
-            _refuse_failures(survey)
         power = response.power
         transfer = Transfer(
             ell_min=power.ell_min, ell_max=power.ell_max, value=ratios.mean(0), scatter=ratios.std(0, ddof=1),
