@@ -10,7 +10,7 @@ cabs:
       repeat: repeat
     inputs:
       infile:
-        dtype: Union[File, Directory]
+        dtype: URI
         required: true
         info: The file to read. It is never changed.
       models:
@@ -79,7 +79,7 @@ cabs:
         info: Replace an output that exists.
     outputs:
       outfile:
-        dtype: str
+        dtype: URI
         required: true
         info: The prefix of the table, PREFIX.csv, and of the plot, PREFIX.png.
   parkes_im.bandpass:
@@ -92,7 +92,7 @@ cabs:
       repeat: repeat
     inputs:
       infile:
-        dtype: Union[File, Directory]
+        dtype: URI
         required: true
         info: The file to read. It is never changed.
       scale:
@@ -121,7 +121,7 @@ cabs:
         required: false
         info: The calibrator's scans, on and off the source, as in `scan`.
       calfile:
-        dtype: Union[File, Directory]
+        dtype: URI
         required: false
         info: A file of calibrator scans, if they are not in `infile`.
       calposition:
@@ -190,7 +190,7 @@ cabs:
         info: Replace an output that exists.
     outputs:
       outfile:
-        dtype: str
+        dtype: URI
         required: true
         info: The file to write.
   parkes_im.convert:
@@ -203,7 +203,7 @@ cabs:
       repeat: repeat
     inputs:
       infile:
-        dtype: Union[File, Directory]
+        dtype: URI
         required: true
         info: SDFITS, SDHDF or a MeasurementSet. It is never changed.
       format:
@@ -259,7 +259,7 @@ cabs:
         info: Replace an output that exists.
     outputs:
       outfile:
-        dtype: str
+        dtype: URI
         required: true
         info: The file to write.
   parkes_im.extract_patches:
@@ -329,7 +329,7 @@ cabs:
         info: Replace an output that exists.
     outputs:
       outfile:
-        dtype: str
+        dtype: URI
         required: true
         info: The HDF5 file of patches, for `train_inpaint`.
   parkes_im.fgremove:
@@ -342,7 +342,7 @@ cabs:
       repeat: repeat
     inputs:
       infile:
-        dtype: Union[File, Directory]
+        dtype: URI
         required: true
         info: Spectra or a cube. It is never changed.
       method:
@@ -422,15 +422,15 @@ cabs:
         info: Replace an output that exists.
     outputs:
       outfile:
-        dtype: str
+        dtype: URI
         required: true
         info: The residual, in the input's format.
       modelfile:
-        dtype: str
+        dtype: URI
         required: false
         info: Also write the foreground that was removed, in the input's format.
       modesfile:
-        dtype: str
+        dtype: URI
         required: false
         info: Also write the modes and their eigenvalues, as FITS tables.
   parkes_im.flagdata:
@@ -443,7 +443,7 @@ cabs:
       repeat: repeat
     inputs:
       infile:
-        dtype: Union[File, Directory]
+        dtype: URI
         required: true
         info: The file to read. It is never changed.
       mode:
@@ -459,7 +459,7 @@ cabs:
         - summary
         - restored
       inpfile:
-        dtype: Union[File, Directory]
+        dtype: URI
         required: false
         info: 'For `mode=list`: a text file with one command a line, such as `scan=''1~3'' spw=''0:10~20'' reason=''GPS''`.'
       reason:
@@ -504,7 +504,7 @@ cabs:
         info: Replace an output that exists.
     outputs:
       outfile:
-        dtype: str
+        dtype: URI
         required: false
         info: The flagged copy. `mode=summary` writes none.
   parkes_im.flagdata_sigma:
@@ -517,7 +517,7 @@ cabs:
       repeat: repeat
     inputs:
       infile:
-        dtype: Union[File, Directory]
+        dtype: URI
         required: true
         info: The file to read. It is never changed.
       mode:
@@ -580,7 +580,7 @@ cabs:
         info: Replace an output that exists.
     outputs:
       outfile:
-        dtype: str
+        dtype: URI
         required: true
         info: The file to write.
   parkes_im.imaging_cl:
@@ -601,7 +601,7 @@ cabs:
         required: false
         info: Other spectra, another cube, or a galaxy catalogue, to cross with `infiles`.
       randoms:
-        dtype: Union[File, Directory]
+        dtype: URI
         required: false
         info: The random catalogue that goes with a galaxy catalogue.
       split:
@@ -613,7 +613,7 @@ cabs:
         - scan
         - day
       transfer:
-        dtype: Union[File, Directory]
+        dtype: URI
         required: false
         info: A transfer function from `signal_loss`, to divide by.
       width:
@@ -665,7 +665,7 @@ cabs:
         required: false
         info: Width of the taper at the field's edges; two beams if not given.
       mask:
-        dtype: Union[File, Directory]
+        dtype: URI
         required: false
         info: A HEALPix map or FITS image of weights from 0 to 1, which multiplies the survey's own mask.
       gridfunction:
@@ -718,7 +718,7 @@ cabs:
         - SFL
         - ZEA
       like:
-        dtype: Union[File, Directory]
+        dtype: URI
         required: false
         info: A cube whose grid and channels to use.
       telescope:
@@ -775,7 +775,7 @@ cabs:
         info: Replace an output that exists.
     outputs:
       outfile:
-        dtype: str
+        dtype: URI
         required: true
         info: The start of each output's name.
   parkes_im.inpaint_spectra:
@@ -788,7 +788,7 @@ cabs:
       repeat: repeat
     inputs:
       infile:
-        dtype: Union[File, Directory]
+        dtype: URI
         required: true
         info: The file to read. It is never changed.
       model:
@@ -867,7 +867,7 @@ cabs:
         info: Replace an output that exists.
     outputs:
       outfile:
-        dtype: str
+        dtype: URI
         required: true
         info: The file to write.
   parkes_im.listobs:
@@ -880,7 +880,7 @@ cabs:
       repeat: repeat
     inputs:
       infile:
-        dtype: Union[File, Directory]
+        dtype: URI
         required: true
         info: The file to read. It is never changed.
       spw:
@@ -989,7 +989,7 @@ cabs:
         info: Replace an output that exists.
     outputs:
       outfile:
-        dtype: str
+        dtype: URI
         required: true
         info: A .png or .svg file shows the first selected waterfall (or fit, or dozen patches); a .pdf has a page for each.
   parkes_im.reduce:
@@ -1014,7 +1014,7 @@ cabs:
         required: false
         info: How many modes or components to remove, up to 100.
       transfer:
-        dtype: Union[File, Directory]
+        dtype: URI
         required: false
         info: A transfer function from `signal_loss`, to divide by.
       check:
@@ -1143,7 +1143,7 @@ cabs:
         required: false
         info: The calibrator's scans, on and off the source, as in `scan`.
       calfile:
-        dtype: Union[File, Directory]
+        dtype: URI
         required: false
         info: A file of calibrator scans, if they are not in `infile`.
       calposition:
@@ -1197,7 +1197,7 @@ cabs:
         required: false
         info: Other spectra, which are reduced alike, a cube that is already clean, or a galaxy catalogue.
       randoms:
-        dtype: Union[File, Directory]
+        dtype: URI
         required: false
         info: The random catalogue that goes with a galaxy catalogue.
       split:
@@ -1257,7 +1257,7 @@ cabs:
         required: false
         info: Width of the taper at the field's edges; two beams if not given.
       mask:
-        dtype: Union[File, Directory]
+        dtype: URI
         required: false
         info: A HEALPix map or FITS image of weights from 0 to 1, which multiplies the survey's own mask.
       gridfunction:
@@ -1310,7 +1310,7 @@ cabs:
         - SFL
         - ZEA
       like:
-        dtype: Union[File, Directory]
+        dtype: URI
         required: false
         info: A cube whose grid and channels to use.
       telescope:
@@ -1323,11 +1323,11 @@ cabs:
         info: The telescope's geocentric x, y and z in metres, for files that lack them.
     outputs:
       outfile:
-        dtype: str
+        dtype: URI
         required: true
         info: The start of each output's name.
       workdir:
-        dtype: str
+        dtype: URI
         required: false
         info: The folder for finished work, which takes about as much room as the spectra; P.work if not given. On a cluster,
           every worker must see it and the inputs at the same paths.
@@ -1386,7 +1386,7 @@ cabs:
         info: Cores to use; 0 for all. Results do not depend on it.
     outputs:
       outfile:
-        dtype: str
+        dtype: URI
         required: true
         info: The folder for results, models, `tables.md` and figures.
   parkes_im.signal_loss:
@@ -1527,7 +1527,7 @@ cabs:
         required: false
         info: The calibrator's scans, on and off the source, as in `scan`.
       calfile:
-        dtype: Union[File, Directory]
+        dtype: URI
         required: false
         info: A file of calibrator scans, if they are not in `infile`.
       calposition:
@@ -1581,7 +1581,7 @@ cabs:
         required: false
         info: Other spectra, or a galaxy catalogue, to cross with `infiles`.
       randoms:
-        dtype: Union[File, Directory]
+        dtype: URI
         required: false
         info: The random catalogue that goes with a galaxy catalogue.
       split:
@@ -1641,7 +1641,7 @@ cabs:
         required: false
         info: Width of the taper at the field's edges; two beams if not given.
       mask:
-        dtype: Union[File, Directory]
+        dtype: URI
         required: false
         info: A HEALPix map or FITS image of weights from 0 to 1, which multiplies the survey's own mask.
       gridfunction:
@@ -1694,7 +1694,7 @@ cabs:
         - SFL
         - ZEA
       like:
-        dtype: Union[File, Directory]
+        dtype: URI
         required: false
         info: A cube whose grid and channels to use.
       telescope:
@@ -1715,11 +1715,11 @@ cabs:
         - none
     outputs:
       outfile:
-        dtype: str
+        dtype: URI
         required: true
         info: The FITS table of T, its error and its scatter between mocks.
       workdir:
-        dtype: str
+        dtype: URI
         required: false
         info: The work folder of `reduce`, whose flags and fills are then used again. If not given, one is made beside `outfile`
           and removed.
@@ -1833,7 +1833,7 @@ cabs:
         required: false
         info: The fraction of samples that RFI hits; 0 for none.
       rfifile:
-        dtype: Union[File, Directory]
+        dtype: URI
         required: false
         info: A flagged observation whose masks and RFI are used instead of made-up ones.
       flagrfi:
@@ -1845,7 +1845,7 @@ cabs:
         required: false
         info: HEALPix maps that CRIME wrote, to observe instead of the mock sky. Those of one channel are added.
       nutable:
-        dtype: Union[File, Directory]
+        dtype: URI
         required: false
         info: CRIME's table of channels for `maps`; it sets the band and the channels.
       galaxies:
@@ -1892,7 +1892,7 @@ cabs:
         info: Replace an output that exists.
     outputs:
       outfile:
-        dtype: str
+        dtype: URI
         required: true
         info: The file to write.
   parkes_im.train_inpaint:
@@ -2011,6 +2011,6 @@ cabs:
         info: Replace an output that exists.
     outputs:
       outfile:
-        dtype: str
+        dtype: URI
         required: true
         info: The model file, for `inpaint_spectra model=`.

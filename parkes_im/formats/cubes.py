@@ -170,6 +170,7 @@ def _healpix_table(cube: Cube, grid: HealpixGrid, start: int) -> fits.BinTableHD
         "BAD_DATA": UNSEEN,
     }.items()
     header = fits.Header([*cards, *_common_cards(cube, cube.unit).cards])
+    del header["BUNIT"]  # FITS allows it only in images
     return fits.BinTableHDU.fromstring(header.tostring().encode() + rows.tobytes() + bytes(-rows.nbytes % 2880))
 
 

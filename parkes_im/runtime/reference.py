@@ -75,10 +75,10 @@ def _cab(task: Task) -> dict[str, Any]:
 
 
 def _schema(parameter: Parameter) -> dict[str, Any]:
-    """Defaults are left to the task. Paths are text where a pattern or a prefix, which is no file, may stand."""
+    """Defaults are left to the task. A URI may be a file, a folder or an output's prefix; lists may hold patterns."""
     kind = parameter.kind
     if kind.base is Path:
-        dtype = "Union[File, Directory]" if kind.is_input and not kind.container else "str"
+        dtype = "str" if kind.container else "URI"
     else:
         dtype = "str" if kind.unit else kind.base.__name__
     schema = {
