@@ -41,8 +41,8 @@ def inpaint_spectra(
         A sample stays flagged if its gap is longer than this in both cycles and channels (half of this at an edge). So
         do more than 8 channels at a band edge that were never measured.
     check
-        Which waterfalls the self-check runs on: one in 32 and at least one a scan (`pooled`), one for each beam and
-        scan (`beams`), or `none`.
+        Which waterfalls the self-check runs on: one in 32 and at least one a scan (`pooled`), a stretch of each beam
+        in each scan (`beams`), or `none`.
     seed
         Chooses the samples that the self-check hides. The fills do not depend on it.
 

@@ -18,6 +18,7 @@ from parkes_im.restoration.models import load_model
 from parkes_im.scan import Mask, Scan
 
 POOL = 32  # waterfalls that one check stands for
+STRETCH, FEWEST_CYCLES = 1 / 6, 96  # of a waterfall, when every beam is checked
 
 log = logging.getLogger(__name__)
 
@@ -88,7 +89,9 @@ class Restore:
         layout, model = scan.layout, self.load()
         key = [self.seed, layout.scan % (1 << 32), layout.spw]
         order = np.random.default_rng(key).permutation(np.argwhere(changed))
+        length = cycles = layout.mjd.size
         if self.check == "beams":
+            length = min(max(round(STRETCH * cycles), FEWEST_CYCLES), cycles)
             order = order[np.unique(order[:, 0], return_index=True)[1]]
         else:
             order = order[: 0 if self.check == "none" else -(-len(order) // POOL)]
@@ -98,9 +101,9 @@ class Restore:
         def check(index: list[int]) -> Checked:
             beam, pol = index
             rng = np.random.default_rng(key + index)
-            sums = selfcheck.check(
-                scan.data[beam, pol], missing[beam, pol], partial(fill, model=model), first_guess, rng
-            )
+            start = rng.integers(cycles - length + 1)
+            part = beam, pol, slice(start, start + length)
+            sums = selfcheck.check(scan.data[part], missing[part], partial(fill, model=model), first_guess, rng)
             return Checked(layout.beams[beam], layout.pols[pol], sums)
 
         return tuple(spare_map(check, order.tolist()))

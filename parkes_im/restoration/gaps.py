@@ -24,7 +24,7 @@ def _all_within(mask: Tensor, axis: int, length: int) -> Tensor:
 
 
 def _in_long_run(missing: Tensor, axis: int, maxgap: int) -> Tensor:
-    """Samples in runs longer than `maxgap`. One that reaches an end has only one side to go by, so half that is long."""
+    """Samples in runs longer than `maxgap`. A run that reaches an end has one side to go by, so half that is long."""
     size = missing.shape[axis]
     maxgap = min(maxgap, 2 * size)
 

@@ -1,5 +1,7 @@
 """Hiding measured samples, so that fills can be scored with no truth but the data."""
 
+import math
+
 import numpy as np
 
 from parkes_im.scan import Floats, Mask
@@ -39,9 +41,12 @@ def mimic(missing: Mask, rng: np.random.Generator, fraction: float) -> Mask:
         return hide(missing, rng, fraction)
 
     def moved(mask: Mask, stretch: int) -> Mask:
-        blocks = rng.random([-(-size // stretch) for size in mask.shape]) < share
+        blocks = mask = np.roll(mask, [rng.integers(n // 4, 3 * n // 4 + 1) for n in mask.shape], range(mask.ndim))
         for axis, size in enumerate(mask.shape):
-            mask = np.roll(mask, rng.integers(size // 4, 3 * size // 4 + 1), axis)
+            blocks = np.logical_or.reduceat(blocks, np.arange(0, size, stretch), axis)
+        held = rng.permutation(np.flatnonzero(blocks))
+        blocks.flat[held[math.ceil(share * held.size) :]] = False  # at least one is left, so every kind is tried
+        for axis, size in enumerate(mask.shape):
             blocks = blocks.repeat(stretch, axis).take(np.arange(size), axis)
         return mask & blocks
 

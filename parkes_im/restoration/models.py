@@ -17,11 +17,14 @@ from parkes_im.restoration.guess import Statistical
 from parkes_im.restoration.lama import Lama
 
 FORMAT, VERSION = "parkes_im model", 1
+WIDEST = 256
 SHIPPED = Path(__file__).with_name("default.safetensors")
 
 
 def build_model(arch: str, **config: Any) -> Restorer:
     """An untrained network: `compact`, or one of the LaMa generators."""
+    if config.get("width", 0) > WIDEST:
+        raise ValueError(f"a network's width can be at most {WIDEST}")
     return Compact(**config) if arch == "compact" else Lama(arch=arch, **config)
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from parkes_im.restoration.holdout import mimic, noise_level
-from parkes_im.scan import Floats, Mask
+from parkes_im.scan import Floats, Ints, Mask
 
 HIDDEN = 0.08  # share of a waterfall
 
@@ -22,13 +22,22 @@ class Check(NamedTuple):
     first_guess: float
 
 
+def _kinds(missing: Mask, where: tuple[Ints, ...]) -> Ints:
+    """2 in a dead channel, 1 elsewhere in a dead cycle, and 0 in other gaps."""
+    return np.maximum(2 * missing.all(0)[where[1]], missing.all(1)[where[0]])
+
+
 def check(data: Floats, missing: Mask, model: Fill, first_guess: Fill | None, rng: np.random.Generator) -> Check:
     """Score one waterfall. `first_guess` is None when the model is the first guess."""
     hidden = mimic(missing, rng, HIDDEN)
     fills = [fill(data, missing | hidden) for fill in (model, first_guess) if fill]
     noise = np.broadcast_to(noise_level(data, missing), data.shape)
     scored = np.nonzero(hidden & fills[0][1] & fills[-1][1] & (noise[0] > 0))
-    squares = [float(np.sum(((filled[scored] - data[scored]) / noise[scored]) ** 2)) for filled, _ in fills]
+    # The kinds of gap differ greatly in difficulty, so each counts as much as it does among the real fills.
+    kinds, real = _kinds(missing | hidden, scored), _kinds(missing, np.nonzero(missing & fills[0][1]))
+    weights = (np.bincount(real, minlength=3)[kinds] + 1e-9) / np.bincount(kinds)[kinds]
+    weights *= kinds.size / max(weights.sum(), 1e-30)
+    squares = [float(weights @ ((filled[scored] - data[scored]) / noise[scored]) ** 2) for filled, _ in fills]
     return Check(scored[0].size, squares[0], squares[-1])
 
 
