@@ -12,6 +12,7 @@ install: $(READY)
 $(READY): setup.cfg constraints.txt
 	test -x "$(BIN)/pip" || $(PYTHON) -m venv "$(VENV)"
 	"$(BIN)/pip" install --quiet --constraint constraints.txt --editable ".[dev]"
+	"$(BIN)/python" -m compileall -q parkes_im tasks
 	touch $@
 
 demo: $(READY)

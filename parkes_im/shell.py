@@ -9,7 +9,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from parkes_im import __version__, tasks
+import parkes_im.tasks as tasks
+from parkes_im import __version__
 from parkes_im.errors import TaskError, naming
 from parkes_im.runtime import text_files
 from parkes_im.runtime.kinds import unquote

@@ -17,7 +17,7 @@ from typing import NamedTuple, TypeVar
 T = TypeVar("T")
 R = TypeVar("R")
 
-_WORKER_BYTES = 1 << 30
+_WORKER_BYTES = 3 << 29
 
 
 class _Crew(NamedTuple):

@@ -21,6 +21,8 @@ _LOST = "its worker died each time, perhaps for lack of memory"
 _ATTEMPTS = 2
 _IDLE_S = 60  # after which a worker whose parent was killed ends too
 
+_ALONE = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}  # the libraries' own threads would only compete
+
 
 class Outcome(NamedTuple):
     number: int
@@ -73,7 +75,7 @@ def _in_processes(attempt: Callable[[J], str], jobs: Sequence[J], count: int) ->
                 if stopped.is_set():
                     break
                 if thread not in pools:
-                    pools[thread] = ProcessPoolExecutor(1, timeout=_IDLE_S, initializer=_prepare_worker)
+                    pools[thread] = ProcessPoolExecutor(1, timeout=_IDLE_S, initializer=_prepare_worker, env=_ALONE)
                 future = pools[thread].submit(attempt, jobs[number])
             try:
                 return Outcome(number, future.result())
@@ -113,9 +115,9 @@ def _on_cluster(attempt: Callable[[J], str], jobs: Sequence[J], address: str) ->
         numbers = {client.submit(attempt, job, pure=False): number for number, job in enumerate(jobs)}
         for future in distributed.as_completed(numbers, loop=client.loop):
             try:
-                error = future.result()
+                cause = future.result()
             except distributed.KilledWorker:
-                error = _LOST
+                cause = _LOST
             except Exception as failure:  # the scheduler went away, or the workers lack our package
-                error = f"the cluster failed: {failure}"
-            yield Outcome(numbers[future], error)
+                cause = f"the cluster failed: {failure}"
+            yield Outcome(numbers[future], cause)

@@ -47,7 +47,7 @@ def reduce_survey(
     infiles: Sequence[Path], prefix: Path, steps: Steps, selection: Selection, resources: Resources, *, overwrite: bool
 ) -> Summary:
     check_output(Path(f"{prefix}.html"), overwrite=overwrite)
-    cross = () if steps.galaxies else steps.values["cross"]
+    cross: Sequence[Path] = () if steps.galaxies else steps.values["cross"]
     if shared := {path.resolve() for path in infiles} & {path.resolve() for path in cross}:
         raise TaskError(f"{min(shared)}: is on both sides of the cross-spectrum, which would then hold its noise")
     other = read_cube(cross[0]) if len(cross) == 1 and is_cube(cross[0]) else None

@@ -83,7 +83,7 @@ class Steps:
 
     def clean(self, cube: Cube) -> Cleaned | None:
         cleaner = self.cleaner
-        return cleaner and clean_cube(cube, cleaner, self.values["fitspw"], self.values["commonbeam"])
+        return clean_cube(cube, cleaner, self.values["fitspw"], self.values["commonbeam"]) if cleaner else None
 
     def measurement(self) -> Measurement:
         mask, transfer = self.values["mask"], self.values.get("transfer")

@@ -112,7 +112,7 @@ def _decode(tree: Any, arrays: Mapping[str, Any]) -> Any:
             kind: Any = getattr(import_module(module), name, None) if module.startswith("parkes_im.") else None
             if not (dataclasses.is_dataclass(kind) or hasattr(kind, "_fields")):
                 raise ValueError(name)
-            return kind(**{key: _decode(item, arrays) for key, item in fields.items()})  # type: ignore[operator]
+            return kind(**{key: _decode(item, arrays) for key, item in fields.items()})
     return tree
 
 

@@ -86,9 +86,12 @@ def _occupancy(shares: Mapping[str, list[Any]]) -> Figure:
         x = freq[spw == window] / 1e6 if known else np.arange(np.count_nonzero(spw == window))
         axes["channel"].fill_between(x, by_channel[spw == window], step="mid", linewidth=0.5, edgecolor="face")
     axes["channel"].set(xlabel="frequency (MHz)" if known else "channel", xmargin=0)
-    start = np.floor(np.nan_to_num(shares["mjd"][0]))
-    axes["time"].plot(np.array(shares["mjd"]) - start, shares["by_time"], ".", markersize=3)
-    axes["time"].set_xlabel(f"days since MJD {start:.0f}")
+    # Nights may be months apart, so the intervals stand side by side.
+    mjd = np.array(shares["mjd"])
+    axes["time"].fill_between(range(mjd.size), shares["by_time"], step="mid", linewidth=0.5, edgecolor="face")
+    ticks = np.unique(np.linspace(0, mjd.size - 1, 6).astype(int))
+    axes["time"].set_xticks(ticks, [f"{time:.2f}" for time in mjd[ticks]])
+    axes["time"].set(xlabel="MJD, without the pauses", xmargin=0)
     axes["beam"].bar(shares["beam"], shares["by_beam"])
     axes["beam"].set_xlabel("beam")
     axes["beam"].xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
@@ -110,7 +113,7 @@ def _arranged(checked: Mapping[str, list[Any]]) -> Checks | None:
     rows = {key: number for number, key in enumerate(dict.fromkeys(keys))}
     beams, columns = np.unique(checked["beam"], return_inverse=True)
     error = np.full((len(rows), beams.size), np.nan)
-    np.fmax.at(error, ([rows[key] for key in keys], columns), checked["error"])
+    np.fmax.at(error.ravel(), columns + beams.size * np.array([rows[key] for key in keys]), checked["error"])
     return Checks(list(rows), beams.tolist(), error)
 
 

@@ -10,7 +10,8 @@ from typing import Any
 import click
 from click.shell_completion import get_completion_class
 
-from parkes_im import __version__, shell, tasks
+import parkes_im.tasks as tasks
+from parkes_im import __version__, shell
 from parkes_im.errors import TaskError
 from parkes_im.runtime import display, process
 from parkes_im.runtime.command import TaskCommand

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import shutil
 import tempfile
 import zlib
@@ -39,7 +40,11 @@ def staged_all(paths: Sequence[Path], *, overwrite: bool, inputs: Iterable[Path]
         drafts = [bench / "new" / path.name for bench, path in zip(benches, paths, strict=True)]
         try:
             yield drafts
-        except (OSError, TaskError) as error:
+        except Exception as error:
+            if cause := _lack_of_room(error):
+                raise TaskError(f"{paths[0]}: {cause}") from error
+            if not isinstance(error, OSError | TaskError):
+                raise
             raise _renamed(error, dict(zip(drafts, paths, strict=True))) from error
         moves = []
         for path, bench, draft, target in zip(paths, benches, drafts, targets, strict=True):
@@ -109,12 +114,22 @@ def _is_alive(pid: int) -> bool:
     return True
 
 
+def _lack_of_room(error: Exception) -> str:
+    """The cause, if a write failed for lack of room. HDF5 and NumPy give that only in their messages."""
+    if isinstance(error, TaskError):
+        return ""
+    stated = re.search(r"errno = (\d+)", str(error))
+    number = int(stated[1]) if stated else getattr(error, "errno", None)
+    if number in _WRITE_ERRORS:
+        return os.strerror(number)
+    return "No space left to write it" if re.search(r"\d+ requested and \d+ written", str(error)) else ""
+
+
 def _renamed(error: OSError | TaskError, names: dict[Path, Path]) -> TaskError:
     """The error in terms of the outputs that the user named."""
     message, first = str(error), next(iter(names.values()), "")
     if isinstance(error, OSError):
-        unwritable = error.errno in _WRITE_ERRORS or not error.filename
-        message = f"{first if unwritable else error.filename}: {error.strerror or error}"
+        message = f"{error.filename or first}: {error.strerror or error}"
     for draft, path in names.items():
         message = message.replace(str(draft), str(path))
     return TaskError(message)

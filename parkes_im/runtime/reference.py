@@ -6,7 +6,8 @@ from typing import Any
 
 import yaml
 
-from parkes_im import shell, tasks
+import parkes_im.tasks as tasks
+from parkes_im import shell
 from parkes_im.runtime.task import REQUIRED, SELECTION_NAMES, Parameter, Task
 
 _NOTICE = "Written by `make docs` from the declarations in tasks/. Edit those, not this file."
@@ -77,10 +78,9 @@ def _cab(task: Task) -> dict[str, Any]:
 def _schema(parameter: Parameter) -> dict[str, Any]:
     """Defaults are left to the task. A URI may be a file, a folder or an output's prefix; lists may hold patterns."""
     kind = parameter.kind
-    if kind.base is Path:
-        dtype = "str" if kind.container else "URI"
-    else:
-        dtype = "str" if kind.unit else kind.base.__name__
+    dtype = "str" if kind.unit or kind.base is Path else kind.base.__name__
+    if kind.base is Path and not kind.container:
+        dtype = "URI"
     schema = {
         "dtype": f"List[{dtype}]" if kind.container else dtype,
         "required": parameter.default is REQUIRED,

@@ -63,7 +63,8 @@ class Task:
         self.examples = sections.get("Examples", "").strip()
         self.lenders = lenders or {}
         lent = [lender.parameters[name] for lender, names in self.lenders.items() for name in names.split()]
-        self.parameters = {p.name: p for p in _parameters(function, _entries(sections.get("Parameters", "")), lent)}
+        declared = _parameters(function, _entries(sections.get("Parameters", "")), lent)
+        self.parameters: dict[str, Parameter] = {p.name: p for p in declared}
         self.selects = "selection" in inspect.signature(function).parameters
         self.__signature__ = self._signature()
 

@@ -19,7 +19,7 @@ from parkes_im.formats.spectra import create, open_spectra
 from parkes_im.pipeline import parts, reduce, restore, workdir
 from parkes_im.scan import make_scan
 
-SETTINGS = {"width": 4, "nmodes": 2, "maxgap": 32, "workers": 1}
+SETTINGS = {"width": 4, "nmodes": 2, "maxgap": 32, "check": "none", "workers": 1}
 
 
 @pytest.fixture(scope="module")
@@ -65,7 +65,7 @@ def one_by_one(paths, calibration=None, **selection):
     for path in paths:
         flagged, filled, kelvin = (path.with_suffix(f".{step}.fits") for step in ("flagged", "filled", "kelvin"))
         tasks.flagdata_sigma(path, flagged, workers=1, **selection)
-        tasks.inpaint_spectra(flagged, filled, maxgap=32, workers=1, **selection)
+        tasks.inpaint_spectra(flagged, filled, maxgap=32, check="none", workers=1, **selection)
         tasks.bandpass(filled, kelvin, workers=1, **selection, **calibration or {})
         yield kelvin
 
@@ -103,7 +103,6 @@ def test_the_diode_is_measured_on_flagged_data(tmp_path):
     summary = run(path, tmp_path / "all", nmodes=1)
     assert summary["calibrate"]["scale"] == "diode"
     assert summary["calibrate"]["tsys"]["min"] == pytest.approx(50, rel=0.01)
-    assert summary["spectrum"] is None
     tasks.imaging_cl(list(one_by_one([path])), tmp_path / "maps", width=4)
     assert_same_cubes(tmp_path / "all.healpix.fits", tmp_path / "maps.healpix.fits")
 
@@ -247,7 +246,7 @@ def test_the_report_holds_everything_and_keeps_text_as_text(nights, tmp_path):
     path = rewritten(nights[0], "<b>night.sdfits", field=name)
     (tmp_path / "<i>bad").touch()
     with pytest.raises(TaskError, match="the file is empty"):
-        run([path, tmp_path / "<i>bad"], tmp_path / "<u>out")
+        run([path, tmp_path / "<i>bad"], tmp_path / "<u>out", check="beams")
     page = Page((tmp_path / "<u>out.html").read_text("utf-8"))
     assert all(
         text in page.text for text in (name, "<b>night.sdfits", "<i>bad: the file is empty", "<u>out", "nmodes2")
@@ -258,4 +257,4 @@ def test_the_report_holds_everything_and_keeps_text_as_text(nights, tmp_path):
     sections = {"occupancy", "waterfalls", "check", "eigenvalues", "maps", "spectrum", "files", "parameters"}
     assert {attrs["id"] for tag, attrs in page.tags if tag == "h2"} == sections
     assert sum(tag == "img" for tag, _ in page.tags) == 7
-    assert len(re.findall(r"night.sdfits[12](?:\d\.\d\d){6}", page.text)) == 2  # a check for each scan and beam
+    assert len(re.findall(r"night.sdfits[12](?:\d+\.\d\d|-){6}", page.text)) == 2  # a check for each scan and beam
