@@ -26,6 +26,7 @@ _NAMES = {
     "Z": ("z", "redshift", "zspec", "specz", "zhelio", "zobs"),
     "WEIGHT": ("weight", "weights"),
 }
+_RANGES = {"RA": (-360, 360), "DEC": (-90, 90), "Z": (-0.1, 100), "WEIGHT": (0, np.inf)}
 _UNITS = {"deg": units.deg, "degrees": units.deg, "rad": units.rad, "radians": units.rad}
 _UNITS |= dict.fromkeys(("h", "hr", "hours", "hms", "hourangle"), units.hourangle)
 _DECORATED = re.compile(rf"(.+?)(?:j?2000|icrs)?({'|'.join(_UNITS)}|dms)?")
@@ -51,15 +52,12 @@ def read_catalogue(path: Path | str, *, redshifts: bool = True) -> Catalogue:
         columns = {role: _numbers(rows[name], role) for role, name in names.items() if name}
         good = np.all([np.isfinite(values) for values in columns.values()], 0) & (columns.get("Z", 0) > -0.1)
         if not good.any():
-            raise TaskError("holds no object with a position and a redshift")
+            raise TaskError(f"no row has a value in each of {', '.join(filter(None, names.values()))}")
         if not good.all():
             log.warning("%s: %d of %d rows lack a value and are left out", path, (~good).sum(), good.size)
-        for role, (low, high) in {"RA": (-360, 360), "DEC": (-90, 90), "Z": (-0.1, 100), "WEIGHT": (0, np.inf)}.items():
-            if (
-                role in columns
-                and (wrong := np.flatnonzero(good & ((columns[role] < low) | (columns[role] > high)))).size
-            ):
-                raise TaskError(f"row {wrong[0] + 1} has {role} = {columns[role][wrong[0]]:g}, which is out of range")
+        for role, values in columns.items():
+            if (wrong := np.flatnonzero(good & (values != values.clip(*_RANGES[role])))).size:
+                raise TaskError(f"row {wrong[0] + 1} has {role} = {values[wrong[0]]:g}, which is out of range")
         kept = {role: values[good] for role, values in columns.items()}
         return Catalogue(kept["RA"], kept["DEC"], kept.get("Z"), kept.get("WEIGHT"))
 
@@ -73,17 +71,26 @@ def _read_table(path: Path) -> Table:
 
 
 def _read_text(text: str) -> Table:
-    """The table that begins at the first line to name RA and Dec, whatever titles or comments come before it."""
+    """The table under the line that names the most of our columns, whatever titles or comments come before it."""
     lines = text.splitlines()
-    for number, line in enumerate(lines[:_PREAMBLE_LINES]):
-        delimiter = next((mark for mark in "\t;|," if mark in line), " ")
-        header = line.strip("# ") if delimiter != " " else re.sub(r" +(?=[(\[])", "", line.strip("# "))
-        names = next(csv.reader([header], delimiter=delimiter, skipinitialspace=True), [])
-        if _find("RA", names) and _find("DEC", names):
-            body = [row for row in lines[number + 1 :] if row.strip(f"{delimiter} \t-=:") and row != line]
-            body = [row.replace("\t", " ") for row in body] if delimiter == " " else body
-            return text_tables.read([header, *body], format="basic", delimiter=delimiter, guess=False)
-    raise TaskError("no line names the columns RA, DEC and Z; a catalogue is FITS, or UTF-8 text with such a line")
+    found = [(number, *_heading(line)) for number, line in enumerate(lines[:_PREAMBLE_LINES])]
+    number, header, delimiter, count = max(found, key=lambda heading: heading[3], default=(0, "", "", 0))
+    if not count:
+        raise TaskError("no line names the columns RA, DEC and Z; a catalogue is FITS, or UTF-8 text with such a line")
+    body = [row for row in lines[number + 1 :] if row.strip(f"{delimiter} \t-=:") and row != lines[number]]
+    if body and not re.search(r"\d", body[0]) and re.search("deg|h:m", body[0]):  # a row of units, as VizieR writes
+        del body[0]
+    body = [row.replace("\t", " ") for row in body] if delimiter == " " else body
+    return text_tables.read([header, *body], format="basic", delimiter=delimiter, guess=False)
+
+
+def _heading(line: str) -> tuple[str, str, int]:
+    """The line as a heading, its delimiter, and how many of our columns it names; none unless RA and Dec are two."""
+    delimiter = next((mark for mark in "\t;|," if mark in line), " ")
+    header = line.strip("# ") if delimiter != " " else re.sub(r" +(?=[(\[])", "", line.strip("# "))
+    names = {_parts(name)[0] for name in next(csv.reader([header], delimiter=delimiter, skipinitialspace=True), [])}
+    roles = {role for role, spellings in _NAMES.items() if names.intersection(spellings)}
+    return header, delimiter, len(roles) * (roles >= {"RA", "DEC"})
 
 
 def _parts(name: str) -> tuple[str, str]:
@@ -110,7 +117,7 @@ def _numbers(column: Any, role: str) -> Floats:
     if column.ndim > 1:
         raise TaskError(f"the column {column.name} has several values a row")
     if column.dtype.kind in "fiu":
-        values = np.ma.filled(np.ma.array(column, float), np.nan)
+        values: Floats = np.ma.filled(np.ma.array(column, float), np.nan)
     else:
         texts = np.char.strip(np.ma.filled(np.ma.array(column), "").astype(str))
         values = np.array([_number(text, role, row) for row, text in enumerate(texts.tolist(), 1)])

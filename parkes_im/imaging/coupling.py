@@ -8,6 +8,7 @@ from copy import copy
 
 import ducc0
 import numpy as np
+from numpy.polynomial import legendre
 
 from parkes_im.imaging.harmonics import Alm, Transform, power
 from parkes_im.scan import Floats, Ints
@@ -21,10 +22,10 @@ class Bands:
 
     def __init__(self, edges: Ints) -> None:
         self.ell = np.arange(edges[-1])
-        nodes = 3 * self.ell.size // 2 + 1  # enough to integrate three polynomials exactly
+        nodes = 2 * self.ell.size  # exact for two of these multipoles and a third up to their sum
         self._weights = ducc0.misc.GL_weights(nodes, 1) / (2 * np.pi)
-        cosine = np.cos(ducc0.misc.GL_thetas(nodes))
-        self._legendre = np.polynomial.legendre.legvander(cosine, self.ell.size - 1).T  # [l, node]
+        self._cosine = np.cos(ducc0.misc.GL_thetas(nodes))
+        self._legendre = legendre.legvander(self._cosine, self.ell.size - 1).T  # [l, node]
         self._divide(edges)
 
     def _divide(self, edges: Ints) -> None:
@@ -48,7 +49,9 @@ class Bands:
 
     def correlation(self, mask_power: Floats) -> Floats:
         """[node]: a mask's correlation function, times the weights of the quadrature."""
-        return self._weights * (((2 * self.ell + 1) / (4 * np.pi) * mask_power) @ self._legendre)
+        terms = (2 * np.arange(mask_power.size) + 1) / (4 * np.pi) * mask_power
+        in_table = terms.size == self.ell.size
+        return self._weights * (terms @ self._legendre if in_table else legendre.legval(self._cosine, terms))
 
     def coupling(self, correlation: Floats) -> Floats:
         """[band, l]: the pseudo-power that each band gets from unit power at each multipole."""

@@ -91,7 +91,11 @@ class _Field:
         self.response = sides[0].response(bands.ell) * sides[-1].response(bands.ell)
         mask_alm, squared = self.transform.alm(mask), self.transform.alm(mask**2)
         self.coupling = solved.coupling(solved.correlation(power(mask_alm, mask_alm)))
-        self.removal = mean_removal(solved, self.transform, mask, mask_alm, squared)
+        # Stripes and sharp edges give the mask power beyond the last band, which still couples bands to each other.
+        detail = Transform(sides[0].grid, members, min(2 * bands.ell.size - 2, sides[0].grid.lmax)).alm(mask)
+        beyond = power(detail, detail) * (np.arange(len(detail)) >= bands.ell.size)
+        removal = mean_removal(solved, self.transform, mask, mask_alm, squared)
+        self.corrections = solved.coupling(solved.correlation(beyond)) + removal
         self.correlation = solved.correlation(power(squared, squared))
 
     def measure(self, channel: int) -> _ChannelPower:
@@ -103,7 +107,7 @@ class _Field:
             coupling = bands.coupling(bands.correlation(power(mask_alm, mask_alm)))
         cover = mask**2 * transform.areas
         part = cover.sum() / (self.mask**2 @ transform.areas)
-        mixing = (coupling + part * self.removal) * self.response[channel]
+        mixing = (coupling + part * self.corrections) * self.response[channel]
         if self.selection is not None:
             mixing *= np.average(self.selection, weights=cover)
         unmix = self.merge @ np.linalg.inv(mixing @ bands.member.T)

@@ -15,6 +15,7 @@ from parkes_im.imaging import frames
 from parkes_im.imaging.cube import Cube
 from parkes_im.imaging.galaxies import galaxy_spectrum
 from parkes_im.imaging.plan import beam_widths, plan_maps
+from parkes_im.imaging.provenance import Source
 from parkes_im.imaging.settings import MapSettings, SpectrumSettings
 from parkes_im.imaging.spectrum import AUTOMATIC, Bandpowers, NoBandsError, auto_spectrum, cross_spectrum
 from parkes_im.imaging.transfer import apply_transfer
@@ -85,7 +86,7 @@ def image_and_measure(
     plan, histories = None, {}
     if spectra:
         like = read_cube(request.like) if request.like else next(filter(None, cubes), None)
-        sources = image.read_sources([path for paths in spectra for path in paths], request.selection)
+        sources = _sources([path for paths in spectra for path in paths], request)
         plan, histories = plan_maps(sources, request.maps, like), {source.name: source.history for source in sources}
     elif replace(request.selection, spw=""):
         raise TaskError(f"{request.infiles[0]}: is a cube, from which only spw= can select")
@@ -124,6 +125,15 @@ def image_and_measure(
         written = [paths[ending] for ending, draft in drafts.items() if draft.exists()]
     left_out = sorted({_describe(*kind) for kind in plan.left_out}) if plan else []
     return {"outfiles": written, "left_out": left_out, **image.summarise(shown, power)}
+
+
+def _sources(paths: Sequence[Path], request: Request) -> list[Source]:
+    try:
+        return image.read_sources(paths, request.selection)
+    except TaskError as error:
+        if len(request.cross) == 1 and str(error).startswith(f"{request.cross[0]}:"):
+            raise TaskError(f"{error}; a galaxy catalogue needs randoms= too") from error
+        raise
 
 
 def _describe(field: str, intent: str, diode: bool, reference: bool) -> str:

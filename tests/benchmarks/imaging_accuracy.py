@@ -9,14 +9,16 @@ from dataclasses import replace
 import ducc0
 import numpy as np
 
+from parkes_im.imaging.galaxies import Catalogue, galaxy_spectrum
 from parkes_im.imaging.gridding import Accumulator, grid_block
 from parkes_im.imaging.plan import plan_maps
 from parkes_im.imaging.provenance import Source
 from parkes_im.imaging.settings import MapSettings, SpectrumSettings
 from parkes_im.imaging.spectrum import auto_spectrum, cross_spectrum
-from parkes_im.scan import make_scan
+from parkes_im.scan import HI_REST_HZ, make_scan
 
 BEAM, LMAX, PATCHES, GROUP = 22.3 / 60, 1100, 16, 4
+BIAS, SKY_SEED = 1 / 500, 1
 BANDS = SpectrumSettings(deltaell=64, lmax=513)
 
 
@@ -30,10 +32,10 @@ def striped_field():
     return ra, dec, np.where(np.arange(len(dec)) // 3 % 2, 1.0, 4.0)[:, None]
 
 
-def skies(rng, count, ra, dec):
+def skies(rng, count, ra, dec, beam=BEAM):
     """[*ra.shape, sky]. One sphere gives many skies, as the field is moved along the equator."""
     ell = np.concatenate([np.arange(m, LMAX + 1) for m in range(LMAX + 1)])
-    amplitude = np.sqrt(true_cl(ell) / 2) * np.exp(-0.5 * ell * (ell + 1.0) * (np.radians(BEAM) / 2.35482) ** 2)
+    amplitude = np.sqrt(true_cl(ell) / 2) * np.exp(-0.5 * ell * (ell + 1.0) * (np.radians(beam) / 2.35482) ** 2)
     lon = (ra[..., None] + np.arange(PATCHES) * 360 / PATCHES) % 360
     where = np.radians(np.stack([np.broadcast_to(90 - dec[..., None], lon.shape).ravel(), lon.ravel()], 1))
     drawn = []
@@ -52,6 +54,21 @@ def cube_of(data, ra, dec, exposure, **settings):
     return replace(total.maps().sphere, scans=())
 
 
+def scattered(rng, count):
+    """RA and Dec at random over the striped field, and a little beyond."""
+    return rng.uniform(-10.5, 10.5, count), np.degrees(np.arcsin(rng.uniform(-1, 1, count) * np.sin(np.radians(3))))
+
+
+def catalogues(rng, cube):
+    """Galaxies whose overdensity in each channel is BIAS times that channel's sky, and their randoms."""
+    ra, dec = scattered(rng, 15000)
+    overdensity = BIAS * skies(np.random.default_rng(SKY_SEED), cube.freq.size, ra, dec, beam=0)
+    place, channel = np.nonzero(2 * rng.random(overdensity.shape) < 1 + overdensity)
+    return Catalogue(ra[place], dec[place], HI_REST_HZ / cube.freq[channel] - 1), Catalogue(
+        *scattered(rng, 10**6), None
+    )
+
+
 def channels(cube, some):
     return replace(cube, **{name: getattr(cube, name)[some] for name in ("data", "weight", "measured", "freq", "beam")})
 
@@ -60,8 +77,10 @@ def show(label, values):
     print(f"{label:44}", " ".join(f"{value:6.3f}" for value in values), f"  mean {np.mean(values):.4f}", flush=True)
 
 
-def report(label, power):
-    truth = [true_cl(np.arange(low, high + 1)).mean() for low, high in zip(power.ell_min, power.ell_max, strict=True)]
+def report(label, power, bias=1):
+    truth = [
+        bias * true_cl(np.arange(low, high + 1)).mean() for low, high in zip(power.ell_min, power.ell_max, strict=True)
+    ]
     show(f"{label}: C_l / true", (power.cl / truth)[1:])
     show("  its uncertainty", (power.channel_cl.std(0) / np.sqrt(power.freq.size) / truth)[1:])
     show("  error bar / scatter", (power.channel_err.mean(0) / power.channel_cl.std(0))[1:])
@@ -71,7 +90,7 @@ def report(label, power):
 def main(count):
     rng = np.random.default_rng(0)
     ra, dec, exposure = striped_field()
-    sky = skies(rng, count, ra, dec)
+    sky = skies(np.random.default_rng(SKY_SEED), count, ra, dec)
 
     def noisy(signal, level):
         return cube_of(
@@ -85,6 +104,8 @@ def main(count):
     report("box kernel", auto_spectrum(cube_of(sky, ra, dec, exposure, gridfunction="box"), BANDS))
     report("every other row", auto_spectrum(cube_of(sky[::2], ra[::2], dec[::2], 1.0), BANDS))
     report("cross, noisy", cross_spectrum(noisy(sky, 500), noisy(sky, 500), BANDS, null=False))
+    cube = noisy(sky, 500)
+    report("map x galaxies", galaxy_spectrum(cube, *catalogues(rng, cube), BANDS, null=False), BIAS)
     noise = cross_spectrum(noisy(0, 500), noisy(0, 500), BANDS, null=False)
     show("noise alone: C_l / error bar", (noise.cl / noise.err)[1:])
     show("  error bar / scatter", (noise.channel_err.mean(0) / noise.channel_cl.std(0))[1:])

@@ -153,7 +153,7 @@ def show_agreement(label, ours, theirs):
     print(f"  {label}; worst difference in each band, %:", " ".join(f"{value:.2f}" for value in worst), flush=True)
 
 
-def spectra(python, cores):
+def spectra(python, cores, like_for_like):
     """54 channels of a striped 20 x 5 degree field, at nside 512."""
     rng, settings = np.random.default_rng(0), SpectrumSettings(deltaell=64)
     ra, dec, exposure = striped_field()
@@ -162,18 +162,24 @@ def spectra(python, cores):
     result, theirs = namaster(python, cores, [cube], power, plain=True)
     show_times("C_l of 54 channels, against NaMaster with n_iter=0", ours, theirs)
     show_agreement("their mean, against the plain call", power.cl[None], result.mean(0, keepdims=True))
+    if not like_for_like:
+        return
 
-    first = channels(cube, slice(6))
-    sides = [replace(first, data=first.data + 30 * rng.standard_normal(first.data.shape)) for _ in range(2)]
-    for label, power in ("auto", auto_spectrum(sides[0], settings)), ("cross", cross_spectrum(*sides, settings)):
-        result = namaster(python, cores, sides[: 1 + (label == "cross")], power, plain=False)[0]
-        show_agreement(f"6 noisy {label}-spectra, like for like", power.channel_cl, result)
+    first = channels(cube, slice(8))
+    noise = 30 * rng.standard_normal((2, *first.data.shape))
+    noise[1, :4] = noise[0, :4]  # the same map on both sides makes an auto-spectrum
+    sides = [replace(first, data=first.data + own) for own in noise]
+    power = cross_spectrum(*sides, settings, null=False)
+    result = namaster(python, cores, sides, power, plain=False)[0]
+    show_agreement("4 noisy auto-spectra, like for like", power.channel_cl[:4], result[:4])
+    show_agreement("4 noisy cross-spectra, like for like", power.channel_cl[4:], result[4:])
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--cygrid", help="a Python that has cygrid")
     parser.add_argument("--namaster", help="a Python that has NaMaster")
+    parser.add_argument("--like-for-like", action="store_true", help="have NaMaster deproject the mean too (2 minutes)")
     parser.add_argument("--cores", type=int, default=core_count())
     options = parser.parse_args()
     process.tune()
@@ -181,4 +187,4 @@ if __name__ == "__main__":
         for count in (54, 1080):
             gridding(options.cygrid, options.cores, count)
     if options.namaster:
-        spectra(options.namaster, options.cores)
+        spectra(options.namaster, options.cores, options.like_for_like)
