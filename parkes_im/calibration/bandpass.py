@@ -1,8 +1,8 @@
 """The bandpass of a waterfall: its mean spectrum, unmoved by gaps, leftover RFI or sources that cross the beam.
 
 A plain average over each channel's unflagged cycles would see a different part of the sky and of the gain's drift in
-each channel, and so print the flags into the spectrum. Here each cycle has a smooth spectrum of its own, fitted with
-the bandpass, and every channel is referred to the same cycles.
+each channel, and so print the flags into the spectrum. Here each cycle has a spectrum of its own (a quadratic, and
+any ripple that is seen to drift), fitted with the bandpass, and every channel is referred to the same cycles.
 """
 
 from typing import NamedTuple
@@ -17,6 +17,9 @@ CYCLE_ORDER = 2
 MAX_SCATTER = 0.3  # of the level: data noisier than this are not total power
 MOSTLY_RESTORED = 4  # restored samples for each measured one
 IQR_PER_SIGMA = 1.349
+MAX_RIPPLES, RIPPLE_CYCLES, BINS = 6, 160, 64  # spectra that drift are sought on this many cycles and bins
+LEAST_NOISE = 1e-5  # of the level, in a sample: no radiometer is quieter
+RIDGE = 1e-2  # in samples: settles cycles that have too few channels to fix a curve
 
 
 class Bandpass(NamedTuple):
@@ -62,9 +65,12 @@ def solve_bandpass(data: Floats, measured: Mask, restored: Mask) -> Bandpass:
     usable = measured & good
     start = start.astype(data.dtype)
     residual = np.where(usable, flat / start - 1, 0)
-    weight = trust(residual, np.fmax(scatter, np.median(scatter[good])))
+    sigma = np.fmax(scatter, np.median(scatter[good]))
+    weight = trust(residual, sigma)
     weight *= usable
     shapes = legendre.legvander(np.linspace(-1, 1, nchan), min(CYCLE_ORDER, nchan // 8))
+    some = np.s_[:: -(-len(data) // RIPPLE_CYCLES)]
+    shapes = np.hstack([shapes, _ripples(residual[some], weight[some], sigma, shapes)])
     offset, coefficients = _fit(residual, weight, shapes.astype(data.dtype))
     coefficients[:, 0] += 1
     coefficients *= level[:, None]
@@ -92,18 +98,62 @@ def _levels(data: Floats, measured: Mask) -> Floats:
 
 def _fit(residual: Floats, weight: Floats, shapes: Floats) -> tuple[Floats, Floats]:
     """Weighted least squares for residual = offset[channel] + coefficients[cycle] @ shapes.T, by turns."""
-    order = shapes.shape[1]
-    products = (shapes[:, :, None] * shapes[:, None, :]).reshape(len(shapes), -1)
-    # The small ridge settles cycles that have too few channels to fix a curve.
-    inverse = np.linalg.inv((weight @ products).reshape(-1, order, order) + 1e-2 * np.eye(order))
+    inverse = np.linalg.inv(_normal(weight, shapes))
     weighted = weight * residual
     by_cycle, by_channel = weighted @ shapes, weighted.sum(axis=0)
     total = np.maximum(weight.sum(axis=0), 1e-9)
-    offset = np.zeros_like(by_channel)
+    offset, share = np.zeros_like(by_channel), weight.sum(axis=1) / total.sum()
     for _ in range(6):
         coefficients = np.einsum("tij,tj->ti", inverse, by_cycle - weight @ (offset[:, None] * shapes))
+        coefficients -= share @ coefficients  # the mean belongs to the offset, or the ridge would pull gaps off it
         offset = (by_channel - np.sum((coefficients.T.astype(weight.dtype) @ weight) * shapes.T, axis=0)) / total
     return offset.astype(float), coefficients
+
+
+def _normal(weight: Floats, basis: Floats) -> Floats:
+    """The normal matrix of each row of `weight`."""
+    order = basis.shape[1]
+    products = (basis[:, :, None] * basis[:, None, :]).reshape(len(basis), -1)
+    return (weight @ products).reshape(-1, order, order) + RIDGE * np.eye(order)
+
+
+def _ripples(residual: Floats, weight: Floats, sigma: Floats, shapes: Floats) -> Floats:
+    """Spectra [channel, mode], beyond `shapes`, whose strength changes from cycle to cycle more than noise explains."""
+    nchan = len(shapes)
+    channel = np.arange(nchan)
+    weight = weight * ((sigma.min() + 1e-7) / (sigma + 1e-7)).astype(weight.dtype) ** 2
+    total = weight.sum(axis=0, dtype=float)
+    live = np.flatnonzero(total > 0)
+    starts = live[np.unique(live * BINS // nchan, return_index=True)[1]]
+    if min(len(weight), starts.size) < 4 * MAX_RIPPLES:
+        return np.empty((nchan, 0))
+    offset, coefficients = _fit(residual, weight, shapes.astype(weight.dtype))
+    left = weight * (residual - offset - coefficients @ shapes.T)
+    depth, binned = (np.add.reduceat(part, starts, axis=1).astype(float) for part in (weight, left))
+    binned /= np.maximum(depth, 1e-9)
+    means = np.add.reduceat(total[:, None] * np.column_stack([channel, shapes]), starts) / depth.sum(axis=0)[:, None]
+    modes = _drifting_modes(binned, depth, means[:, 1:])
+    return np.reshape([np.interp(channel, means[:, 0], mode) for mode in modes.T], (-1, nchan)).T
+
+
+def _drifting_modes(binned: Floats, depth: Floats, smooth: Floats) -> Floats:
+    """Significant modes [bin, mode] of what `smooth` left, scaled so that RIDGE acts on them as a Wiener filter."""
+    left = binned * np.sqrt(depth)
+    power, vectors = (np.flip(part, -1)[..., : min(left.shape)] for part in np.linalg.eigh(left.T @ left))
+    usual = max(float(np.median(power)), LEAST_NOISE**2 * max(left.shape))
+    # The threshold of Gavish & Donoho (2014) for an unknown level of noise.
+    least = usual * np.polyval([0.56, -0.95, 1.82, 1.43], min(left.shape) / max(left.shape)) ** 2
+    modes = vectors[:, : np.count_nonzero(power[:MAX_RIPPLES] > least)]
+    series, order = left @ modes, smooth.shape[1]
+    coefficients = np.zeros((len(left), order))
+    for _ in range(3 if modes.size else 0):  # the gaps have bent those vectors, so fit them again by turns
+        basis = np.linalg.qr(np.column_stack([np.ones(len(series)), series]))[0] * np.sqrt(len(series))
+        projected = (depth * (binned - coefficients[:, :order] @ smooth.T)).T @ basis
+        modes = np.linalg.solve(_normal(depth.T, basis), projected[..., None])[:, 1:, 0]
+        modes *= np.sqrt(RIDGE * max(left.shape) / usual)
+        coefficients = _fit(binned, depth, np.hstack([smooth, modes]))[1]
+        series = coefficients[:, order:]
+    return modes
 
 
 def _steadiness(level: Floats, coverage: Floats) -> Floats:

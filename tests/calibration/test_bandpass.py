@@ -47,6 +47,16 @@ def test_gaps_do_not_print_a_changing_sky_into_it(gaps):
     assert np.std(error - np.polyval(np.polyfit(X[seen], error, 2), X[seen])) < 1e-6
 
 
+def test_gaps_do_not_print_a_drifting_ripple_into_it(rng, gaps):
+    ripple = 0.01 * np.cos(11 * X + np.linspace(0, 1.5, NCYCLE)[:, None])
+    data = noisy(rng) * (1 + ripple)
+    truth, seen = BANDPASS * (1 + ripple.mean(axis=0)), (~gaps).sum(axis=0) > 50
+    naive = np.ma.masked_array(data, gaps).mean(axis=0) / truth
+    error = solve_bandpass(data, ~gaps, NONE).measured / truth
+    assert naive[seen].std() > 4e-4
+    assert error[seen].std() < 1.6e-4  # the noise alone leaves 0.8e-4
+
+
 def test_unflagged_rfi_and_a_bright_source_leave_it_alone(rng):
     data = noisy(rng)
     data[90:110] *= 1 + 0.3 * np.hanning(20)[:, None]
