@@ -1,6 +1,7 @@
 """The interface behind which every format of spectra is read and rewritten."""
 
 import errno
+import logging
 import os
 import shutil
 import zlib
@@ -14,6 +15,8 @@ from parkes_im.scan import Layout, Scan
 
 MAX_SAMPLES = 2**25  # in a block; an hour of the Parkes survey, 16 x 2 x 800 x 1080, is one block
 MAX_CHANNELS = 2**24  # in a spectrum
+
+log = logging.getLogger(__name__)
 
 
 class Limits(NamedTuple):
@@ -68,14 +71,27 @@ def blame(path: Path) -> Iterator[None]:
 
 
 def need_space(path: Path, nbytes: int) -> None:
-    """Fail before casacore or HDF5 meets a full disk, from which neither recovers."""
+    """Fail before casacore meets a full disk, from which it may not recover."""
     if shutil.disk_usage(path.parent).free < 1.05 * nbytes + 2**22:
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(path))
+
+
+def reserve(path: Path, nbytes: int) -> None:
+    """Lengthen a file with zeros. HDF5 crashes on a full disk or quota, and gives back what it does not use."""
+    with path.open("ab") as file:
+        for at in range(0, nbytes, 2**20):
+            file.write(bytes(min(nbytes - at, 2**20)))
 
 
 def check_marks(scan: Scan, marks: bool) -> None:
     if not marks and scan.restored.any():
         raise ValueError("restored samples need a file with marks")
+
+
+def report_spread(path: Path, count: int) -> None:
+    """A task counts flags before the format shares them, so say how many its summary leaves out."""
+    if count:
+        log.warning("%s: polarisations share a flag, so %d more samples are flagged than are counted", path, count)
 
 
 def check_channels(nchan: int) -> None:

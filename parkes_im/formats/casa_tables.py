@@ -108,4 +108,7 @@ def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
-        raise OSError(None, " ".join(str(error).split()), str(path)) from error
+        cause = " ".join(str(error).split())
+        if "write error" in cause:  # after a short write casacore quotes the last error, whatever that was
+            cause = "could not be written in full; the disk or your quota may be full"
+        raise OSError(None, cause, str(path)) from error

@@ -18,6 +18,7 @@ from parkes_im.scan import Ints
 
 BLOCK, CARD = 2880, 80
 CHUNK_BYTES = 2**20  # rows are handled this much at a time, so that they stay in the processor's cache
+SKIP_BYTES = 2**13  # reading this much costs as much as one more request
 MAX_HEADER_BYTES = 2**26
 
 Bytes = NDArray[np.uint8]
@@ -59,7 +60,7 @@ def copy_bytes(source: int, start: int, size: int, destination: int, offset: int
 
 def runs(rows: Ints) -> Iterator[tuple[int, slice]]:
     """Each run of consecutive row numbers, as its first row and its place in `rows`."""
-    edges = [0, *(np.flatnonzero(np.diff(rows) != 1) + 1).tolist(), rows.size]
+    edges = [0, *((rows[1:] - rows[:-1] != 1).nonzero()[0] + 1).tolist(), rows.size]
     for start, stop in pairwise(edges):
         yield int(rows[start]), slice(start, stop)
 
@@ -216,7 +217,7 @@ class Column:
             return np.packbits(values, axis=1)
         if self.code == "L":
             return np.where(values, ord("T"), ord("F")).astype("u1")
-        return np.ascontiguousarray(values, self.dtype).view("u1")
+        return np.ascontiguousarray(values.view("u1") if values.dtype == bool else values, self.dtype).view("u1")
 
 
 class Table:
@@ -252,12 +253,32 @@ class Table:
 
     def read_columns(self, names: Iterable[str]) -> dict[str, Bytes]:
         """The bytes [row, byte] of those of the named columns that exist, in one pass."""
-        found = {name: np.empty((self.nrow, self.columns[name].width), "u1") for name in names if name in self.columns}
+        wanted = {name: self.columns[name] for name in names if name in self.columns}
+        places = np.flatnonzero(self._held_by(wanted.values()))
+        spans = [own for own in np.split(places, np.flatnonzero(np.diff(places) > SKIP_BYTES) + 1) if own.size]
+        sparse = self.width - sum(np.ptp(span) for span in spans) > SKIP_BYTES * len(spans)
+        cells = np.empty((self.nrow, places.size), "u1")
         for part in self.chunks(self.nrow):
-            records = self.read_rows(np.arange(part.start, part.stop))
-            for name, cells in found.items():
-                cells[part] = self.columns[name].within(records)
-        return found
+            rows = np.arange(part.start, part.stop)
+            cells[part] = (self._read_spans(rows, spans) if sparse else self.read_rows(rows)).take(places, axis=1)
+        starts = {name: np.searchsorted(places, column.offset) for name, column in wanted.items()}
+        return {name: cells[:, start : start + wanted[name].width].copy() for name, start in starts.items()}
+
+    def _held_by(self, columns: Iterable[Column]) -> NDArray[np.bool_]:
+        """Which bytes of a row belong to the columns."""
+        held = np.zeros(self.width, bool)
+        for column in columns:
+            held[column.offset : column.offset + column.width] = True
+        return held
+
+    def _read_spans(self, rows: Ints, spans: list[Ints]) -> Bytes:
+        """Rows in which only the bytes from the first to the last of each span are read."""
+        records = np.empty((rows.size, self.width), "u1")
+        for span in spans:
+            first, size = span[0], int(np.ptp(span)) + 1
+            pieces = [os.pread(self.fd, size, at) for at in (self.start + first + rows * self.width).tolist()]
+            records[:, first : first + size] = np.frombuffer(b"".join(pieces), "u1").reshape(rows.size, size)
+        return records
 
     def cells(self, column: Column, own: Bytes, count: int) -> NDArray[Any]:
         """[row, count] values, from a column's `own` bytes and the heap; short cells end in zeros."""
@@ -270,12 +291,15 @@ class Table:
 
     def store(self, column: Column, records: Bytes, values: NDArray[Any]) -> None:
         """Put [row, element] values in `records`, or where their descriptors point."""
-        cells = column.encode(values)
+        own = column.within(records)
         if column.descriptor:
-            for stretch, offset in self._in_heap(column, column.within(records), np.ascontiguousarray(cells)):
+            for stretch, offset in self._in_heap(column, own, np.ascontiguousarray(column.encode(values))):
                 write_at(self.fd, stretch, offset)
+        elif column.code in "ED":  # the bytes are swapped on their way in
+            own.view(column.dtype)[:, : values.shape[1]] = values
         else:
-            column.within(records)[:, : cells.shape[1]] = cells
+            cells = column.encode(values)
+            own[:, : cells.shape[1]] = cells
 
     def _in_heap(self, column: Column, own: Bytes, cells: Bytes) -> Iterator[tuple[Bytes, int]]:
         """Each stretch of `cells` that lies in one piece in the file, and its offset there."""

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from parkes_im.formats import casa_tables as casa
 from parkes_im.formats import ms_index
-from parkes_im.formats.base import Limits, blame, check_marks, need_space
+from parkes_im.formats.base import Limits, blame, check_marks, need_space, report_spread
 from parkes_im.formats.rows import Scatter, blank, members
 from parkes_im.scan import Layout, Mask, Scan
 
@@ -132,6 +132,7 @@ class MeasurementSet:
             yield editor
             with casa.LOCK, casa.writing(destination):
                 editor.finish()
+        report_spread(self.path, editor.spread)
 
     def close(self) -> None:
         with casa.LOCK:
@@ -144,6 +145,7 @@ class MsEditor:
         self._marks = marks or source.marked
         self._unmarked = np.full(main.nrows(), marks and not source.marked)  # rows whose marks are not yet defined
         self._history: list[str] = []
+        self.spread = 0
         if marks and not source.marked:
             main.addcols(*casa.tiled_column("RESTORED", False, *source.layouts[0].shape[1::2]))
 
@@ -159,7 +161,10 @@ class MsEditor:
                 if source.column == "DATA":
                     stored = _cells(rows, "DATA", layout)
                     data = _complex(data.astype("f4"), stored, pair := _cross_hands(layout, stored))
-                flagged = _shared(scatter.take(scan.flagged, part), pair)
+                flagged = scatter.take(scan.flagged, part)
+                if pair:
+                    self.spread += int(np.count_nonzero(flagged[:, pair[0]] != flagged[:, pair[1]]))
+                flagged = _shared(flagged, pair)
                 _put(rows, source.column, data)
                 _put(rows, "FLAG", flagged)
                 rows.putcol("FLAG_ROW", rows.getcol("FLAG_ROW") & flagged.all((1, 2)))

@@ -177,6 +177,6 @@ def blank(layout: Layout, dtype: Any) -> Scan:
 
 def keep_codes(stored: NDArray[Any], wanted: NDArray[Any]) -> NDArray[Any]:
     """A mask to store, in which samples that were already set keep their value."""
-    if stored.dtype == "u1":
-        return np.maximum(stored, 1) * wanted.view("u1")
+    if stored.dtype == "u1" and stored.max() <= 1:
+        return wanted
     return np.where(wanted, np.where(stored != 0, stored, 1), 0)

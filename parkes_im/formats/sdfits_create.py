@@ -128,7 +128,8 @@ def _atnf(scan: Scan, marks: bool) -> Iterator[Rows]:
 def _gbt(scan: Scan, marks: bool) -> Iterator[Rows]:
     layout = scan.layout
     lon, lat, radesys, equinox = FRAMES[layout.frame]
-    keywords: dict[str, Value] = {"TELESCOP": layout.telescope, "CTYPE4": "STOKES", "PROJID": "", "BACKEND": "unknown"}
+    keywords: dict[str, Value] = {"TELESCOP": layout.telescope, "CTYPE4": "STOKES"}
+    keywords |= dict.fromkeys(("PROJID", "FRONTEND", "BACKEND"), "unknown")
     if layout.site:
         keywords.update(zip(("SITELONG", "SITELAT", "SITEELEV"), geodetic(layout.site), strict=True))
     frame, codes = GBT_SPECSYS.get(layout.specsys, layout.specsys), np.array([CODES[pol] for pol in layout.pols])
@@ -158,14 +159,18 @@ def _gbt(scan: Scan, marks: bool) -> Iterator[Rows]:
             "CRVAL3": ("1D", layout.lat[beam, cycle], "deg"),
             "CRVAL4": ("1I", codes[pol], ""),
             "SCAN": ("1J", layout.scan, ""),
-            "OBSMODE": _text(layout.intent, 64),
+            "OBSMODE": _text(layout.intent + ":" * (2 - layout.intent.count(":")), 64),  # dysh needs three fields
+            "PROCSEQN": ("1I", 1, ""),
             "TCAL": ("1E", layout.tcal[at], "K"),
             "VELDEF": _text(f"RADI-{frame}", 8),
             "VFRAME": ("1D", 0.0, "m/s"),
             "RESTFREQ": ("1D", layout.restfreq, "Hz"),
+            "VELOCITY": ("1D", 0.0, "m/s"),
+            "AZIMUTH": ("1D", layout.lon[beam, cycle] if layout.frame == "altaz" else np.nan, "deg"),
+            "ELEVATIO": ("1D", layout.lat[beam, cycle] if layout.frame == "altaz" else np.nan, "deg"),
             "EQUINOX": ("1D", equinox, ""),
             "RADESYS": _text(radesys, 8),
-            "FEED": ("1I", feed, ""),
+            "FEED": ("1J", feed, ""),  # dysh leaves a lone column of its type, here SCAN, big-endian and then fails
             "SIG": ("1A", "TF"[layout.reference], ""),
             "CAL": ("1A", "FT"[layout.diode], ""),
             "IFNUM": ("1I", layout.spw, ""),

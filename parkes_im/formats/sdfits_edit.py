@@ -78,7 +78,8 @@ class TableCopy:
 
     def widen(self, rows: Ints, records: Bytes) -> Bytes:
         if self.table.width > records.shape[1]:
-            records = np.hstack([records, np.zeros((rows.size, self.table.width - records.shape[1]), "u1")])
+            old, records = records, np.empty((rows.size, self.table.width), "u1")
+            records[:, : old.shape[1]], records[:, old.shape[1] :] = old, 0
         for name, places in self.places.items():
             column = self.table.columns[name]
             column.descriptors(column.within(records))[:] = np.c_[self.index.size[rows], places[rows]]

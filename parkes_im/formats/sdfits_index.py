@@ -81,8 +81,10 @@ class Quantities:
         cells = self.table.cells(column, self.bytes[name], length)
         if column.code != "A":
             return np.where(cells[:, 0], "T", "F").astype(object)
-        distinct, inverse = np.unique(np.ascontiguousarray(cells).view(f"S{length}")[:, 0], return_inverse=True)
-        return np.array([cell.split(b"\0")[0].decode("latin-1").strip() for cell in distinct], object)[inverse]
+        texts = np.ascontiguousarray(cells).view(f"S{length}")[:, 0]
+        new = np.r_[True, texts[1:] != texts[:-1]]  # most rows repeat the one before
+        decoded = [cell.split(b"\0")[0].decode("latin-1").strip() for cell in texts[new].tolist()]
+        return np.array(decoded, object)[np.cumsum(new) - 1]
 
     def unit(self, name: str) -> str:
         column = self.table.columns.get(name)
@@ -252,7 +254,7 @@ class Index:
             "tcal": tabular.per_pol(self.tcal, grid, npol),
             "unit": text[self.unit_key],
             "field": text["OBJECT"],
-            "intent": text["OBSMODE"],
+            "intent": text["OBSMODE"].rstrip(":"),
             "diode": bool(self.diode[row]),
             "reference": bool(self.reference[row]),
             "specsys": specsys or text["SPECSYS"] or "TOPOCENT",

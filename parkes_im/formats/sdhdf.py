@@ -15,13 +15,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from parkes_im.errors import TaskError
-from parkes_im.formats.base import Limits, blame, check_channels, check_marks, need_space
+from parkes_im.formats.base import Limits, blame, check_channels, check_marks, report_spread, reserve
 from parkes_im.formats.conventions import DAY_S, HERTZ, iso_to_mjd, site_of
 from parkes_im.formats.rows import blank, cuts, keep_codes
-from parkes_im.scan import Floats, Layout, Scan
+from parkes_im.scan import Floats, Layout, Mask, Scan
 
 PRODUCTS = {"AA": "XX", "BB": "YY", "CR": "XY", "CI": "YX", "AA+BB": "I", "I": "I", "Q": "Q", "U": "U", "V": "V"}
 FRAMES = {"topocentric": "TOPOCENT", "barycentric": "BARYCENT", "lsr": "LSRK"}
+METADATA_BYTES = 2**20  # the most that an edit adds to the history and the attributes of the file
 MAX_COMPRESSION = 2000  # a dataset that claims more bytes than this for each byte of its file is not real
 
 
@@ -128,6 +129,11 @@ def _store(dataset: Any, cycles: slice, cells: NDArray[Any]) -> None:
     dataset[_index(dataset, cycles)] = np.ascontiguousarray(cells, dataset.dtype)
 
 
+def _shared(mask: Mask, dataset: Any) -> Mask:
+    """A mask [pol, cycle, channel] for a dataset: if that has no polarisations, what is set in any is set."""
+    return np.any(mask, 0, keepdims=True) if dataset.ndim == 2 else mask
+
+
 class Band:
     """The datasets of one band of one beam."""
 
@@ -151,6 +157,13 @@ class Band:
         if dataset is not None and dataset.shape not in (self.data.shape, (self.ncycle, self.nchan)):
             raise ValueError(f"{dataset.name} has the shape {dataset.shape}, which does not match its data")
         return dataset
+
+    def growth(self, marks: bool) -> int:
+        """The most bytes that an edit adds: new masks, and datasets that are compressed or not yet filled in."""
+        held = [dataset for dataset in (self.data, self.flags, self.weights, self.restored) if dataset is not None]
+        moved = sum(own.nbytes for own in held if own.chunks or own.id.get_storage_size() < own.nbytes)
+        new = (self.flags is None) * self.ncycle * self.nchan + (marks and self.restored is None) * self.data.size
+        return moved + new + 2**13
 
     def tunings(self) -> list[slice]:
         """The stretches of time between which the frequencies move by over half a channel."""
@@ -254,7 +267,7 @@ class Sdhdf:
         with blame(self.path):
             for beam, band in enumerate(map(self.bands.__getitem__, names)):
                 scan.data[beam] = _cells(band.data, cycles)
-                scan.flagged[beam] = ~np.isfinite(scan.data[beam])
+                np.invert(np.isfinite(scan.data[beam]), out=scan.flagged[beam])
                 if band.flags is not None:
                     scan.flagged[beam] |= _cells(band.flags, cycles) != 0
                 if band.restored is not None:
@@ -263,8 +276,8 @@ class Sdhdf:
 
     @contextmanager
     def edit(self, destination: Path, *, marks: bool) -> Iterator["SdhdfEditor"]:
-        need_space(destination, self.path.stat().st_size + 2 * sum(band.data.size for band in self.bands.values()))
         shutil.copyfile(self.path, destination)  # a copy dataset by dataset would break the dimension scales
+        reserve(destination, METADATA_BYTES + sum(band.growth(marks) for band in self.bands.values()))
         with h5py.File(destination, "r+", locking=False) as file:
             yield (editor := SdhdfEditor(self, file, marks))
         if editor.lost_results and not editor.kept_results:
@@ -272,6 +285,7 @@ class Sdhdf:
                 f"{self.path}: its polarisations share one flag, so those that are flagged would take all the results "
                 "with them; select every polarisation, or convert the file to SDFITS"
             )
+        report_spread(self.path, editor.spread)
 
     def close(self) -> None:
         self._file.close()
@@ -289,6 +303,7 @@ class SdhdfEditor:
         self._source, self._file = source, file
         self._bands = {name: Band(file[name]) for name in source.bands}
         self.lost_results = self.kept_results = False  # under flags that the polarisations share
+        self.spread = 0
         flag_name = "data_flags" if source.version.startswith(("1", "2")) else "flags"
         for band in self._bands.values():
             group = band.data.parent
@@ -301,24 +316,26 @@ class SdhdfEditor:
         names, cycles = self._source.blocks[scan.layout.address]
         for beam, band in enumerate(map(self._bands.__getitem__, names)):
             check_marks(scan, band.restored is not None)
-            flagged, restored = scan.flagged[beam], scan.restored[beam]
-            flagged = flagged.any(0, keepdims=True) if band.flags.ndim == 2 else flagged
-            if flagged.all():
-                results = (_cells(band.data, cycles) != scan.data[beam]) & ~scan.flagged[beam] & ~restored
-                self.lost_results |= bool(results.any())
-            else:
-                self.kept_results = True
+            flagged = _shared(scan.flagged[beam], band.flags)
+            self._count_spread(band, cycles, scan.data[beam], scan.flagged[beam], flagged)
             _store(band.data, cycles, scan.data[beam])
             _store(band.flags, cycles, keep_codes(_cells(band.flags, cycles), flagged))
-            if restored.any():
-                shared = restored.any(0, keepdims=True)
+            if (restored := scan.restored[beam]).any():
                 stored = _cells(band.restored, cycles) != 0
-                _store(band.restored, cycles, stored | (shared if band.restored.ndim == 2 else restored))
+                _store(band.restored, cycles, stored | _shared(restored, band.restored))
                 if band.weights is not None:
-                    filled = shared if band.weights.ndim == 2 else restored
-                    _store(band.weights, cycles, np.where(filled, 0, _cells(band.weights, cycles)))
+                    weights = np.where(_shared(restored, band.weights), 0, _cells(band.weights, cycles))
+                    _store(band.weights, cycles, weights)
             if scan.layout.unit != _attribute(band.data, "UNIT"):
                 _set_attribute(band.data, "UNIT", scan.layout.unit)
+
+    def _count_spread(self, band: Band, cycles: slice, data: Floats, own: Mask, shared: Mask) -> None:
+        """Count the samples that only another polarisation flags, and note whether new values lie under or beside."""
+        self.spread += len(own) // len(shared) * int(np.count_nonzero(shared)) - int(np.count_nonzero(own))
+        if not self.kept_results:
+            results = (_cells(band.data, cycles) != data) & ~own
+            self.lost_results |= bool((results & shared).any())
+            self.kept_results = bool((results & ~shared).any())
 
     def add_history(self, line: str) -> None:
         short = {

@@ -1,3 +1,5 @@
+from functools import partial
+
 import h5py
 import numpy as np
 import pytest
@@ -6,7 +8,7 @@ from parkes_im.formats.spectra import open_spectra
 from parkes_im.scan import make_scan
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def read_all():
     def read(path, **options):
         with open_spectra(path, **options) as spectra:
@@ -54,24 +56,26 @@ def _records(count, **fields):
     return np.rec.fromarrays([np.full(count, values) for values in fields.values()], names=list(fields))
 
 
-@pytest.fixture
-def write_sdhdf(tmp_path):
-    """Write data [beam, cycle, pol, channel] as each band of a file in the layout of an SDHDF version."""
+def make_sdhdf(path, data, version="3.0", bands=1, *, ra=262.5, dec=-0.5, flags=None):
+    """Write data [beam, cycle, pol, channel] as each band of a file in the layout of an SDHDF version.
 
-    def write(data, version="3.0", bands=1):
-        recent, (nbeam, ncycle, _, nchan) = version == "4.0", data.shape
+    `ra` and `dec` [beam, cycle] serve versions before 4.0. `flags` has a dataset for each beam.
+    """
+    recent, (nbeam, ncycle, npol, nchan) = version == "4.0", data.shape
 
-        def attribute(text):
-            return _records(1, description=b"", unit=b"None", value=text.encode()) if recent else text
+    def attribute(text):
+        return _records(1, description=b"", unit=b"None", value=text.encode()) if recent else text
 
-        def put(group, old, new, count, **fields):
-            """A table, with fields named OLD__NEW where version 4.0 renamed them."""
-            renamed = {name.split("__")[-1 if recent else 0]: values for name, values in fields.items()}
-            group[f"metadata/{new if recent else old}"] = _records(count, **renamed)
+    def put(group, old, new, count, **fields):
+        """A table, with fields named OLD__NEW where version 4.0 renamed them."""
+        renamed = {name.split("__")[-1 if recent else 0]: values for name, values in fields.items()}
+        group[f"metadata/{new if recent else old}"] = _records(count, **renamed)
 
+    def put_band(band, beam, freq):
         elapsed = 0.492 + np.arange(ncycle)
         day = np.round(0.5 + elapsed / 86400, 6)
-        dumps = {"MJD": 59000 + day, "RA_DEG": 262.5, "DEC_DEG": -0.5}
+        lon, lat = (np.broadcast_to(angle, (nbeam, ncycle))[beam] for angle in (ra, dec))
+        dumps = {"MJD": 59000 + day, "RA_DEG": lon, "DEC_DEG": lat}
         if recent:
             dumps = {
                 "MJD": 59000,
@@ -79,38 +83,45 @@ def write_sdhdf(tmp_path):
                 "RIGHT_ASCENSION": b"17:30:00.00",
                 "DECLINATION": b"-00:30:00",
             }
-        freq = 720 + np.arange(nchan) / 2048
-        beams = [b"beam_%0*d" % (1 + recent, beam) for beam in range(nbeam)]
-        labels = [b"band_SB%d" % band for band in range(bands)]
-        with h5py.File(tmp_path / "in.hdf", "w") as file:
-            put(
-                file, "primary_header", "primary_header", 1, TELESCOPE=b"Parkes",
-                HDR_DEFN_VERSION__HEADER_DEFINITION_VERSION=version.encode(),
-                UTC_START=b"2020-05-31T12:00:00Z" if recent else b"2020-05-31-12:00:00",
-            )  # fmt: skip
-            put(file, "beam_params", "beam_parameters", nbeam, LABEL=beams, SOURCE=b"J1730")
-            put(
-                file, "history", "history", 1, DATE=b"today", PROC__PROCESS=b"writer",
-                PROC_DESCR__PROCESS_DESCRIPTION=b"Write", PROC_ARGS__PROCESS_ARGUMENTS=b"None",
-            )  # fmt: skip
-            file["metadata/history"].attrs["SDHDF_CLASS"] = attribute("sdhdf_table")
-            for name, cells in zip(beams, data[..., None], strict=True):
-                beam = file.create_group(name)
-                put(
-                    beam, "band_params", "band_parameters", bands, LABEL=labels,
-                    POL_TYPE__POLARISATION_TYPE=b"AABBCRCI", DUMP_TIME__REQUESTED_INTEGRATION_TIME=0.98,
-                )  # fmt: skip
-                for band in map(beam.create_group, labels):
-                    put(band, "obs_params", "observation_parameters", ncycle, ELAPSED_TIME=elapsed, **dumps)
-                    group = band.create_group("astronomy_data")
-                    group["data"] = cells[:, None] if version < "2" else cells
-                    group["frequency"] = freq[None] if version >= "3" else freq.astype("f4")
-                    group["data"].attrs["UNIT"], group["frequency"].attrs["UNIT"] = (
-                        attribute("counts"),
-                        attribute("MHz"),
-                    )
-                    group["frequency"].make_scale()
-                    group["data"].dims[group["data"].ndim - 2].attach_scale(group["frequency"])
-        return tmp_path / "in.hdf"
+        put(band, "obs_params", "observation_parameters", ncycle, ELAPSED_TIME=elapsed, **dumps)
+        group, cells = band.create_group("astronomy_data"), data[beam, ..., None]
+        group["data"] = cells[:, None] if version < "2" else cells
+        group["frequency"] = freq[None] if version >= "3" else freq.astype("f4")
+        group["data"].attrs["UNIT"], group["frequency"].attrs["UNIT"] = attribute("counts"), attribute("MHz")
+        group["frequency"].make_scale()
+        group["data"].dims[group["data"].ndim - 2].attach_scale(group["frequency"])
+        if flags is not None:
+            group["flags" if version >= "3" else "data_flags"] = flags[beam].astype("u1")
 
-    return write
+    beams = [b"beam_%0*d" % (1 + recent, beam) for beam in range(nbeam)]
+    labels = [b"band_SB%d" % band for band in range(bands)]
+    with h5py.File(path, "w") as file:
+        put(
+            file, "primary_header", "primary_header", 1, TELESCOPE=b"Parkes",
+            HDR_DEFN_VERSION__HEADER_DEFINITION_VERSION=version.encode(),
+            UTC_START=b"2020-05-31T12:00:00Z" if recent else b"2020-05-31-12:00:00",
+        )  # fmt: skip
+        put(file, "beam_params", "beam_parameters", nbeam, LABEL=beams, SOURCE=b"J1730")
+        put(
+            file, "history", "history", 1, DATE=b"today", PROC__PROCESS=b"writer",
+            PROC_DESCR__PROCESS_DESCRIPTION=b"Write", PROC_ARGS__PROCESS_ARGUMENTS=b"None",
+        )  # fmt: skip
+        file["metadata/history"].attrs["SDHDF_CLASS"] = attribute("sdhdf_table")
+        for beam, group in enumerate(map(file.create_group, beams)):
+            put(
+                group, "band_params", "band_parameters", bands, LABEL=labels,
+                POL_TYPE__POLARISATION_TYPE=b"AABBCRCI"[: 2 * npol], DUMP_TIME__REQUESTED_INTEGRATION_TIME=0.875,
+            )  # fmt: skip
+            for number, band in enumerate(map(group.create_group, labels)):
+                put_band(band, beam, 720 + (number * nchan + np.arange(nchan)) / 2048)
+    return path
+
+
+@pytest.fixture(scope="session")
+def sdhdf_maker():
+    return make_sdhdf
+
+
+@pytest.fixture
+def write_sdhdf(tmp_path):
+    return partial(make_sdhdf, tmp_path / "in.hdf")

@@ -93,14 +93,10 @@ def test_truncated_measurement_set(tmp_path, block, read_all, part):
         read_all(tmp_path / "bad.ms")
 
 
-def test_a_full_disk_is_met_before_casacore_or_hdf5_write(tmp_path, block, write_sdhdf, edit_all, monkeypatch):
+def test_a_full_disk_is_met_before_casacore_writes(tmp_path, block, edit_all, monkeypatch):
     create(tmp_path / "in.ms", [block], "ms")
-    inputs = tmp_path / "in.ms", write_sdhdf(np.ones((1, 3, 4, 8), "f4"))
     monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=1000))
-    for action in (
-        *(lambda path=path: edit_all(path) for path in inputs),
-        lambda: create(tmp_path / "copy", [block], "ms"),
-    ):
+    for action in (lambda: edit_all(tmp_path / "in.ms"), lambda: create(tmp_path / "copy", [block], "ms")):
         with pytest.raises(OSError, match=f"Errno {errno.ENOSPC}"):
             action()
         assert not (tmp_path / "copy").exists()

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from casacore import tables
 
+from parkes_im import tasks
 from parkes_im.errors import TaskError
 from parkes_im.formats import casa_tables
 from parkes_im.formats.spectra import create, open_spectra
@@ -149,6 +150,14 @@ def test_transposed_cells_are_refused(write, read_all):
         table.putcol("FLOAT_DATA", np.zeros((2, 2, 4), "f4"))
     with pytest.raises(TaskError, match=r"in\.ms: its FLOAT_DATA cells have the shape \(2, 4\).*transposed"):
         read_all(path)
+
+
+def test_imaging_stops_without_pointing(write, tmp_path):
+    path = write(
+        {"FLOAT_DATA": numbered(4)}, TIME=START + np.array([0, 0, 1, 1]), ANTENNA1=[0, 1] * 2, ANTENNA2=[0, 1] * 2
+    )
+    with pytest.raises(TaskError, match=r"in\.ms: .*no pointing"):
+        tasks.imaging_cl([path], tmp_path / "map")
 
 
 def test_a_new_one_has_a_pointing_row_for_each_beam_and_time(tmp_path, block):

@@ -10,7 +10,9 @@ from astropy.coordinates import EarthLocation
 from astropy.io import fits
 from astropy.time import Time
 
+from parkes_im import tasks
 from parkes_im.errors import TaskError
+from parkes_im.formats import fits_bytes, sdfits_edit
 from parkes_im.formats.spectra import create, open_spectra
 from parkes_im.scan import make_scan
 
@@ -201,6 +203,38 @@ def test_unit_and_long_history_are_stored(tmp_path, block, edit_all, dialect):
     with fits.open(copy) as file:
         file.verify("exception")
         assert file[1].data["DATA"].sum() == block.data.sum()
+
+
+@pytest.mark.parametrize("lines", range(0, 36, 3))
+def test_a_closing_line_of_history_moves_no_row(tmp_path, block, monkeypatch, lines):
+    create(tmp_path / "in", [block], history=["earlier"] * lines)
+    with open_spectra(tmp_path / "in") as spectra, spectra.edit(tmp_path / "out", marks=True) as editor:
+        editor.add_history("the call")
+        editor.write(spectra.read(spectra.layouts[0]))
+        monkeypatch.delattr(sdfits_edit, "copy_bytes")
+        editor.add_history(closing := "a result " * 30 + "ends")
+    with open_spectra(tmp_path / "out") as spectra:
+        assert spectra.history[-2:] == ["the call", closing]
+    assert fits.getdata(tmp_path / "out")["DATA"].sum() == block.data.sum()
+
+
+def test_opening_skips_the_samples_of_wide_rows(write, monkeypatch):
+    path = write(
+        table(GBT | BAND, SCAN=[3, 4], DATA=ramp(2, 4096), CRVAL2=[10.0, 20.0], SPARE=ramp(2, 4096), FEED=[5, 6])
+    )
+    monkeypatch.delattr(fits_bytes, "read_into")
+    with open_spectra(path) as spectra:
+        assert [(own.scan, own.lon[0, 0], own.beams) for own in spectra.layouts] == [(3, 10, (5,)), (4, 20, (6,))]
+
+
+def test_a_file_with_little_but_samples_is_flagged_and_imaging_says_what_it_lacks(write, tmp_path):
+    data = np.random.default_rng(0).normal(100, 1, (40, 32)).astype("f4")
+    data[9, 9] = 1000
+    path = write(table(GBT | BAND | {"RADESYS": "", "CRVAL2": 0.0, "CRVAL3": 0.0}, DATA=data, OBJECT=[b"M\0\0"] * 40))
+    tasks.flagdata_sigma(path, tmp_path / "out.fits")
+    assert fits.getdata(tmp_path / "out.fits")["FLAGS"][9, 9]
+    with pytest.raises(TaskError, match=r"out\.fits: .*no pointing"):
+        tasks.imaging_cl([tmp_path / "out.fits"], tmp_path / "map")
 
 
 def test_a_unit_keyword_can_join_a_full_header(write, read_all, edit_all):

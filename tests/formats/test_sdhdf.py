@@ -8,6 +8,7 @@ import pytest
 
 from parkes_im.errors import TaskError
 from parkes_im.formats.spectra import open_spectra
+from parkes_im.tasks import flagdata
 
 DATA = np.arange(3 * 4 * 8, dtype="f4").reshape(3, 4, 8)  # cycle, pol, channel
 BAND = "beam_0/band_SB0/astronomy_data"
@@ -27,7 +28,7 @@ def test_each_version_is_read_and_rewritten(write_sdhdf, read_all, edit_all, ver
     assert np.array_equal(first.data[1], DATA.swapaxes(0, 1) + 100)
     np.testing.assert_allclose(layout.freq, 720e6 + 488.28125 * np.arange(8), rtol=0, atol=25)
     np.testing.assert_allclose((layout.mjd - 59000.5) * 86400, [0.492, 1.492, 2.492], rtol=0, atol=1e-5)
-    np.testing.assert_allclose([layout.lon[0, 0], layout.lat[0, 0], layout.exposure[0, 0]], [262.5, -0.5, 0.98])
+    np.testing.assert_allclose([layout.lon[0, 0], layout.lat[0, 0], layout.exposure[0, 0]], [262.5, -0.5, 0.875])
 
     def change(scan):
         return replace(scan, layout=replace(scan.layout, unit="kelvins")).with_flags(scan.data == 45)
@@ -66,6 +67,29 @@ def test_one_product_may_flag_all_but_not_hide_every_result(write_sdhdf, read_al
     assert read_all(edit_all(path, lambda scan: scan.with_flags(first)))[0].flagged.all()
     with pytest.raises(TaskError, match="share one flag"):
         edit_all(path, lambda scan: replace(scan, data=scan.data - 1).with_flags(first))
+
+
+def test_flags_that_spread_beyond_a_task_s_count_are_reported(write_sdhdf, tmp_path, caplog):
+    counted = flagdata(write_sdhdf(DATA[None]), tmp_path / "out.hdf", pol="YY", spw="0:2~3")["flagged"]
+    assert (counted, flagdata(tmp_path / "out.hdf", mode="summary")["flagged"]) == (6, 24)
+    assert "18 more samples are flagged" in caplog.text
+
+
+def test_fills_of_one_product_that_would_all_stay_flagged_are_refused(write_sdhdf, edit_all, fill):
+    def fill_first(scan):
+        return fill(scan).with_flags(scan.flagged & (np.arange(4)[:, None, None] > 0))
+
+    with pytest.raises(TaskError, match="share one flag"):
+        edit_all(write_sdhdf(DATA[None], flags=np.eye(3, 8)[None]), fill_first, marks=True)
+
+
+def test_the_room_reserved_for_an_edit_is_given_back(write_sdhdf, edit_all):
+    path = write_sdhdf(DATA[None])
+    assert edit_all(path, marks=True, history=["a call"]).stat().st_size < path.stat().st_size + 10000
+
+
+def test_double_precision_is_kept(write_sdhdf, read_all, edit_all):
+    assert (read_all(edit_all(write_sdhdf(np.full((1, 3, 4, 8), 1e4 + 1e-4))))[0].data == 1e4 + 1e-4).all()
 
 
 def test_flags_shaped_like_the_data_stay_apart(write_sdhdf, read_all, edit_all):
