@@ -1,0 +1,45 @@
+"""setup.cfg against the source. tests/clients/test_install.py installs the package for real."""
+
+import ast
+import configparser
+import re
+import sys
+from importlib.metadata import packages_distributions
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+SETUP = configparser.ConfigParser()
+SETUP.read(ROOT / "setup.cfg")
+
+
+def normal(requirement):
+    return re.match(r"[\w.-]+", requirement)[0].lower().replace("_", "-")
+
+
+def imported(path):
+    for node in ast.walk(ast.parse(path.read_bytes())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.partition(".")[0] for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and not node.level:
+            yield node.module.partition(".")[0]
+
+
+def test_every_module_and_data_file_is_shipped():
+    shipped = set()
+    for package in SETUP["options"]["packages"].split():
+        folder = ROOT / package.replace("parkes_im.tasks", "tasks").replace(".", "/")
+        for pattern in ["*.py", *SETUP["options.package_data"].get(package, "").replace(",", " ").split()]:
+            shipped.update(folder.glob(pattern))
+    present = {path for top in ("parkes_im", "tasks") for path in (ROOT / top).rglob("[!.]*.*")}
+    assert {path for path in present if path.parent.name != "__pycache__"} == shipped
+    assert ROOT / "parkes_im/restoration/default.safetensors" in shipped
+
+
+def test_the_dependencies_are_those_that_are_imported_and_each_has_a_tested_version():
+    modules = {name for top in ("parkes_im", "tasks") for path in (ROOT / top).rglob("*.py") for name in imported(path)}
+    modules -= {*sys.stdlib_module_names, "parkes_im", "yaml"}  # only `make docs` needs that
+    owners = packages_distributions()
+    declared = SETUP["options"]["install_requires"].split() + SETUP["options.extras_require"]["cluster"].split()
+    assert {normal(owners[name][0]) for name in modules} == set(map(normal, declared))
+    pinned = [line for line in (ROOT / "constraints.txt").read_text().splitlines() if "==" in line]
+    assert set(map(normal, declared + SETUP["options.extras_require"]["dev"].split())) <= set(map(normal, pinned))
