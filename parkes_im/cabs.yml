@@ -811,8 +811,8 @@ cabs:
       check:
         dtype: str
         required: false
-        info: 'Which waterfalls the self-check runs on: one in 32 and at least one a scan (`pooled`), one for each beam and
-          scan (`beams`), or `none`.'
+        info: 'Which waterfalls the self-check runs on: one in 32 and at least one a scan (`pooled`), a stretch of each beam
+          in each scan (`beams`), or `none`.'
         choices:
         - pooled
         - beams
@@ -1343,10 +1343,12 @@ cabs:
       scale:
         dtype: str
         required: false
-        info: '`tiny` only tries the machinery, `small` needs a GPU for under an hour, and `paper` has the paper''s sizes.'
+        info: '`tiny` only tries the machinery. `small` suits a CPU. `medium` has the paper''s networks and patches but few
+          steps, for a GPU. `paper` has all the paper''s sizes.'
         choices:
         - tiny
         - small
+        - medium
         - paper
       only:
         dtype: List[str]

@@ -1,5 +1,7 @@
 """The four LaMa generators (Suvorov et al. 2021), which differ only in their residual blocks."""
 
+from typing import Literal
+
 import torch
 from torch import Tensor, nn
 
@@ -29,7 +31,7 @@ def to_unit(data: Tensor, zero: Tensor, span: Tensor) -> Tensor:
 
 def _conv(inputs: int, outputs: int, size: int = 3, *, stride: int = 1, dilation: int = 1, bias: bool) -> nn.Conv2d:
     padding = dilation * (size // 2)
-    mode = "reflect" if padding else "zeros"
+    mode: Literal["reflect", "zeros"] = "reflect" if padding else "zeros"
     return nn.Conv2d(inputs, outputs, size, stride, padding, dilation, bias=bias, padding_mode=mode)
 
 

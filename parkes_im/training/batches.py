@@ -29,7 +29,7 @@ class PatchBatches:
         self.smallest = [patches.shapes[members].min(axis=0) for members in self.members]
 
     def __call__(self, step: int, rank: int = 0) -> Batch:
-        family = self.family.flat[np.random.default_rng([self.seed, step]).integers(len(self.patches))]
+        family = int(self.family.flat[np.random.default_rng([self.seed, step]).integers(len(self.patches))])
         examples = [self.example(family, np.random.default_rng([self.seed, step, 1 + n])) for n in self.slots[rank]]
         return tuple(torch.from_numpy(np.stack(arrays)) for arrays in zip(*examples, strict=True))
 

@@ -41,7 +41,8 @@ class Settings:
     curve: Path | None = None  # a CSV file of the loss curve, kept up to date
     identity: Mapping[str, Any] = field(default_factory=dict)  # what a resumed run must share with the first, as JSON
     keep_best: bool = False  # end with the model of lowest validation error, which may be the starting one
-    seconds: float = math.inf  # end at the first row of the curve after this long
+    seconds: float = math.inf  # end after this long; several ranks agree on it at the next row of the curve
+    cooldown: float = 0.0  # the last share of the steps, or of one rank's time, in which the rates fall to zero
     progress: Callable[[Iterable[Batch]], Iterable[Batch]] = iter  # wraps the batches, as tqdm does
 
 
@@ -89,6 +90,7 @@ class _Run:
     device: torch.device
     validation: Iterable[Batch]
     report: Callable[[Row], None]
+    started: float = field(default_factory=time.monotonic)
 
     def advance(self, source: Source) -> None:
         state, settings = self.state, self.settings
@@ -100,24 +102,32 @@ class _Run:
             num_workers=settings.workers,
             pin_memory=settings.workers > 0 and self.device.type == "cuda",
         )
-        deadline = time.monotonic() + settings.seconds
+        deadline = self.started + settings.seconds
         recent: list[Tensor] = []
         state.objective.train()
         for batch in settings.progress(batches) if ranks.rank() == 0 else batches:
-            factor = state.objective.rate(state.step, settings.steps)
+            factor = state.objective.rate(state.step, settings.steps) * self.cooling()
             for group, rate in groups:
                 group["lr"] = rate * factor
             terms = self.step(self.to_device(batch))
             recent.append(torch.stack(list(terms.values())))
             state.step += 1
             check = state.step % settings.check_every == 0 or state.step == settings.steps
-            if check or state.step == 1 or state.step % settings.log_every == 0:
+            overdue = ranks.count() == 1 and time.monotonic() > deadline
+            if check or overdue or state.step == 1 or state.step % settings.log_every == 0:
                 losses, late = torch.stack(recent), recent[0].new_tensor(time.monotonic() > deadline)
                 ranks.average([losses, late])
                 self.record({"step": state.step} | self.mean_losses(list(terms), losses), check or bool(late))
                 recent.clear()
                 if late:
                     return
+
+    def cooling(self) -> float:
+        settings = self.settings
+        if not settings.cooldown:
+            return 1.0
+        spent = (time.monotonic() - self.started) / max(settings.seconds, 1e-9) if ranks.count() == 1 else 0.0
+        return float(np.clip((1 - max(spent, self.state.step / settings.steps)) / settings.cooldown, 0, 1))
 
     def to_device(self, batch: Batch) -> Batch:
         return tuple(tensor.to(self.device, non_blocking=self.device.type == "cuda") for tensor in batch)

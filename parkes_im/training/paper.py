@@ -2,10 +2,12 @@
 
 from dataclasses import astuple, dataclass
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.grad import conv2d_weight
 from torch.optim import Adam, Optimizer
 
 from parkes_im.errors import TaskError
@@ -36,16 +38,48 @@ class Weights:
             raise TaskError("with adversarial, features and perceptual all 0, nothing teaches the network to fill gaps")
 
 
+class _Convolution(torch.autograd.Function):
+    """A convolution whose gradient is an ordinary layer, which R1 can differentiate again at an ordinary cost.
+
+    PyTorch's own second derivative convolves with kernels as large as the image.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, images: Tensor, weight: Tensor, stride: int) -> Tensor:
+        ctx.save_for_backward(images, weight)
+        ctx.stride = stride
+        return functional.conv2d(images, weight, None, stride, 2)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None]:
+        (images, weight), stride = ctx.saved_tensors, ctx.stride
+        left_over = [side % stride for side in images.shape[2:]]
+        return (
+            functional.conv_transpose2d(gradient, weight, None, stride, 2, left_over),
+            conv2d_weight(images, weight.shape, gradient, stride, 2),
+            None,
+        )
+
+
+class _Judging(nn.Conv2d):
+    def __init__(self, inputs: int, outputs: int, stride: int) -> None:
+        super().__init__(inputs, outputs, 4, stride, 2)
+
+    def forward(self, images: Tensor) -> Tensor:
+        assert self.bias is not None
+        return _Convolution.apply(images, self.weight, self.stride[0]) + self.bias[:, None, None]
+
+
 class Discriminator(nn.Module):
     """Judges overlapping areas, 142 samples wide, of images [batch, 1, cycle, channel]."""
 
     def __init__(self, width: int = 64) -> None:
         super().__init__()
-        self.layers = nn.ModuleList([nn.Sequential(nn.Conv2d(1, width, 4, 2, 2), nn.LeakyReLU(0.2))])
+        self.layers = nn.ModuleList([nn.Sequential(_Judging(1, width, 2), nn.LeakyReLU(0.2))])
         for inputs, outputs in pairwise(width * factor for factor in (1, 2, 4, 8, 8)):
-            conv = nn.Conv2d(inputs, outputs, 4, 2 if outputs > inputs else 1, 2)
+            conv = _Judging(inputs, outputs, 2 if outputs > inputs else 1)
             self.layers.append(nn.Sequential(conv, nn.BatchNorm2d(outputs), nn.LeakyReLU(0.2)))
-        self.verdict = nn.Conv2d(8 * width, 1, 4, 1, 2)
+        self.verdict = _Judging(8 * width, 1, 1)
 
     def forward(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
         """The logits that each area is real, and the features of the five layers."""

@@ -78,6 +78,7 @@ def train_model(
     resume: bool = False,
     curve: Path | None = None,
     seconds: float = math.inf,
+    cooldown: float = 0.0,
     workers: int | None = None,
     progress: Callable[[Iterable[Batch]], Iterable[Batch]] = iter,
 ) -> Trained:
@@ -111,6 +112,7 @@ def train_model(
             identity=recipe,
             keep_best=bool(plan.init),
             seconds=seconds,
+            cooldown=cooldown,
             progress=progress,
         )
         real = 1.0 if plan.loss == "paper" else 0.5
@@ -153,8 +155,9 @@ def _recipe(plan: Plan) -> dict[str, Any]:
 def _validation(paths: Sequence[Path], count: int) -> list[Batch]:
     """The same patches and masks whatever the model, loss and seed, so that runs can be compared."""
     patches = Patches(paths, "valid")
-    if not len(patches):
+    if count and not len(patches):
         log.warning("there are no validation patches, so the model goes unchecked")
+    if not count or not len(patches):
         return []
     source = PatchBatches(patches, VALIDATION_BATCH, real=0.5, seed=0)
     return [source(step) for step in range(math.ceil(min(count, 4 * len(patches)) / VALIDATION_BATCH))]

@@ -114,6 +114,23 @@ def test_a_time_limit_ends_the_run_with_a_checkpoint(tmp_path):
     assert (tmp_path / "run").exists()
 
 
+def test_cooling_brings_the_rate_down_over_the_last_steps():
+    class Falling(Regression):
+        def make_optimisers(self):
+            return [torch.optim.SGD(self.parameters(), 1.0)]
+
+        def rate(self, step, steps):
+            return 1.0
+
+        def losses(self, batch):
+            return [{"slope": self.model[1].weight[0, 0]}]
+
+    objective = Falling()
+    start = objective.slopes[0]
+    train(objective, line, Settings(steps=10, cooldown=0.4))
+    assert start - objective.slopes[0] == pytest.approx(7 + 0.75 + 0.5 + 0.25)
+
+
 def test_two_ranks_with_half_a_batch_each_equal_one_with_all(tmp_path):
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
     subprocess.run([*torchrun, "--nproc-per-node=2", __file__, tmp_path], check=True, timeout=600)

@@ -46,6 +46,20 @@ def test_the_discriminator_and_backbone_have_the_published_sizes():
     assert [stage.shape[1:3] for stage in stages] == [(4, 64), (8, 32), (16, 32), (32, 32)]
 
 
+def test_the_gradient_penalty_moves_the_discriminator_as_with_pytorchs_own_convolutions(monkeypatch):
+    torch.manual_seed(0)
+    judge, images = Discriminator(2).double(), torch.rand(2, 1, 21, 32, dtype=torch.float64, requires_grad=True)
+
+    def gradients():
+        logits = judge(images)[0]
+        (slope,) = torch.autograd.grad(logits.sum(), images, create_graph=True)
+        return torch.autograd.grad(slope.square().sum() + logits.square().sum(), list(judge.parameters()))
+
+    ours = gradients()
+    monkeypatch.setattr(type(judge.verdict), "forward", torch.nn.Conv2d.forward)
+    torch.testing.assert_close(ours, gradients())
+
+
 @torch.no_grad()
 def test_dilation_only_samples_the_backbones_output_more_finely(backbone):
     dilated, strided = load_backbone(backbone).eval(), ResNet50(width=4, dilated=False).eval()

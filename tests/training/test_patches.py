@@ -1,11 +1,11 @@
 import h5py
 import numpy as np
 import pytest
-from parkes_im.tasks import extract_patches
 
 from parkes_im.errors import TaskError
 from parkes_im.formats.spectra import create
 from parkes_im.scan import make_scan
+from parkes_im.tasks import extract_patches
 from parkes_im.training.patches import Waterfall, write_patches
 from parkes_im.training.patchfile import Patches
 

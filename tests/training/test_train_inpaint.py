@@ -7,11 +7,11 @@ import time
 import numpy as np
 import pytest
 import torch
-from parkes_im.tasks import train_inpaint
 from safetensors import safe_open
 
 from parkes_im.errors import TaskError
 from parkes_im.restoration.models import load_model
+from parkes_im.tasks import train_inpaint
 from parkes_im.training.batches import PatchBatches
 from parkes_im.training.patches import Waterfall, write_patches
 from parkes_im.training.patchfile import Patches

@@ -1,0 +1,111 @@
+"""The results as Markdown tables, with the paper's figures beside them."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from parkes_im.experiments.design import ABLATIONS, ARCHITECTURES, FRACTION_EDGES, LABELS, OTHERS
+
+Results = Mapping[str, Any]
+
+PAPER_SSIM_PSNR = {
+    "dilated": "0.939, 36.9",
+    "fourier": "0.944, 38.0",
+    "regular": "0.932, 36.4",
+    "big": "0.937, 36.4",
+}
+PAPER_CM_CU = {
+    "dilated": "1.001",
+    "no-adversarial": "diverged",
+    "no-perceptual": "0.976",
+    "no-features": "1.021",
+    "no-r1": "diverged",
+}
+_BINS = [f"{low:.0%}-{high:.0%}" for low, high in pairwise(FRACTION_EDGES)]
+_CLEANERS = {"poly": "Polynomial", "svd4": "SVD", "ica": "ICA"}
+
+
+def tables(results: Results) -> str:
+    """Every table for which there is a result. Figures are medians over patches, with quartiles in brackets."""
+    fills = (*ARCHITECTURES, *OTHERS, "mean")
+    sections = {
+        "Networks (Table 3)": _scores(results, fills, "Paper's SSIM, PSNR", PAPER_SSIM_PSNR),
+        "C_m/C_u by flagged fraction (Fig. 4)": _by_fraction(results, fills),
+        "Losses (Table 2)": _scores(results, ("dilated", *ABLATIONS), "Paper's C_m/C_u", PAPER_CM_CU),
+        "Patch sizes (Fig. 9)": _scores(
+            results,
+            ("half-patch", "dilated", "double-patch"),
+            "Paper",
+            {"half-patch": "worse", "dilated": "best", "double-patch": "worse"},
+        ),
+        "RMS after cleaning, and its change from the unrestored data (Figs 5 to 7)": _rms(results),
+        "C_l over the HI's: geometric mean of the bands, and range (Fig. 11)": _spectra(results),
+    }
+    return "\n".join(f"## {title}\n\n{table}\n" for title, rows in sections.items() if (table := _markdown(rows)))
+
+
+def spectra_of(results: Results) -> dict[str, Any]:
+    """Each data set's C_l by cleaner, from whichever experiments on the mock have ended."""
+    restored = {name: results.get(f"cl-{name}", {}).get("restored") for name in ("mock", *OTHERS)}
+    unrestored = {name: results.get("cl-none", {}).get(name) for name in ("rfi-free", "mean", "unrestored")}
+    return {name: spectra for name, spectra in (unrestored | restored).items() if spectra and "cl-none" in results}
+
+
+def _markdown(rows: Iterable[Sequence[str]]) -> str:
+    heading, *body = rows
+    return "\n".join(f"| {' | '.join(row)} |" for row in (heading, ["---"] * len(heading), *body)) if body else ""
+
+
+def _median(quartiles: Sequence[float | None], digits: int, spread: bool = False) -> str:
+    low, middle, high = ("-" if value is None else f"{value:.{digits}f}" for value in quartiles)
+    return f"{middle} ({low}-{high})" if spread and middle != "-" else middle
+
+
+def _scores(results: Results, names: Iterable[str], title: str, paper: Mapping[str, str]) -> Iterator[list[str]]:
+    yield ["Fill", "Steps", "Error / noise", "C_m/C_u", "SSIM", "PSNR, dB", title]
+    for name in names:
+        training, scores = results.get(f"train-{name}", {}), results.get(f"fills-{name}")
+        if "diverged" in training:
+            yield [LABELS[name], "diverged", *["-"] * 4, paper.get(name, "")]
+        elif scores:
+            formats = ("error", 2, True), ("cm_cu", 4, True), ("ssim", 3, False), ("psnr", 2, False)
+            cells = (_median(scores[measure]["all"], digits, spread) for measure, digits, spread in formats)
+            yield [LABELS[name], str(training.get("steps", "")), *cells, paper.get(name, "")]
+
+
+def _by_fraction(results: Results, names: Iterable[str]) -> Iterator[list[str]]:
+    yield ["Fill", *_BINS]
+    for name in names:
+        if scores := results.get(f"fills-{name}"):
+            yield [LABELS[name], *(_median(quartiles, 4) for quartiles in scores["cm_cu"]["binned"])]
+
+
+def _rms(results: Results) -> Iterator[list[str]]:
+    yield [
+        "Fill",
+        "Restored",
+        *(f"{label}: {samples}" for label in _CLEANERS.values() for samples in ("all", "measured")),
+    ]
+    if "rms-none" not in results:
+        return
+
+    def medians(data_set: Results) -> list[float]:
+        return [data_set[method][samples]["all"][1] for method in _CLEANERS for samples in ("rms", "rms_measured")]
+
+    before = medians(results["rms-none"]["unrestored"])
+    yield ["None", "nothing", *(f"{value:.1f} mK" for value in before)]
+    yield ["None", "RFI left in", *(f"{value:.0f} mK" for value in medians(results["rms-none"]["unflagged"]))]
+    for name in ("dilated", *OTHERS):
+        for restored in ("outliers", "channels", "both") if results.get(f"rms-{name}") else ():
+            after = medians(results[f"rms-{name}"][restored])
+            yield [LABELS[name], restored, *(f"{new / old - 1:+.1%}" for old, new in zip(before, after, strict=True))]
+
+
+def _spectra(results: Results) -> Iterator[list[str]]:
+    yield ["Data", *_CLEANERS.values()]
+    for name, spectra in spectra_of(results).items():
+        ratios = (np.abs(np.divide(spectra[method], results["cl-none"]["hi"])) for method in ("poly", "svd", "ica"))
+        cells = (f"{np.exp(np.log(ratio).mean()):.3g} ({ratio.min():.3g}-{ratio.max():.3g})" for ratio in ratios)
+        yield [LABELS[name], *cells]
