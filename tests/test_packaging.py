@@ -4,7 +4,6 @@ import ast
 import configparser
 import re
 import sys
-from importlib.metadata import packages_distributions
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
@@ -38,8 +37,8 @@ def test_every_module_and_data_file_is_shipped():
 def test_the_dependencies_are_those_that_are_imported_and_each_has_a_tested_version():
     modules = {name for top in ("parkes_im", "tasks") for path in (ROOT / top).rglob("*.py") for name in imported(path)}
     modules -= {*sys.stdlib_module_names, "parkes_im", "yaml"}  # only `make docs` needs that
-    owners = packages_distributions()
+    owners = {"casacore": "python-casacore", "erfa": "pyerfa", "sklearn": "scikit-learn"}
     declared = SETUP["options"]["install_requires"].split() + SETUP["options.extras_require"]["cluster"].split()
-    assert {normal(owners[name][0]) for name in modules} == set(map(normal, declared))
+    assert {normal(owners.get(name, name)) for name in modules} == set(map(normal, declared))
     pinned = [line for line in (ROOT / "constraints.txt").read_text().splitlines() if "==" in line]
     assert set(map(normal, declared + SETUP["options.extras_require"]["dev"].split())) <= set(map(normal, pinned))

@@ -5,7 +5,8 @@
     python tests/benchmarks/survey.py --files 1                # the whole survey as one file
 
 A scan is an hour of 16 beams, 2 polarisations and 1080 channels. The scans interleave on four strips of sky, about the
-paper's area, or on one if the hours do not divide by four. It needs Linux, and 0.3 GB of disk an hour plus 1 GB a strip.
+paper's area, or on one if the hours do not divide by four.
+It needs Linux, and 0.3 GB of disk an hour plus 1 GB a strip.
 """
 
 import argparse
