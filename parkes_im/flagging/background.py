@@ -1,92 +1,142 @@
-"""What a waterfall would be without RFI: bandpass + level x response + a smooth surface."""
+"""What a waterfall would be without RFI: a bandpass, a few spectra in amounts that vary, and a smooth surface."""
 
 import numpy as np
 
-from parkes_im.flagging import kernels, noise
+from parkes_im.flagging import kernels, modes, noise
 from parkes_im.flagging.bandpass import Blocks, channel_levels
 from parkes_im.flagging.bursts import find_bursts
 from parkes_im.flagging.carriers import find_carriers
-from parkes_im.flagging.kernels import CELL
-from parkes_im.flagging.statistics import bridge, quantile, running_quantile, scatter
+from parkes_im.flagging.kernels import CELL, MISSING, STEPS, Scores
+from parkes_im.flagging.statistics import bridge, quantile, running_quantile, scattered, spread_out
 from parkes_im.flagging.surface import fit_surface
 from parkes_im.scan import Floats, Mask
+
+MOST_SPECTRA, SAMPLED_CHANNELS = 12, 128
+CLIP = 3.0  # times the scatter, beyond which a sample pulls no harder on a fit
+PLACES = ((np.arange(CELL) + 0.5) / CELL - 0.5).astype(np.float32)
 
 
 class Background:
     """A fit that improves as more RFI is masked. Arrays are padded with missing channels to a whole number of cells.
 
     The residual is kept, not the model, so float32 is enough at any dynamic range. It is in units of a first estimate
-    of the noise, and `scores` turns it into sigma. Bursts and restless channels are found on the way.
+    of the noise, and `scores` turns it into sigma. The first spectrum is the response to the gain, and its amount is
+    the level. Bursts and restless channels are found on the way.
     """
 
     def __init__(self, data: Floats, missing: Mask, *, signed: bool, nsigma: float) -> None:
         ncycle, nchan = data.shape
-        padding = -nchan % CELL
+        ncell = -(-nchan // CELL)
         self.signed, self.nsigma = signed, nsigma
-        self.missing = np.ones((ncycle, nchan + padding), bool)
+        self.missing = np.ones((ncycle, ncell * CELL), bool)
         self.missing[:, :nchan] = missing
-        median, unit = noise.median_and_noise(data, missing)
+        self.cycles, self.channels = ~self.missing.all(1), ~self.missing.all(0)
+        inside = np.minimum(np.arange(ncell * CELL), nchan - 1)
+        self.bandpass, self.unit = (part[inside] for part in noise.first_guess(data, missing, signed=signed))
         self.residual = np.zeros(self.missing.shape, np.float32)
-        with np.errstate(over="ignore", invalid="ignore"):
-            np.subtract(data, median, out=self.residual[:, :nchan], casting="same_kind")
-        self.unit, self.bandpass = (np.pad(part.astype(np.float64), (0, padding), "edge") for part in (unit, median))
-        kernels.rescale(self.residual, self.missing, (1 / self.unit).astype(np.float32))
-        self.total_power = bool(quantile(median / unit, 0.25) > 3)
-        self.response = self._gain_response(self.bandpass)
-        self.level = np.zeros(ncycle, np.float32)
-        self.surface = np.zeros((ncycle, self.unit.size // CELL), np.float32)
-        self.bursts, self.restless = np.zeros(ncycle, bool), np.zeros(self.unit.size, bool)
-        self.sigma, self.by_channel = 1.0, np.ones(self.unit.size, np.float32)
-        self.loudness, self.misfit = np.ones((2, ncycle), np.float32)
-        self.cell_scatter = self.block_scatter = 1.0
+        kernels.normalise(data, self.missing, self.bandpass, 1 / self.unit, self.residual)
+        # Total power scales with the gain; data that have lost their mean can only shift.
+        power = self.bandpass / self.unit
+        self.gain = 1 / (self.unit * quantile(power)) if quantile(power, 0.25) > 3 else np.zeros_like(power)
+        self.spectra = (np.maximum(self.gain * self.bandpass, 0) + (self.gain == 0)).astype(np.float32)[None]
+        self.surface = np.zeros((ncycle, ncell), np.float32)
+        self.bursts, self.restless = np.zeros(ncycle, bool), np.zeros(ncell * CELL, bool)
+        self.erratic, self.has_dips = np.zeros(ncycle, bool), False
+        self.sigma, self.by_channel = 1.0, np.ones(ncell * CELL, np.float32)
+        self.cycle_misfit, self.channel_misfit = np.zeros(ncycle, np.float32), np.zeros_like(self.by_channel)
+
+        response = np.maximum(self.spectra.reshape(-1, CELL).mean(1), np.float32(0.05))
+        self.amounts = np.nan_to_num(quantile(self._cells(self.missing)[0] / response, 0.5 if signed else 0.35))[
+            :, None
+        ]
+        kernels.subtract_modes(self.residual, self.amounts, self.spectra)
+        rows = np.flatnonzero(self.cycles)[spread_out(self.cycles.sum(), noise.SAMPLED_CYCLES)]
+        left = quantile(np.where(self.missing[rows], kernels.NAN, self.residual[rows]).T.copy(), 0.5 if signed else 0.4)
+        self._move_bandpass(self.bandpass + bridge(left, np.isfinite(left)) * self.unit)
+        self.scatter, self.loudness = noise.cycle_scatter(self._cells(self.missing, SAMPLED_CHANNELS)[2], signed=signed)
 
     @property
-    def excess(self) -> float:
-        """How much more the means of many samples scatter than they would in white noise; at least 1."""
-        return max(self.cell_scatter, self.block_scatter, self.sigma) / self.sigma
+    def settled(self) -> bool:
+        """Whether the residual is close to white noise in nearly all cycles."""
+        strays = (self.cycle_misfit > 0.35 * self.sigma) | (self.loudness > 1.3)
+        return bool(self.scatter < 1.12 * self.sigma and strays.mean() < 0.03)
 
-    def scores(self, sign: int = 1) -> Floats:
-        """The residual in sigma, with MISSING where there is no sample."""
-        scores = np.empty_like(self.residual)
-        by_cycle = sign / np.maximum(self.loudness, self.misfit)
-        kernels.standardise(self.residual, self.missing, by_cycle, 1 / self.by_channel, scores)
+    def outliers(self, nsigma: float) -> Mask:
+        """The samples that are missing or stand far from the fit."""
+        return (np.abs(self.residual) > (nsigma * max(self.scatter, 1) * self.loudness)[:, None]) | self.missing
+
+    def scores(self, sign: int = 1) -> Scores:
+        """The residual in steps of sigma, less a margin for misfit, in a whole number of cells each way."""
+        scores = np.full((-(-len(self.residual) // CELL) * CELL, self.unit.size), MISSING)
+        by_cycle = np.array([sign * STEPS / self.loudness, _margin(self.cycle_misfit / (self.sigma * self.loudness))])
+        by_channel = np.array([1 / self.by_channel, _margin(self.channel_misfit / self.by_channel)])
+        kernels.standardise(self.residual, self.missing, by_cycle, by_channel, scores)
         return scores
 
-    def fit_level(self) -> None:
-        level = self._level_change(self._cell_means(self.missing)[0])
-        kernels.subtract_outer(self.residual, level, self.response, np.zeros_like(self.response))
+    def add_spectra(self, masked: Mask, least: float) -> bool:
+        """Look for patterns that the fit lacks, in some of the cycles and in those that it fits worst."""
+        room = min(MOST_SPECTRA, self.channels.sum() // CELL + 1) - len(self.spectra)
+        usable = np.flatnonzero(self.cycles & ~self.bursts)
+        if room < 1 or usable.size < 6:
+            return False
+        rows = np.union1d(usable[spread_out(usable.size, 40)], usable[self.loudness[usable].argsort()[-6:]])
+        limits = (CLIP * self.scatter * self.loudness[rows])[:, None]
+        used = ~masked[rows]
+        sample = np.clip(self.residual[rows], -limits, limits) * used
+        sample -= used * (sample.sum(0) / np.maximum(used.sum(0, np.float32), 1))
+        more = modes.new_spectra(sample, self.spectra * self.channels, self.sigma, least)[:room]
+        self.spectra = np.vstack([self.spectra, *more])
+        self.amounts = np.hstack([self.amounts, np.zeros((len(self.amounts), len(more)), np.float32)])
+        return bool(more)
 
-    def fit_surface(self, masked: Mask) -> None:
-        means, counts = self._cell_means(masked)
-        level = self._level_change(means)
-        power = self.level + self.surface.mean(1)
-        known = ~self.missing.all(1)
-        self.bursts = find_bursts(power, known, 0.65 * self.nsigma, 0.5 * self.sigma, signed=self.signed, fast=False)
-        means += self.surface - level[:, None] * self._cell_response()
+    def fit_amounts(self, masked: Mask, *, search: bool) -> None:
+        """Fit each cycle, but bridge the bursts, so that they stand out of the residual."""
+        limits = CLIP * self.scatter * self.loudness
+        change = modes.regress(self.residual, masked, limits, self.spectra)
+        # A cycle that is nearly all masked is judged afresh, so that one wrong guess does not hold it for good.
+        afresh = self.bursts | (
+            self.cycles & (np.bitwise_count(masked.view(np.uint64)).sum(1) > self.unit.size - 0.1 * self.channels.sum())
+        )
+        if afresh.any():
+            rows = self.residual[afresh], self.missing[afresh] | self.restless
+            change[afresh] = modes.robust_fit(*rows, self.spectra, self.sigma)
+        amounts = self.amounts + change
+        if search:
+            power = amounts @ self.spectra[:, self.channels].mean(1) + self.surface.mean(1)
+            self.bursts = find_bursts(power, self.cycles, 0.65 * self.nsigma, 0.5 * self.sigma, signed=self.signed)
+        self.bursts |= self.erratic
+        amounts = np.column_stack([bridge(series, self.cycles & ~self.bursts) for series in amounts.T])
+        kernels.subtract_modes(self.residual, amounts - self.amounts, self.spectra)
+        self.amounts = amounts
+
+    def fit_surface(self, masked: Mask, depth: int) -> None:
+        means, counts, _ = self._cells(masked)
         counts[self.bursts] = 0
-        surface = fit_surface(means, counts, self.sigma)
-        self._measure_misfit(np.where(counts > 0, (means - surface) * np.sqrt(counts), np.nan))
-        change = np.pad(surface - self.surface, ((0, 0), (1, 1)), "reflect", reflect_type="odd")
-        kernels.subtract_surface(self.residual, change, level, self.response)
+        surface = fit_surface(means + self.surface, counts, self.sigma, depth)
+        change = surface - self.surface
+        ends = 2 * change[:, [0, -1]] - change[:, [1, -2] if change.shape[1] > 1 else [0, 0]]
+        kernels.subtract_surface(self.residual, np.hstack([ends[:, :1], change, ends[:, 1:]]), PLACES)
         self.surface = surface
 
-    def fit_response(self, masked: Mask) -> None:
-        """Learn how each channel follows the level, which a bright source shows to differ from the bandpass."""
-        usual = quantile(self.level)
-        sums = np.zeros((5, self.unit.size), np.float32)
-        kernels.sum_products(self.residual, masked, self.level - usual, self.bursts, sums)
-        count, x, y, xx, xy = sums.astype(np.float64)
-        count = np.maximum(count, 1)
-        leverage, signal = xx - x * x / count, xy - x * y / count
-        known = leverage > max(1e-3 * leverage.max(), 1e-6)
-        if scatter(signal[known] / np.sqrt(leverage[known])) < 1.5 * self.sigma:
+    def fit_spectra(self, masked: Mask, *, fine: bool) -> None:
+        """Learn how each channel follows the amounts: a source's response, say, differs from the bandpass."""
+        used = (self.cycles & ~self.bursts)[:, None]
+        usual = self.amounts.mean(0, where=used)
+        varying = self.amounts - usual
+        powers, turn = np.linalg.eigh(((varying * used).T @ varying).astype(np.float64))
+        strong = powers > max(used.sum() * (0.3 * self.sigma) ** 2, 1e-7 * powers[-1])
+        strong[: -max(used.sum() // 4, 1)] = False
+        if not strong.any():
             return
-        size = scatter(signal[known] / leverage[known])
-        change = np.clip(signal / (np.abs(leverage) + (self.sigma / size) ** 2), -4 * size, 4 * size)
-        change = bridge(change, known).astype(np.float32)
-        kernels.subtract_outer(self.residual, self.level, change, -usual * change)
-        self.response += change
-        self.bandpass -= usual * change * self.unit
+        turn = (turn[:, strong] / np.sqrt(powers[strong])).astype(np.float32)
+        series = np.ascontiguousarray((np.hstack([used / np.sqrt(used.sum()), varying @ turn * used])).T, np.float32)
+        limit = CLIP * self.scatter * self.loudness.max()
+        change = turn @ modes.spectral_changes(
+            self.residual, masked, series, self.spectra, self.sigma, limit, fine=fine
+        )
+        kernels.subtract_modes(self.residual, varying, change)
+        self.spectra += change
+        self.bandpass -= usual @ change * self.unit
 
     def fit_bandpass(self, masked: Mask) -> None:
         """Level each channel, but bridge those that hold a steady carrier, so that it stands out of the residual."""
@@ -95,53 +145,59 @@ class Background:
         deviation = quantile(blocks.deviations)
         usable = ~scarce & (deviation > 0)
         self.sigma = max(float(quantile(deviation[usable])), 0.5) if usable.any() else 1.0
-        smoothed = 1.035 * running_quantile(
-            bridge(deviation, usable & (deviation < 2.5 * self.sigma)), noise.WINDOW, 0.4
-        )
-        self.by_channel = np.clip(smoothed, 0.7 * self.sigma, 2 * self.sigma)
+        smoothed = 1.035 * running_quantile(bridge(deviation, usable), noise.WINDOW, 0.4)
+        self.by_channel = np.maximum(smoothed, 0.2 * self.sigma)
         # A channel that is nearly all masked is judged afresh, so that one wrong guess does not hold it for good.
         afresh = Blocks.of(self.residual.compress(scarce, 1), self.missing.compress(scarce, 1), self.bursts)
         for part, new in zip(blocks, afresh, strict=True):
             part[scarce] = new
         self.restless = blocks.restless(self.by_channel)
-        bandpass, self.block_scatter = channel_levels(blocks, self.bandpass, self.unit, signed=self.signed)
-        known = np.isfinite(bandpass) & ~self.restless
-        if not known.any():
-            return
-        steps = np.diff(bridge(bandpass, known)) / self.unit[1:]
-        bandpass = bridge(bandpass, known & ~find_carriers(steps, known, self.nsigma, self.sigma, signed=self.signed))
-        response = self._gain_response(bandpass) - self._gain_response(self.bandpass)
+        bandpass = channel_levels(blocks, self.bandpass, self.unit, self.sigma, signed=self.signed)
+        self.known = np.isfinite(bandpass) & ~self.restless
+        left = blocks.means - ((bandpass - self.bandpass) / self.unit).astype(np.float32)[:, None]
+        self.channel_misfit = noise.misfit(left, blocks.counts, self.by_channel, 101, signed=self.signed)
+        if self.known.any():
+            self._move_bandpass(bridge(bandpass, np.isfinite(bandpass)))
+
+    def _move_bandpass(self, bandpass: Floats) -> None:
+        response = ((bandpass - self.bandpass) * self.gain).astype(np.float32)
         offset = ((bandpass - self.bandpass) / self.unit).astype(np.float32)
-        kernels.subtract_outer(self.residual, self.level, response, offset)
-        self.response += response
+        level = self.amounts[:, 0]
+        kernels.subtract_modes(
+            self.residual, np.column_stack([level, np.ones_like(level)]), np.array([response, offset])
+        )
+        self.spectra[0] += response
         self.bandpass = bandpass
 
-    def _gain_response(self, bandpass: Floats) -> Floats:
-        """Total power scales with the gain; data that have lost their mean can only shift."""
-        response = np.maximum(bandpass / self.unit, 0) if self.total_power else np.ones_like(self.unit)
-        return (response / max(quantile(response), 1)).astype(np.float32)
+    def carriers(self) -> Mask:
+        """The channels that hold RFI throughout."""
+        curves = np.vstack([bridge(self.bandpass, self.known), self.spectra[1:] * self.unit])
+        steps = (np.diff(curves) / self.unit[1:]).astype(np.float32)
+        return self.restless | find_carriers(
+            steps[0], steps[1:], self.known, self.nsigma, self.sigma, signed=self.signed
+        )
 
-    def _cell_response(self) -> Floats:
-        return np.maximum(self.response.reshape(-1, CELL).mean(1), np.float32(0.05))
+    def measure(self, masked: Mask) -> None:
+        """Find how well each cycle is fitted."""
+        means, counts, sample = self._cells(masked, SAMPLED_CHANNELS)
+        means[(counts < CELL / 2) | self.bursts[:, None]] = sample[self.bursts] = np.nan
+        self.scatter, self.loudness = noise.cycle_scatter(sample, signed=self.signed)
+        self.has_dips = bool((means < (-2.5 * self.scatter * self.loudness)[:, None]).any())
+        if self.scatter < 1.5 * self.sigma:
+            self.erratic |= self.loudness > 2.2 * running_quantile(self.loudness, 11)
+            self.loudness[self.erratic] = 1
+        self.cycle_misfit = noise.misfit(means, counts, self.sigma * self.loudness, 9, signed=self.signed)
 
-    def _cell_means(self, masked: Mask) -> tuple[Floats, Floats]:
-        sums = np.empty_like(self.surface)
-        kernels.sum_cells(self.residual, masked, sums)
-        words = masked.view(np.uint64)  # two a cell
-        counts = np.float32(CELL) - np.bitwise_count(words[:, ::2] + 2 * words[:, 1::2])
-        with np.errstate(invalid="ignore"):
-            return sums / counts, counts
+    def _cells(self, masked: Mask, picks: int = 0) -> tuple[Floats, Floats, Floats]:
+        """The mean and the count of each cell's unmasked samples, and the samples of some channels."""
+        cells, work = np.empty((2, *self.surface.shape), np.float32), np.empty((2, self.unit.size), np.float32)
+        channels = np.flatnonzero(self.channels)
+        channels = channels[scattered(channels.size, picks)]
+        sample = np.empty((len(masked), channels.size), np.float32)
+        kernels.average_cells(self.residual, masked, masked.view(np.uint64), work, cells, channels, sample)
+        return cells[0], cells[1], sample
 
-    def _level_change(self, means: Floats) -> Floats:
-        change = np.nan_to_num(quantile(means / self._cell_response()))
-        self.level += change
-        return change
 
-    def _measure_misfit(self, left: Floats) -> None:
-        """RFI only adds power, so the cells that lie far below the surface show in which cycles it fits badly."""
-        self.cell_scatter = scatter(left)
-        low = -quantile(left, 0.2)
-        if self.signed:
-            low = np.minimum(low, quantile(left, 0.8))
-        deviation = running_quantile(bridge(low, np.isfinite(low)), 5) / np.float32(0.84)
-        self.misfit = np.maximum(deviation / np.float32(1.25 * max(self.cell_scatter, self.sigma)), 1)
+def _margin(misfit: Floats) -> Floats:
+    """What to take off the scores. The faintest runs that are sought allow for a little misfit already."""
+    return STEPS * np.maximum(3 * np.maximum(misfit, quantile(misfit)) - 0.3, 0)

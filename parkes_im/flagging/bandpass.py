@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from parkes_im.flagging import kernels
-from parkes_im.flagging.statistics import bridge, quantile, scatter
+from parkes_im.flagging.statistics import bridge, quantile, ranked, scatter
 from parkes_im.scan import Floats, Mask
 
 BLOCK = 16  # cycles
@@ -26,11 +26,13 @@ class Blocks(NamedTuple):
         block_of = np.where(skipped, -1, np.arange(ncycle) * nblock // ncycle)
         stats = np.zeros((3, nblock, nchan), np.float32)
         kernels.block_statistics(residual, masked, block_of, stats)
-        return cls(*np.ascontiguousarray(stats.transpose(0, 2, 1)))
+        counts, means, squares = np.ascontiguousarray(stats.transpose(0, 2, 1))
+        gaps = np.where(counts < 4, kernels.NAN, kernels.ZERO)
+        return cls(counts, means + gaps, np.sqrt(np.abs(squares) / (counts + gaps - 1)))
 
     def scarce(self) -> Mask:
         counts = np.where(np.isfinite(self.means), self.counts, 0).sum(1)
-        return counts <= QUIETEST * counts.max()
+        return counts <= 0.25 * counts.max()
 
     def restless(self, sigma: Floats) -> Mask:
         """The channels that scatter too much even at their quietest."""
@@ -39,14 +41,15 @@ class Blocks(NamedTuple):
         return quantile(self.deviations, QUIETEST) > allowed * sigma
 
 
-def channel_levels(blocks: Blocks, bandpass: Floats, noise: Floats, *, signed: bool) -> tuple[Floats, float]:
-    """(The bandpass moved to each channel's usual level, the scatter of block means scaled to one sample).
+def channel_levels(blocks: Blocks, bandpass: Floats, noise: Floats, sigma: float, *, signed: bool) -> Floats:
+    """The bandpass moved to each channel's usual level. The blocks are in units of `noise`, and scatter by `sigma`.
 
     A channel with two levels has RFI at the upper or a dropout at the lower, and its neighbours say which.
     """
-    level, roots = quantile(blocks.means), np.sqrt(blocks.counts)
-    wander = scatter((blocks.means - level[:, None]) * roots)
-    others = [quantile(blocks.means, share) for share in ([QUIETEST, 1 - QUIETEST] if signed else [QUIETEST])]
+    ordered, roots = np.sort(blocks.means), np.sqrt(blocks.counts)
+    level = ranked(ordered, 0.5)
+    wander = max(scatter((blocks.means - level[:, None]) * roots), sigma)
+    others = [ranked(ordered, share) for share in ([QUIETEST, 1 - QUIETEST] if signed else [QUIETEST])]
     for other in others:
         split = np.abs(other - level) > 5 * wander / max(float(roots.max()), 1)
         expected = (bridge(bandpass + level * noise, np.isfinite(level) & ~split) - bandpass) / noise
@@ -54,4 +57,4 @@ def channel_levels(blocks: Blocks, bandpass: Floats, noise: Floats, *, signed: b
     weights = blocks.counts * (np.abs(blocks.means - level[:, None]) * roots <= 3.5 * wander)
     total = weights.sum(1)
     mean = np.where(weights > 0, weights * blocks.means, 0).sum(1) / np.maximum(total, 1)
-    return bandpass + np.where(total > 0, mean, level) * noise, wander
+    return bandpass + np.where(total > 0, mean, level) * noise

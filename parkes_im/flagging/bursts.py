@@ -11,35 +11,36 @@ from parkes_im.scan import Floats, Mask
 LONGEST = 8  # cycles
 
 
-def find_bursts(power: Floats, known: Mask, nsigma: float, least: float, *, signed: bool, fast: bool) -> Mask:
-    """The known cycles that stand out by `least`, and by `nsigma` times the scatter from one cycle to the next.
-
-    If the scan is `fast`, a source may cross the beam in as few as three cycles, and the faintest wings spare it.
-    """
+def find_bursts(power: Floats, known: Mask, nsigma: float, least: float, *, signed: bool) -> Mask:
+    """The known cycles that stand out by `least`, and by `nsigma` times the scatter from one cycle to the next."""
     cycles = np.flatnonzero(known)
     bursts = np.zeros_like(known)
     if cycles.size < 6:
         return bursts
-    power = power[cycles].astype(np.float64)
+    power = power[cycles]
     limit = np.maximum(nsigma * step_scatter(np.diff(power), np.ones(cycles.size - 1, bool)), least)
     limit = np.append(limit, limit[-1]) * (1 + 10 / cycles.size)  # the scatter of a short series is uncertain
-    usual = running_quantile(power, 41)
+    high, low = (running_quantile(power, 41, share) for share in (0.7, 0.3))
     found = np.zeros(cycles.size, bool)
-    for _ in range(3):  # a bright burst may stand on a faint one
+    for _ in range(2):  # a bright burst may stand on a faint one
         left = bridge(power, ~found)
-        more = _raised(left, usual, limit, fast) | _raised(-left, -usual, limit if signed else 2 * limit, fast)
-        if not (more & ~found).any():
+        if not (np.abs(np.diff(left)) > limit[1:]).any():
+            break
+        more = _raised(left, high, limit, LONGEST)
+        if not found.any():
+            more |= _raised(-left, -low, limit, LONGEST) if signed else _raised(-left, -low, 2 * limit, 3)
+        if not more.any():
             break
         found |= more
     bursts[cycles] = found
     return bursts
 
 
-def _raised(power: Floats, usual: Floats, limit: Floats, fast: bool) -> Mask:
+def _raised(power: Floats, usual: Floats, limit: Floats, longest: int) -> Mask:
     """The runs that stand well above the cycles on both sides of them, which are called their feet."""
-    size, longest = power.size, min(LONGEST, power.size // 3)
+    size, longest = power.size, min(longest, power.size // 3)
     curve = np.concatenate([[np.nan] * 2, power, [np.nan] * (longest + 2)])
-    feet = np.append(False, ~(curve[:-2] - 2 * curve[1:-1] + curve[2:] < 0.7 * np.median(limit)))
+    feet = np.append(False, ~(curve[:-2] - 2 * curve[1:-1] + curve[2:] < 0.7 * limit.mean()))
     starts = np.flatnonzero(feet[: size + 1])
     offsets = np.arange(1, longest + 1)
     pairs, length = np.nonzero(feet[starts[:, None] + offsets + 1] & (starts[:, None] + offsets < size + 2))
@@ -54,16 +55,16 @@ def _raised(power: Floats, usual: Floats, limit: Floats, fast: bool) -> Mask:
             curve[after + 1] - curve[after],
         ]
     )
-    slope = np.nan_to_num(np.maximum(slopes.min(0), 0) + np.minimum(slopes.max(0), 0))
+    slope = np.fmax(slopes.min(0), 0) + np.fmin(slopes.max(0), 0)
     ground = np.fmax(curve[before], curve[after] - slope * (length + 1))
     heights = curve[before[:, None] + offsets] - slope[:, None] * offsets - ground[:, None]
     inside = offsets <= length[:, None]
     lowest, highest = heights.min(1, where=inside, initial=np.inf), heights.max(1, where=inside, initial=0)
     wings = np.fmin(slopes[0] - slope, slope - slopes[2])
-    needed = limit[before - 1] * np.where(np.isnan(slopes[1]), 1.3, 1)
+    needed = limit[before - 1] * np.where(np.isnan(slopes[1]), 1 + 0.4 * length, 1)
     chosen = (lowest > needed) & (lowest > 0.12 * highest)
-    chosen &= usual[before - 1] - ground < lowest / 2  # not the stretch between two dropouts
-    chosen &= ~(wings > (lowest / 8 - needed / 8 if fast else lowest / 2))
+    chosen &= (length < 3) | (usual[before - 1] - ground < lowest / 2)  # not a nod, nor the stretch between dropouts
+    chosen &= ~(wings > lowest / 2)
     found = np.zeros(size, bool)
     found[(before[:, None] + offsets - 2)[inside & chosen[:, None]]] = True
     return found

@@ -6,39 +6,83 @@ step, a notch or a smooth hump.
 
 import numpy as np
 
-from parkes_im.flagging.statistics import bridge, running_quantile, step_scatter
+from parkes_im.flagging import kernels
+from parkes_im.flagging.edges import faint_plateaus
+from parkes_im.flagging.modes import robust_fit
+from parkes_im.flagging.statistics import bridge, quantile, running_quantile, step_scatter
 from parkes_im.scan import Floats, Mask
 
+WIDEST = 160  # channels
 
-def find_carriers(steps: Floats, known: Mask, nsigma: float, least: float, *, signed: bool) -> Mask:
+
+def find_carriers(steps: Floats, ripples: Floats, known: Mask, nsigma: float, least: float, *, signed: bool) -> Mask:
     """The channels that stand on a plateau higher than `least`, and than `nsigma` times the scatter of the steps.
 
-    `steps` are the differences between channels of a bandpass that has been bridged where it is not `known`.
+    `steps` are the differences between channels of a bandpass that has been bridged where it is not `known`, and
+    `ripples` [mode, step] those of patterns that it may hold.
     """
     measured = known[1:] & known[:-1]
     if measured.sum() < 8:
         return np.zeros_like(known)
+    if len(ripples):
+        amounts = robust_fit(np.diff(steps)[None], ~(measured[1:] & measured[:-1])[None], np.diff(ripples), 0)
+        steps = _without(amounts[0] @ ripples, steps, measured, 0.9)
+    steps = _without(_scallops(steps, measured), steps, measured, 1.1)
     limit = np.maximum(nsigma * step_scatter(steps, measured), least)
-    jumps = _jumps(steps, measured, limit)
-    window = min(max(known.size // 27, 8), known.size // 4) + 1 | 1
-    limit = np.append(limit, limit[-1])
-    found = _heights(jumps, window) > limit
-    return found | (_heights(-jumps, window) > limit) if signed else found
+    excess = steps - _slope(steps, measured, limit)
+    doubt = np.zeros_like(steps)
+    doubt[[0, 1, -2, -1]] = (limit + np.abs(steps - excess))[[0, 1, -2, -1]] / 2  # the slope is extrapolated there
+    sharp = np.append(0, np.cumsum(excess * (np.abs(excess) > 0.85 * limit + doubt), dtype=np.float64))
+    usable = measured & (np.abs(excess) < 3 * limit)
+    curve = np.append(0, np.cumsum(steps, dtype=np.float64))
+    window = min(max(known.size // 27, 8), known.size // 4, WIDEST) + 1 | 1
+    limit, found = np.append(limit, limit[-1]), np.zeros_like(known)
+    for sign in (1, -1) if signed else (1,):
+        heights = _heights(sign * sharp, window, signed)
+        raised = (heights > 1.4 * limit) | (_heights(sign * sharp, 5, signed) > limit)
+        # Errors in the jumps add up, so the curve itself must bear them out.
+        above = sign * (curve - bridge(curve, known & ~raised))
+        if signed:  # nor is it the valley between two plateaus of the other sign
+            above = np.minimum(above, sign * (curve - running_quantile(curve, 4 * window + 1)) + 4 * limit)
+        found |= raised & (above > 0.4 * heights)
+    return found | faint_plateaus(steps, usable & ~found[1:] & ~found[:-1], nsigma, 0.8 * least, window, signed=signed)
 
 
-def _jumps(steps: Floats, measured: Mask, limit: Floats) -> Floats:
-    """The curve with everything but its jumps taken off."""
+def _without(pattern: Floats, steps: Floats, measured: Mask, tolerance: float) -> Floats:
+    """The steps less a pattern, unless that leaves them rougher than the tolerance."""
+    values = np.where(measured, steps, kernels.NAN)
+    before, after = quantile(np.abs(np.diff([values, values - pattern])), 0.75)
+    return steps - pattern if after < tolerance * before else steps
+
+
+def _scallops(steps: Floats, measured: Mask) -> Floats:
+    """The part of the steps that repeats across the band, as a filter bank's does."""
+    values = np.where(measured, steps, kernels.NAN)
+    size = 2 * float(quantile(np.abs(values), 0.8))
+    clipped = np.clip(steps, -size, size) * measured
+    likeness = np.fft.irfft(np.abs(np.fft.rfft(clipped, 1 << (2 * steps.size).bit_length())) ** 2)[: steps.size // 6]
+    first = max(int((likeness < 0).argmax()), 3)
+    if likeness.size <= first or not likeness[first:].max() > 0.25 * likeness[0]:
+        return np.zeros_like(steps)
+    period = first + int(likeness[first:].argmax())
+    rows = np.append(values, np.full(-steps.size % period, kernels.NAN)).reshape(-1, period)
+    return np.resize(np.nan_to_num(quantile(rows.T.copy())), steps.size)
+
+
+def _slope(steps: Floats, measured: Mask, limit: Floats) -> Floats:
+    """What each step would be without a jump."""
     # Three steps in line belong to the bandpass: RFI seldom makes them.
     smooth = np.zeros_like(measured)
     smooth[1:-1] = np.abs(np.diff(steps, 2)) < np.maximum(1.5 * limit, 0.25 * np.abs(steps))[1:-1]
     slope = running_quantile(bridge(steps, smooth & measured), 5)
-    smooth = measured & (np.abs(steps - slope) < np.maximum(0.6 * limit, 0.5 * np.abs(slope)))
-    return np.append(0, np.cumsum(np.where(smooth, 0, steps - bridge(steps, smooth))))
+    smooth = measured & (np.abs(steps - slope) < np.maximum(0.6 * limit, 0.3 * np.abs(slope)))
+    return np.where(smooth & (np.abs(steps - slope) < 0.6 * limit), slope, bridge(steps, smooth))
 
 
-def _heights(jumps: Floats, window: int) -> Floats:
+def _heights(jumps: Floats, window: int, signed: bool) -> Floats:
     """How far each point stands above the curve's morphological opening."""
     # Fill notches first, or the stretch between two of them would pass for a plateau.
-    ground = np.minimum(running_quantile(jumps, window), running_quantile(jumps, 4 * window + 1, 0.25))
-    lowest = running_quantile(np.maximum(jumps, ground), window, 0, "nearest")
-    return jumps - running_quantile(lowest, window, 1, "nearest")
+    ground = running_quantile(jumps, 4 * window + 1, 0.5 if signed else 0.25)
+    ground = ground if signed else np.minimum(running_quantile(jumps, window), ground)
+    lowest = running_quantile(np.maximum(jumps, ground), window, 0, mirror=False)
+    return jumps - running_quantile(lowest, window, 1, mirror=False)

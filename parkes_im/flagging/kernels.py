@@ -1,184 +1,240 @@
-"""The compiled passes over a waterfall. Arrays are C-ordered float32 [cycle, channel], a whole number of cells wide."""
+"""The compiled passes over a waterfall. Arrays are [cycle, channel] unless stated, and a whole number of cells wide."""
 
 import numpy as np
-from numba import njit
+from numpy import float32 as f4
+from numpy import int16 as i2
+from numpy import uint64 as u8
+from numpy.typing import NDArray
 
+from parkes_im.flagging.native import compiled
 from parkes_im.scan import Floats, Ints, Mask
 
+Scores, Words = NDArray[np.int8], NDArray[np.uint64]
+
 CELL = 16  # channels averaged for the smooth background; a constant, so that the loops over it are vectorised
-FOUND, MISSING = np.float32(1e30), np.float32(-1e30)  # stand in for a score, so that one array carries everything
-ZERO, HALF, ONE, HUGE, NAN = map(np.float32, (0, 0.5, 1, 1e7, np.nan))
-
-compiled = njit(cache=True, nogil=True, fastmath={"reassoc", "contract", "nsz", "arcp"}, error_model="numpy")
-
-
-@compiled
-def sum_cells(residual: Floats, masked: Mask, sums: Floats) -> None:
-    """Sum the unmasked samples of each cell."""
-    row = np.empty(residual.shape[1], np.float32)
-    for cycle in range(sums.shape[0]):
-        for channel in range(row.size):
-            value = residual[cycle, channel]
-            row[channel] = ZERO if masked[cycle, channel] else value
-        for cell in range(sums.shape[1]):
-            total = ZERO
-            for k in range(CELL):
-                total += row[np.uint64(cell * CELL + k)]
-            sums[cycle, cell] = total
+STEPS = 8  # scores are whole numbers of this many steps to a sigma
+FOUND, MISSING = np.int8(127), np.int8(-128)  # stand in for a score, so that one array carries everything
+ZERO, ONE, HUGE, NAN = map(f4, (0, 1, 1e9, np.nan))
 
 
 @compiled
-def block_statistics(residual: Floats, masked: Mask, block_of: Ints, stats: Floats) -> None:
-    """Fill zeroed stats [3, block, channel] with the count, mean and standard deviation; block -1 is left out."""
-    for cycle in range(residual.shape[0]):
-        block = block_of[cycle]
-        if block >= 0:
-            counts, means, squares = stats[0, block], stats[1, block], stats[2, block]
-            for channel in range(residual.shape[1]):
-                # Welford's update, since a carrier may stand 1e5 sigma above zero.
-                weight = ZERO if masked[cycle, channel] else ONE
-                count, offset = counts[channel] + weight, weight * (residual[cycle, channel] - means[channel])
-                shift = offset / max(count, ONE)
-                counts[channel] = count
-                means[channel] += shift
-                squares[channel] += offset * (offset - shift)
-    for block in range(stats.shape[1]):
-        counts, means, squares = stats[0, block], stats[1, block], stats[2, block]
-        for channel in range(residual.shape[1]):
-            enough = counts[channel] >= 4
-            means[channel] = means[channel] if enough else NAN
-            squares[channel] = np.sqrt(squares[channel] / (counts[channel] - ONE)) if enough else NAN
-
-
-@compiled
-def rescale(residual: Floats, missing: Mask, factors: Floats) -> None:
-    """Scale each channel, zero the missing samples, and keep the rest small enough to be squared."""
-    for cycle in range(residual.shape[0]):
-        for channel in range(residual.shape[1]):
-            value = min(max(residual[cycle, channel] * factors[channel], -HUGE), HUGE)
+def normalise(data: Floats, missing: Mask, offset: Floats, factor: Floats, residual: Floats) -> None:
+    """Shift and scale each channel, zero the missing samples, and keep the rest small enough to be squared."""
+    for cycle in range(data.shape[0]):
+        for channel in range(data.shape[1]):
+            value = min(max(f4((data[cycle, channel] - offset[channel]) * factor[channel]), -HUGE), HUGE)
             residual[cycle, channel] = ZERO if missing[cycle, channel] else value
 
 
 @compiled
-def subtract_surface(residual: Floats, cells: Floats, level: Floats, response: Floats) -> None:
-    """Take off level x response, and a surface interpolated between cells [cycle, 1 + cell + 1]."""
+def average_cells(
+    residual: Floats, masked: Mask, words: Words, work: Floats, cells: Floats, picks: Ints, sample: Floats
+) -> None:
+    """Fill cells [2, cycle, cell] with the mean and the count of the unmasked samples, and copy out some channels.
+
+    `words` is the mask again, and `work` [2, channel] is scratch space.
+    """
+    ncell = cells.shape[2]
+    for cycle in range(residual.shape[0]):
+        for channel in range(residual.shape[1]):
+            value = residual[cycle, channel]
+            work[0, channel] = ZERO if masked[cycle, channel] else value
+        for quarter in range(4 * ncell):
+            k = 4 * quarter
+            work[1, quarter] = work[0, u8(k)] + work[0, u8(k + 1)] + work[0, u8(k + 2)] + work[0, u8(k + 3)]
+        for cell in range(ncell):
+            k, pair = 4 * cell, words[cycle, u8(2 * cell)] + words[cycle, u8(2 * cell + 1)]
+            count = f4(CELL - np.int32(pair * u8(0x0101010101010101) >> u8(56)))
+            cells[0, cycle, cell] = (
+                work[1, u8(k)] + work[1, u8(k + 1)] + work[1, u8(k + 2)] + work[1, u8(k + 3)]
+            ) / count
+            cells[1, cycle, cell] = count
+        for pick in range(picks.size):
+            value = work[0, u8(picks[pick])]
+            sample[cycle, pick] = value if value != ZERO else NAN
+
+
+@compiled
+def block_statistics(residual: Floats, masked: Mask, block_of: Ints, stats: Floats) -> None:
+    """Fill zeroed stats [3, block, channel] with the count, mean and sum of squared deviations; skip block -1."""
+    for cycle in range(residual.shape[0]):
+        if block_of[cycle] >= 0:
+            block = u8(block_of[cycle])
+            for channel in range(residual.shape[1]):
+                # Welford's update, since a carrier may stand 1e5 sigma above zero.
+                weight = ZERO if masked[cycle, channel] else ONE
+                count, offset = stats[0, block, channel] + weight, residual[cycle, channel] - stats[1, block, channel]
+                shift = weight * offset / max(count, ONE)
+                stats[0, block, channel] = count
+                stats[1, block, channel] += shift
+                stats[2, block, channel] += weight * offset * (offset - shift)
+
+
+@compiled
+def regress(values: Floats, masked: Mask, limits: Floats, basis: Floats, work: Floats, equations: Floats) -> None:
+    """Fill equations [row, mode, mode + 1] with each row's normal equations, its values being clipped at its limit.
+
+    `basis` is [mode, column] and `work` [3, column] is scratch space.
+    """
+    rank, width = basis.shape
+    for row in range(values.shape[0]):
+        limit = limits[row]
+        for column in range(width):
+            work[0, column] = ZERO if masked[row, column] else ONE
+            work[1, column] = min(max(values[row, column], -limit), limit)
+        for mode in range(rank):
+            total = ZERO
+            for column in range(width):
+                weighted = work[0, column] * basis[mode, column]
+                work[2, column] = weighted
+                total += weighted * work[1, column]
+            equations[row, mode, rank] = total
+            for other in range(mode + 1):
+                total = ZERO
+                for column in range(width):
+                    total += work[2, column] * basis[other, column]
+                equations[row, mode, other] = total
+                equations[row, other, mode] = total
+
+
+@compiled
+def solve(equations: Floats) -> None:
+    """Reduce positive-definite equations [system, mode, mode + 1] until their last column is the solution."""
+    rank = equations.shape[1]
+    for system in range(equations.shape[0]):
+        for pivot in range(rank):
+            inverse = ONE / equations[system, pivot, pivot]
+            for column in range(rank + 1):
+                equations[system, pivot, column] *= inverse
+            for row in range(rank):
+                factor = ZERO if row == pivot else equations[system, row, pivot]
+                for column in range(rank + 1):
+                    equations[system, row, column] -= factor * equations[system, pivot, column]
+
+
+@compiled
+def subtract_modes(residual: Floats, amounts: Floats, spectra: Floats) -> None:
+    """Take off amounts [cycle, mode] x spectra [mode, channel]."""
+    for cycle in range(residual.shape[0]):
+        for mode in range(spectra.shape[0]):
+            amount = amounts[cycle, mode]
+            for channel in range(residual.shape[1]):
+                residual[cycle, channel] -= amount * spectra[mode, channel]
+
+
+@compiled
+def subtract_surface(residual: Floats, cells: Floats, places: Floats) -> None:
+    """Take off parabolas through cells [cycle, 1 + cell + 1]. `places` are the channels' offsets within a cell."""
     for cycle in range(residual.shape[0]):
         for cell in range(cells.shape[1] - 2):
-            before, here, after = cells[cycle, cell], cells[cycle, cell + 1], cells[cycle, cell + 2]
-            slope, curve, amount = (
-                (after - before) / np.float32(2),
-                (after + before) / np.float32(2) - here,
-                level[cycle],
-            )
-            for k in range(CELL):
-                channel = np.uint64(cell * CELL + k)
-                x = np.float32((k + 0.5) / CELL - 0.5)
-                residual[cycle, channel] -= here + x * (slope + x * curve) + amount * response[channel]
+            before, here, after = cells[cycle, cell], cells[cycle, u8(cell + 1)], cells[cycle, u8(cell + 2)]
+            slope, curve = (after - before) * f4(0.5), (after + before) * f4(0.5) - here
+            for k in range(places.size):
+                residual[cycle, u8(cell * CELL + k)] -= here + places[k] * (slope + places[k] * curve)
 
 
 @compiled
-def blur(values: Floats, keep: np.float32) -> None:
+def blur(values: Floats, keep: float) -> None:
     """Smooth along the first axis, in place, by an exponential filter run twice each way."""
-    length = values.shape[0]
+    length, width = values.shape
     for sweep in range(4):
         for step in range(length):
-            here = length - 1 - step if sweep % 2 else step
-            row = values[here]
+            here = u8(length - 1 - step if sweep % 2 else step)
             if step == 0:
-                for column in range(row.size):
-                    row[column] *= ONE - keep
+                for column in range(width):
+                    values[here, column] *= ONE - keep
             else:
-                last = values[here + 1 if sweep % 2 else here - 1]
-                for column in range(row.size):
-                    row[column] += keep * (last[column] - row[column])
+                last = u8(length - step if sweep % 2 else step - 1)
+                for column in range(width):
+                    values[here, column] += keep * (values[last, column] - values[here, column])
 
 
 @compiled
-def standardise(residual: Floats, missing: Mask, by_cycle: Floats, by_channel: Floats, scores: Floats) -> None:
-    """Scale the residual into scores."""
+def standardise(residual: Floats, missing: Mask, by_cycle: Floats, by_channel: Floats, scores: Scores) -> None:
+    """Turn the residual into scores. `by_cycle` and `by_channel` each hold a row of factors and a row of margins."""
     for cycle in range(residual.shape[0]):
-        factor = by_cycle[cycle]
+        factor, margin = by_cycle[0, cycle], by_cycle[1, cycle]
         for channel in range(residual.shape[1]):
-            score = residual[cycle, channel] * factor * by_channel[channel]
+            value, doubt = (
+                residual[cycle, channel] * factor * by_channel[0, channel],
+                max(margin, by_channel[1, channel]),
+            )
+            score = np.int8(np.int32(np.rint(min(max(value - doubt, f4(-126)), f4(126)))))
             scores[cycle, channel] = MISSING if missing[cycle, channel] else score
 
 
 @compiled
-def transpose(source: Floats, target: Floats) -> None:
-    """Copy in strips that stay in the cache."""
-    rows, columns = source.shape
-    for first in range(0, rows - CELL + 1, CELL):
-        for column in range(columns):
-            for k in range(CELL):
-                target[column, np.uint64(first + k)] = source[np.uint64(first + k), column]
-    for row in range(rows - rows % CELL, rows):
-        for column in range(columns):
-            target[column, row] = source[row, column]
+def transpose_bytes(source: Words, target: Words) -> None:
+    """Transpose a matrix of bytes, seen as little-endian words, by swapping within tiles of 8 x 8."""
+    low, middle, high = u8(0x00FF00FF00FF00FF), u8(0x0000FFFF0000FFFF), u8(0x00000000FFFFFFFF)
+
+    def swap(one: np.uint64, other: np.uint64, bits: int, mask: np.uint64) -> tuple[np.uint64, np.uint64]:
+        differing = ((one >> u8(bits)) ^ other) & mask
+        return one ^ (differing << u8(bits)), other ^ differing
+
+    for down in range(target.shape[1]):
+        for across in range(source.shape[1]):
+            i, j = 8 * down, 8 * across
+            a, b = swap(source[u8(i), across], source[u8(i + 1), across], 8, low)
+            c, d = swap(source[u8(i + 2), across], source[u8(i + 3), across], 8, low)
+            e, f = swap(source[u8(i + 4), across], source[u8(i + 5), across], 8, low)
+            g, h = swap(source[u8(i + 6), across], source[u8(i + 7), across], 8, low)
+            (a, c), (b, d) = swap(a, c, 16, middle), swap(b, d, 16, middle)
+            (e, g), (f, h) = swap(e, g, 16, middle), swap(f, h, 16, middle)
+            target[u8(j), down], target[u8(j + 4), down] = swap(a, e, 32, high)
+            target[u8(j + 1), down], target[u8(j + 5), down] = swap(b, f, 32, high)
+            target[u8(j + 2), down], target[u8(j + 6), down] = swap(c, g, 32, high)
+            target[u8(j + 3), down], target[u8(j + 7), down] = swap(d, h, 32, high)
 
 
 @compiled
-def mark_runs(scores: Floats, odds: Floats, state: Floats, settings: Floats) -> None:
-    """Mark as FOUND the most likely runs of RFI along the first axis: Viterbi's algorithm on two states.
+def weigh_runs(evidence: Scores, scores: Scores, settings: Ints, order: Ints, state: Ints, odds: Scores) -> None:
+    """The odds that each sample lies in a run of RFI along the first axis: Viterbi's algorithm on two states.
 
-    `settings` are threshold, weight, switch and seed. A score favours RFI by weight x (score - threshold) in log odds,
-    one already found by seed, and a missing one not at all; each change of state costs switch. `odds`, shaped like
-    `scores`, and `state`, like one row, are scratch space.
+    `settings` are threshold, switch, seed and whether to give, in place of odds, the scores with the runs FOUND. A sample favours RFI by its score less the threshold, one already found
+    by the seed, and a missing one not at all; each change of state costs the switch, which is at most 126. `order`
+    lists the rows forwards and backwards (a loop that counts down is not vectorised), and `state` is a scratch row.
     """
-    threshold, weight, switch, seed = settings[0], settings[1], settings[2], settings[3]
-    length, width = scores.shape
-    for column in range(width):
-        state[column] = -switch * HALF
-    for step in range(length):
-        for column in range(width):
-            score = scores[step, column]
-            gain = seed if score == FOUND else weight * (score - threshold)
-            total = state[column] + (ZERO if score == MISSING else gain)
-            odds[step, column] = total
-            total = total if total < switch else switch
-            state[column] = total if total > -switch else -switch
-    for column in range(width):
-        state[column] = switch * HALF
-    for step in range(length):
-        back = np.uint64(length - 1 - step)
-        for column in range(width):
-            inside = odds[back, column] > state[column]
-            state[column] = -switch if inside else switch
-            odds[back, column] = FOUND if inside else MISSING
-        for column in range(width):
-            score, mark = scores[back, column], odds[back, column]
-            scores[back, column] = np.maximum(score, MISSING if score == MISSING else mark)
+    threshold, switch, seed, decide = settings[0], settings[1], settings[2], settings[3]
+    least = i2(-switch)
+    for sweep in range(2):
+        for column in range(state.size):
+            state[column] = least >> 1
+        for step in range(order.shape[1]):
+            row = u8(order[sweep, step])
+            for column in range(state.size):
+                value, score, before = i2(evidence[row, column]), i2(scores[row, column]), state[column]
+                gain = seed if value == FOUND else i2(value - threshold)
+                total = i2(before + (i2(0) if value == MISSING else gain))
+                state[column] = min(max(total, least), switch)
+                both = min(max(i2(total + odds[row, column]), i2(-126)), i2(126))
+                marked = i2(FOUND) if (both > 0) & (score != MISSING) else score
+                odds[row, column] = before if sweep == 0 else marked if decide else both
 
 
 @compiled
-def subtract_outer(residual: Floats, level: Floats, response: Floats, offset: Floats) -> None:
-    """Take off level x response + offset."""
-    for cycle in range(residual.shape[0]):
-        amount = level[cycle]
-        for channel in range(residual.shape[1]):
-            residual[cycle, channel] -= amount * response[channel] + offset[channel]
+def running_rank(values: Floats, rank: float, window: Floats, result: Floats) -> None:
+    """The value of the given rank in each window along `values`. `window` [2, length + 1] starts with the first sorted."""
+    length = window.shape[1] - 1
+    window[1, 0], window[1, length] = -np.inf, np.inf
+    result[0] = window[0, u8(rank)]
+    for start in range(result.size - 1):
+        old, new = values[start], values[u8(start + length)]
+        for k in range(length - 1):
+            here, above = window[0, k], window[0, u8(k + 1)]
+            window[1, u8(k + 1)] = here if here < old else above
+        for k in range(length):
+            window[0, k] = max(window[1, k], min(window[1, u8(k + 1)], new))
+        result[u8(start + 1)] = window[0, u8(rank)]
 
 
 @compiled
-def sum_products(residual: Floats, masked: Mask, level: Floats, skipped: Mask, moments: Floats) -> None:
-    """Add up, for each channel, 1, x, y, xx and xy over the unmasked samples, where x is the level and y the residual."""
-    for cycle in range(residual.shape[0]):
-        x, use = level[cycle], ZERO if skipped[cycle] else ONE
-        for channel in range(residual.shape[1]):
-            weight = ZERO if masked[cycle, channel] else use
-            y = weight * residual[cycle, channel]
-            moments[0, channel] += weight
-            moments[1, channel] += weight * x
-            moments[2, channel] += y
-            moments[3, channel] += weight * x * x
-            moments[4, channel] += x * y
-
-
-@compiled
-def weigh(left: Floats, counts: Floats, scale: np.float32, stack: Floats) -> None:
-    """Fill stack [cycle, 2, cell] with weight x left and with the weight, which falls steeply past left x scale = 1."""
-    for cycle in range(left.shape[0]):
-        weighted, weights = stack[cycle, 0], stack[cycle, 1]
-        for cell in range(left.shape[1]):
-            square = min(abs(left[cycle, cell] * scale), np.float32(1000)) ** 2
-            weights[cell] = counts[cycle, cell] / (ONE + square * square)
-            weighted[cell] = weights[cell] * left[cycle, cell]
+def pick_rank(ordered: Floats, share: float, result: Floats) -> None:
+    """The quantile of each sorted row, whose NaNs come last."""
+    for row in range(ordered.shape[0]):
+        count = 0
+        for column in range(ordered.shape[1]):
+            count += ordered[row, column] == ordered[row, column]
+        position = share * max(count - 1, 0)
+        low, high = ordered[row, u8(position)], ordered[row, u8(np.ceil(position))]
+        result[row] = low + (position - np.floor(position)) * (high - low)

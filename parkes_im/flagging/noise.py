@@ -1,39 +1,61 @@
-"""First estimates of the noise, from differences that are blind to the bandpass, to the gain and to most RFI."""
+"""Estimates of the noise that are blind to most RFI."""
 
 import numpy as np
 
-from parkes_im.flagging.statistics import MAD_TO_SIGMA, bridge, quantile, running_quantile
+from parkes_im.flagging.kernels import CELL, NAN
+from parkes_im.flagging.statistics import MAD_TO_SIGMA, bridge, quantile, running_quantile, scatter, spread_out
 from parkes_im.scan import Floats, Mask
 
-SAMPLED_CYCLES, SAMPLED_CHANNELS = 64, 128
+SAMPLED_CYCLES = 48
 WINDOW = 41  # channels over which the noise is taken to be smooth
+ONE_SIGMA = 0.16  # the share of a Gaussian that lies lower
 
 
-def median_and_noise(data: Floats, missing: Mask) -> tuple[Floats, Floats]:
-    """Each channel's median and noise, from some pairs of successive cycles."""
+def first_guess(data: Floats, missing: Mask, *, signed: bool) -> tuple[Floats, Floats]:
+    """Each channel's level and noise, from some pairs of successive cycles."""
     live = np.flatnonzero(~missing.all(1))
-    chosen = np.unique(np.linspace(0, live.size - 2, SAMPLED_CYCLES).astype(int))
-    first, second = (np.where(missing[rows], np.nan, data[rows]).T.copy() for rows in (live[chosen], live[chosen + 1]))
-    median = quantile(first)
-    median = bridge(median, np.isfinite(median))
-    noise = quantile(np.abs(np.diff(second - first, axis=0))) * (MAD_TO_SIGMA / 2)
-    noise = running_quantile(
-        bridge(np.append(noise, np.nan), np.append(np.isfinite(noise), False)), WINDOW, ends="nearest"
+    chosen = spread_out(live.size - 1, SAMPLED_CYCLES)
+    first, second = (
+        np.where(missing[rows], np.nan, data[rows]).astype(np.float64) for rows in (live[chosen], live[chosen + 1])
     )
-    rounding = np.finfo(np.float32).eps * np.abs(median) if data.dtype == np.float32 else 1e-15 * np.abs(median)
-    return median, np.maximum(np.maximum(noise, rounding), max(1e-6 * noise.max(), 1e-35))
+    level = quantile(first.T.copy(), 0.5 if signed else 0.3)
+    level = bridge(level, np.isfinite(level))
+    # Differences along both axes know nothing of the bandpass or the gain.
+    noise = quantile(np.abs(np.diff(second - first)).T.copy(), 0.35) / (2 * 0.454)
+    noise = np.append(noise, np.nan)
+    largest = float(np.nanmax(noise, initial=0))
+    unit = largest or float(np.abs(level).max()) or 1.0
+    noise = running_quantile(bridge(noise, np.isfinite(noise)) / unit, WINDOW, mirror=False) * np.float64(unit)
+    rounding = (np.finfo(np.float32).eps if data.dtype == np.float32 else 1e-13) * np.abs(level)
+    return level, np.maximum(np.maximum(noise, rounding), 1e-7 * (noise.max() or unit))
 
 
-def loudness(residual: Floats, missing: Mask) -> Floats:
-    """By how much each cycle is noisier than most, as it is on a bright source or in a short integration; at least 1."""
-    stride = max(residual.shape[1] // SAMPLED_CHANNELS, 1)
-    one, other = slice(0, -1, stride), slice(1, None, stride)
-    steps = np.abs(residual[:, one] - residual[:, other])
-    steps[missing[:, one] | missing[:, other]] = np.nan
-    noise = quantile(steps, 0.4)
-    usual = quantile(noise)
-    if not usual > 0:
-        return np.ones_like(noise)
-    noise = bridge(noise / usual, np.isfinite(noise))
-    error = 1.3 / np.sqrt(steps.shape[1])
-    return np.maximum(np.maximum(running_quantile(noise, 9) / (1 + error / 2), noise / (1 + 3 * error)), 1)
+def low_side(values: Floats, *, signed: bool) -> Floats:
+    """The scatter about zero along the last axis. RFI only adds power, so it is read from the values below zero."""
+    return quantile(np.abs(values)) * np.float32(MAD_TO_SIGMA) if signed else np.abs(quantile(values, ONE_SIGMA))
+
+
+def cycle_scatter(sample: Floats, *, signed: bool) -> tuple[float, Floats]:
+    """The usual scatter of some channels, and by how much each cycle exceeds it, as on a bright source; at least 1."""
+    noise = low_side(sample, signed=signed)
+    noise = bridge(noise, np.isfinite(noise))
+    usual = max(float(quantile(noise)), 0.5)
+    error = 1.5 * sample.shape[1] ** -0.5
+    return usual, np.maximum(np.maximum(running_quantile(noise, 7) / (1 + error), noise / (1 + 3 * error)) / usual, 1)
+
+
+def misfit(means: Floats, counts: Floats, sigma: Floats, window: int, *, signed: bool) -> Floats:
+    """How far each row's means of `counts` samples stray beyond their noise, smoothed over `window` rows."""
+    low = low_side(means, signed=signed)
+    low = running_quantile(bridge(low, np.isfinite(low)), window)
+    return np.sqrt(np.maximum(low**2 - 1.2 * sigma**2 / max(float(counts.max()), 1), 0))
+
+
+def correlations(residual: Floats, masked: Mask) -> tuple[float, float]:
+    """By how much correlated noise widens the mean of many cycles, and of many channels."""
+    rows = spread_out(len(residual) - 3, max(256 * CELL // residual.shape[1], 4))
+    here, soon, later = (np.where(masked[rows + lag], NAN, residual[rows + lag]) for lag in (0, 1, 3))
+    pairs = (soon - here, later - here), (here[:, 1:] - here[:, :-1], here[:, 3:] - here[:, :-3])
+    ratios = [scatter(far) / max(scatter(near), 1e-3) for near, far in pairs]
+    along_time, along_frequency = np.sqrt(np.clip(2 * np.square(ratios) - 1.15, 1, 9))
+    return along_time, along_frequency

@@ -1,8 +1,11 @@
 """Order statistics of arrays in which NaN stands for a missing value."""
 
+from functools import lru_cache
+
 import numpy as np
 
-from parkes_im.scan import Floats, Mask
+from parkes_im.flagging import kernels
+from parkes_im.scan import Floats, Ints, Mask
 
 MAD_TO_SIGMA = 1.4826
 
@@ -15,14 +18,10 @@ def quantile(values: Floats, share: float = 0.5) -> Floats:
 def ranked(ordered: Floats, share: float) -> Floats:
     """The quantile of values that are sorted along the last axis."""
     length = ordered.shape[-1]
-    rows = ordered.reshape(-1, length)
-    counts = np.add.reduce((rows == rows).view(np.uint8), axis=1, dtype=np.int32)
-    position = share * np.maximum(counts - 1, 0)
-    below = position.astype(np.intp)
-    beyond = (position - below).astype(ordered.dtype)
-    below += length * np.arange(len(rows))
-    low, high = rows.take(below), rows.take(below + (beyond > 0))
-    return (low + beyond * (high - low)).reshape(ordered.shape[:-1])
+    rows = np.ascontiguousarray(ordered.reshape(-1, length))
+    result = np.empty(len(rows), ordered.dtype)
+    kernels.pick_rank(rows, share, result)
+    return result.reshape(ordered.shape[:-1])
 
 
 def scatter(values: Floats) -> float:
@@ -32,19 +31,39 @@ def scatter(values: Floats) -> float:
     return MAD_TO_SIGMA * float(sample[sample.size // 2]) if sample.size else 0.0
 
 
-def running_quantile(values: Floats, window: int, share: float = 0.5, ends: str = "mirror") -> Floats:
-    """The quantile in a window of odd length about each value of a series that has no NaN."""
-    from scipy.ndimage import rank_filter
+def running_quantile(values: Floats, window: int, share: float = 0.5, *, mirror: bool = True) -> Floats:
+    """The quantile in a window of odd length about each value of a series with no NaN. Its ends reflect, or repeat."""
+    padded = values.take(_padding(values.size, window // 2, mirror)).astype(np.float32)
+    ordered, result = np.empty((2, window + 1), np.float32), np.empty(values.size, np.float32)
+    ordered[0, :-1] = np.sort(padded[:window])
+    kernels.running_rank(padded, round(share * (window - 1)), ordered, result)
+    return result
 
-    return rank_filter(values, round(share * (window - 1)), window, mode=ends)
+
+@lru_cache(64)
+def _padding(size: int, width: int, mirror: bool) -> Ints:
+    return np.pad(np.arange(size), width, "reflect" if mirror else "edge")
+
+
+@lru_cache(8)
+def scattered(size: int, count: int) -> Ints:
+    """About `count` indices below `size`, at uneven intervals so that no ripple hides between them."""
+    places = np.arange(count)
+    return ((places + places**2 * 0.618034 % 1) * size / count).astype(np.intp) if size > count else np.arange(size)
+
+
+def spread_out(size: int, count: int) -> Ints:
+    """At most `count` indices, evenly spaced below `size`."""
+    count = min(count, size)
+    return (2 * np.arange(count) + 1) * size // max(2 * count, 1)
 
 
 def bridge(values: Floats, known: Mask) -> Floats:
     """A series with straight lines across its unknown values; zero if none is known."""
-    if not known.any():
-        return np.zeros_like(values)
-    index = np.arange(values.size)
-    return np.interp(index, index[known], values[known]).astype(values.dtype)
+    places, gaps = np.flatnonzero(known), np.flatnonzero(~known)
+    bridged = values.copy()
+    bridged[gaps] = np.interp(gaps, places, values[places]) if places.size else 0
+    return bridged
 
 
 def step_scatter(steps: Floats, measured: Mask) -> Floats:
@@ -52,4 +71,4 @@ def step_scatter(steps: Floats, measured: Mask) -> Floats:
     bends = bridge(np.abs(np.diff(steps)), measured[1:] & measured[:-1])
     # The lowest third stays honest where jumps crowd. For a Gaussian it ends at 0.43 sigma.
     sigma = running_quantile(bends, 201, 1 / 3) / (0.43 * np.sqrt(3))
-    return np.append(sigma, sigma[-1])
+    return np.maximum(np.append(sigma, sigma[-1]), quantile(sigma))  # the local figure is uncertain by a tenth

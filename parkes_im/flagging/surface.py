@@ -11,7 +11,7 @@ from parkes_im.scan import Floats
 SCALES = ((48, 6), (24, 3), (12, 2), (12, 1), (5, 2), (5, 1), (0, 4), (0, 2))
 
 
-def fit_surface(means: Floats, counts: Floats, sigma: float) -> Floats:
+def fit_surface(means: Floats, counts: Floats, sigma: float, depth: int) -> Floats:
     """The surface through means [cycle, cell] of `counts` samples whose noise is `sigma`.
 
     Each kernel smooths what the last one left, with little weight on the cells that stand out from that. So RFI is
@@ -22,12 +22,14 @@ def fit_surface(means: Floats, counts: Floats, sigma: float) -> Floats:
     gaps = np.where(counts > CELL / 2, np.float32(0), np.float32(np.nan))
     noise = sigma / np.sqrt(CELL)
     stack = np.empty((len(means), 2, means.shape[1]), np.float32)
-    for cycles, cells in SCALES:
+    for cycles, cells in SCALES[:depth]:
         spread = max(scatter(left + gaps), noise)
         if spread < 1.1 * noise and cycles < 24:
             break
         for _ in range(2 if spread > 2 * noise and cycles else 1):
-            kernels.weigh(left, counts, np.float32(1 / (3 * spread)), stack)
+            square = np.square(np.clip(left * np.float32(1 / (3 * spread)), -1e3, 1e3))
+            np.divide(counts, 1 + square * square, out=stack[:, 1])
+            np.multiply(stack[:, 1], left, out=stack[:, 0])
             total, weight = _blurred(stack, cycles, cells)
             change = (total / (weight + np.float32(0.1 if cycles else 2))).T.copy()
             left -= change
@@ -41,8 +43,7 @@ def _blurred(stack: Floats, cycles: float, cells: float) -> Floats:
     flat = stack.reshape(ncycle, -1)
     if cycles:
         kernels.blur(flat, _memory(cycles))
-    turned = np.empty((2, ncell, ncycle), np.float32)
-    kernels.transpose(flat, turned.reshape(-1, ncycle))
+    turned = flat.T.copy().reshape(2, ncell, ncycle)
     for half in turned:
         kernels.blur(half, _memory(cells))
     return turned

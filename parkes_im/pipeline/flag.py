@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from parkes_im.flagging.paper import sigma_clip
+from parkes_im.pipeline.cores import spare_map
 from parkes_im.scan import HI_REST_HZ, Floats, Ints, Layout, Mask, Scan
 from parkes_im.selection.picks import runs, select_channels
 
@@ -14,7 +15,7 @@ Band = tuple[float, float]  # Hz
 
 GALACTIC_HI: Band = HI_REST_HZ - 1.5e6, HI_REST_HZ + 1.5e6  # 317 km/s either way, in any frame
 CROSS_PRODUCTS = {"XY", "YX", "RL", "LR", "Q", "U", "V"}
-FEWEST_CYCLES, FEWEST_CHANNELS = 6, 16  # with fewer, RFI cannot be told from the bandpass or from the sky
+FEWEST_CHANNELS = 16  # for the scatter of a spectrum to mean anything
 TIME_INTERVALS = 500  # the most in a summary
 
 
@@ -49,20 +50,35 @@ class Flag:
         for low, high in self.protect:
             protected |= np.abs(layout.freq - (low + high) / 2) < (high - low + layout.channel_width) / 2
         unused = missing | protected if protected.any() else missing
-        cycles, channels = (np.count_nonzero(~unused.all(axis), axis=2) for axis in (3, 2))
-        searched = (channels >= FEWEST_CHANNELS) & (cycles >= (FEWEST_CYCLES if self.mode == "robust" else 1))
+        found, searched = (self._robust if self.mode == "robust" else self._paper)(scan, unused)
         if self.mode == "robust":
-            from parkes_im.flagging.robust import find_in_block
-
-            signed = [pol in CROSS_PRODUCTS for pol in layout.pols]
-            found = find_in_block(scan.data, unused, searched, signed, self.nsigma)
             _cross_protected(found, protected, missing)
-        else:
-            found = np.zeros_like(missing)
-            for index in zip(*np.nonzero(searched), strict=True):
-                found[index] = sigma_clip(scan.data[index], unused[index], self.nsigma or 3.0)
         scan = Scan(layout, scan.data, scan.flagged | found, scan.restored)
         return scan, _tally(scan, np.count_nonzero(found), searched, protected)
+
+    def _robust(self, scan: Scan, unused: Mask) -> tuple[Mask, Mask]:
+        """New flags, and which waterfalls [beam, pol] were searched."""
+        from parkes_im.flagging.robust import NSIGMA, Findings, find_rfi
+        from parkes_im.flagging.sharing import share_flags
+
+        signed = [pol in CROSS_PRODUCTS for pol in scan.layout.pols]
+        found, searched = np.zeros_like(unused), np.zeros(unused.shape[:2], bool)
+
+        def search(place: tuple[int, int]) -> Findings | None:
+            return find_rfi(scan.data[place], unused[place], signed=signed[place[1]], nsigma=self.nsigma or NSIGMA)
+
+        places = [(beam, pol) for beam, pol in np.ndindex(searched.shape)]
+        findings = {place: result for place, result in zip(places, spare_map(search, places), strict=True) if result}
+        for place, flags in share_flags(findings, signed).items():
+            np.greater(flags, unused[place], out=found[place])
+            searched[place] = True
+        return found, searched
+
+    def _paper(self, scan: Scan, unused: Mask) -> tuple[Mask, Mask]:
+        found, searched = np.zeros_like(unused), np.count_nonzero(~unused.all(2), axis=2) >= FEWEST_CHANNELS
+        for place in zip(*np.nonzero(searched), strict=True):
+            found[place] = sigma_clip(scan.data[place], unused[place], self.nsigma or 3.0)
+        return found, searched
 
 
 def protected_bands(text: str, layouts: Sequence[Layout]) -> tuple[Band, ...]:

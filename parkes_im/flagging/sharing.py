@@ -1,0 +1,54 @@
+"""Flags passed between the polarisations and the beams of one scan, where they prove to see the same RFI."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from parkes_im.flagging.kernels import MISSING, STEPS
+from parkes_im.flagging.robust import Findings
+from parkes_im.scan import Mask
+
+Place = tuple[int, int]  # beam, polarisation
+
+SAMPLED = 1 << 16
+
+
+def share_flags(findings: Mapping[Place, Findings], signed: Sequence[bool]) -> dict[Place, Mask]:
+    """Each waterfall's flags, with those of its beam's other polarisations and those of most other beams.
+
+    Cross-products, which are `signed`, take flags and give none.
+    """
+    givers = {place: found for place, (found, _) in findings.items() if not signed[place[1]]}
+    votes = _count(list(givers.values()), len(givers))
+    shared = {}
+    for beam in {beam for beam, _ in findings}:
+        own = {place: found for place, found in givers.items() if place[0] == beam}
+        others = len(givers) - len(own)
+        elsewhere = [votes - _count(list(own.values()), len(givers)) > others // 2] if others else []
+        for place in (place for place in findings if place[0] == beam):
+            shared[place] = findings[place].found
+            for hint in [found for giver, found in own.items() if giver != place] + elsewhere:
+                if _sees(findings[place], hint):
+                    shared[place] = shared[place] | hint
+    return shared
+
+
+def _count(masks: list[Mask], most: int) -> np.ndarray:
+    total = np.zeros(masks[0].shape if masks else (), np.min_scalar_type(most))
+    for mask in masks:
+        total += mask.view(np.uint8)
+    return total
+
+
+def _sees(findings: Findings, hint: Mask) -> bool:
+    """Whether a waterfall has flags under the hint far more often than by chance, or excess power where it has none."""
+    stride = int((hint.size / SAMPLED) ** 0.5) | 1
+    found, scores, hint = (part[::stride, ::stride].ravel() for part in (*findings, hint))
+    measured = scores != MISSING
+    hinted = hint & measured
+    left = scores[hinted & ~found] / STEPS
+    if not left.size:
+        return bool(hinted.any())
+    chance = np.count_nonzero(found) / np.count_nonzero(measured)
+    overlap = 1 - left.size / np.count_nonzero(hinted)
+    return bool(overlap - chance > 0.5 * (1 - chance) or left.mean() > max(0.25, 5 / np.sqrt(left.size)))
