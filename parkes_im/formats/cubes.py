@@ -89,7 +89,7 @@ def write_cube(path: Path | str, cube: Cube) -> None:
     else:
         starts = range(0, cube.freq.size, MAPS_PER_TABLE)
         maps = [fits.PrimaryHDU(header=header), *(_healpix_table(cube, cube.grid, start) for start in starts)]
-    fits.HDUList(maps + tables).writeto(path, overwrite=True)
+    fits.HDUList(maps + tables).writeto(path, "ignore", overwrite=True)  # verifying is quadratic in the columns
 
 
 def write_weights(path: Path | str, cube: Cube) -> None:

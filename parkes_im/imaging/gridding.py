@@ -1,9 +1,8 @@
 """Gridding as sums that add up: each block is gridded alone, in any process, and the maps are ratios of the totals."""
 
-import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numba
 import numpy as np
@@ -37,17 +36,6 @@ class Sums:
     layers: dict[int, Layer] = field(default_factory=dict)
     scans: tuple[tuple[int, ScanRecord], ...] = ()  # each with its half
     unit: str = ""
-
-    def to_arrays(self) -> dict[str, Any]:
-        """For `numpy.savez`."""
-        arrays = {f"{name}_{n}": array for n, layer in self.layers.items() for name, array in layer._asdict().items()}
-        return arrays | {"index": np.array(json.dumps([list(self.layers), self.scans, self.unit]))}
-
-    @classmethod
-    def from_arrays(cls, arrays: Mapping[str, Any]) -> "Sums":
-        numbers, scans, unit = json.loads(str(arrays["index"]))
-        layers = {n: Layer(*(arrays[f"{name}_{n}"] for name in Layer._fields)) for n in numbers}
-        return cls(layers, tuple((half, ScanRecord(*scan)) for half, scan in scans), unit)
 
 
 @dataclass(frozen=True)
@@ -166,7 +154,7 @@ class Accumulator:
             weight[:, some], measured[:, some] = planes[:, WEIGHT].T, planes[:, MEASURED].T
         # Pixels count in the window as they do in C_l: equally, but for the shallow ones.
         depth = profile[keep].sum(-1)
-        mean_profile = (np.minimum(depth / np.median(depth), 1) ** 2 / depth) @ profile[keep]
+        mean_profile = (np.minimum(2 * depth / np.median(depth), 1) ** 2 / depth) @ profile[keep]
         window, fwhm = plan.kernel.window(grid.cell, mean_profile, min(grid.lmax, _MAX_WINDOW))
         scans = tuple(dict.fromkeys(scan for half, scan in self.scans if half in layers or layers[0] > 1))
         return Cube(
@@ -214,7 +202,7 @@ class _Target:
 
 
 def _per_gridded_beam(image: Cube) -> Cube:
-    """Viewers take Jy/beam to refer to the beam on the cards, which gridding has widened. Fluxes then come out right."""
+    """Jy/beam must refer to the beam on the cards, which gridding has widened, or viewers get fluxes wrong."""
     if image.unit != "Jy/beam":
         return image
     gain = 1 + (image.kernel_fwhm / np.median(image.beam)) ** 2

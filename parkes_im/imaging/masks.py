@@ -4,10 +4,12 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from parkes_im.imaging.footprint import groups
-from parkes_im.imaging.grids import Grid
-from parkes_im.scan import Floats, Mask
+from parkes_im.imaging.grids import FWHM_PER_SIGMA, Grid
+from parkes_im.imaging.harmonics import Transform
+from parkes_im.scan import Floats, Ints, Mask
 
 _PINHOLE_PIXELS = 4  # holes no larger stay sharp: tapering them would cost far more sky than they cover
+_SIGMAS, _MAX_ELL = 5, 2048  # how far the harmonics of a smoothing kernel are followed
 
 
 def edge_distance(grid: Grid, inside: Mask) -> Floats:
@@ -26,6 +28,16 @@ def taper(distance: Floats, scale: float) -> Floats:
     return np.sin(np.pi / 2 * np.minimum(distance / scale, 1)) ** 2 if scale else (distance > 0).astype(float)
 
 
-def relative_depth(weight: Floats) -> Floats:
-    """[pixel]: weight over its median, at most 1. Shallow pixels count less, and deep ones do not hide the rest."""
-    return np.minimum(weight / np.median(weight[weight > 0]), 1)
+def relative_depth(grid: Grid, members: Ints, weight: Floats, fwhm: float) -> Floats:
+    """[member]: weight over its median, at most 1. Shallow parts count less, and deep ones do not hide the rest.
+
+    The variance is first smoothed over `fwhm` degrees. Gridding draws each pixel's sky towards its deeper side, and
+    a mask that followed the same stripes would turn that into a bias of several percent.
+    """
+    sigma = max(np.radians(fwhm) / FWHM_PER_SIGMA, _SIGMAS / _MAX_ELL)
+    transform = Transform(grid, members, int(_SIGMAS / sigma) + 2)
+    kernel = np.exp(-0.5 * (sigma * (np.arange(transform.lmax + 1) + 0.5)) ** 2)
+    variance = np.minimum(np.median(weight) / weight, 100)
+    total, area = (transform.map(transform.alm(values) * kernel) for values in (variance, np.ones(members.size)))
+    smooth = total / area
+    return 1 / np.maximum(smooth / np.median(smooth), 1)

@@ -1,6 +1,5 @@
 """Everything about a survey's maps that its headers decide, fixed before any sample is read."""
 
-import hashlib
 import os
 import re
 from collections import defaultdict
@@ -53,13 +52,6 @@ class Plan:
     def half(self, source: str, layout: Layout) -> int:
         return self.halves[_part(self.settings.split, source, layout)] if self.halves else 0
 
-    def key(self, source: Source) -> str:
-        """Text that changes whenever sums made of `source` under an earlier plan would no longer serve."""
-        halves = [self.half(source.name, layout) if self.includes(layout) else None for layout in source.layouts]
-        images = [(image.shape, image.wcs.to_header_string()) for image in self.images]
-        facts = (self.settings, self.axis, self.sphere.nside, self.kernel, self.tsys, halves, images)
-        return hashlib.sha256(repr(facts).encode()).hexdigest()
-
 
 def plan_maps(sources: Sequence[Source], settings: MapSettings, like: Cube | None = None) -> Plan:
     """Choose the grids and channels for all of `sources`, or take them from the cube `like`."""
@@ -102,7 +94,7 @@ def plan_maps(sources: Sequence[Source], settings: MapSettings, like: Cube | Non
         images=images,
         kernel=kernel,
         beam=beam,
-        tsys=float(f"{np.median(tsys):.1g}") if tsys else 1.0,  # rounded, so that one more file seldom changes it
+        tsys=float(np.median(tsys)) if tsys else 1.0,
         processing=processing,
         specsys=specsys,
         restfreq=first.restfreq,

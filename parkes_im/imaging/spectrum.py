@@ -23,7 +23,8 @@ MAX_ELL, MAX_BANDS = 4096, 512
 AUTOMATIC = SpectrumSettings()
 _LEAST_RESPONSE = 0.01  # bands end where the beam and gridding leave this much power
 _GUARD_ELL = 96  # unreported bands above the last take up the power that would leak into it
-_APODIZE_BEAMS = 2
+_LEAST_BEAMS = 9  # the area of the smallest field
+_APODIZE_BEAMS, _SMOOTH_BEAMS = 2, 3
 
 
 class NoBandsError(TaskError):
@@ -138,6 +139,10 @@ def bandpowers(
     apodize = _APODIZE_BEAMS * resolution if settings.apodize is None else settings.apodize
     distance = masks.edge_distance(grid, inside)
     fields = [np.flatnonzero(inside)[members] for members in footprint.fields(grid.vectors[inside], resolution)]
+    found = len(fields)
+    fields = [members for members in fields if members.size * grid.cell**2 >= _LEAST_BEAMS * resolution**2]
+    if not fields:
+        raise NoBandsError("the field is only a few beams in area, too small for C_l")
     # A strip is four times as wide as its mean distance from the edge, and resolves multipoles 360 / width apart.
     natural = [90 / distance[members].mean() for members in fields]
     bands, reported = _bands(sides, settings, min(natural))
@@ -146,15 +151,16 @@ def bandpowers(
     weights, results = np.zeros(grid.size), []
     for members, spacing in zip(fields, natural, strict=True):
         if spacing <= 3 * max(deltaell, min(natural)):
-            own = masks.taper(distance[members], apodize) * masks.relative_depth(depth[members]) * given[members]
+            own = masks.relative_depth(grid, members, depth[members], _SMOOTH_BEAMS * resolution)
+            own *= masks.taper(distance[members], apodize) * given[members]
             factor = None if selection is None else selection[members]
             if result := field_power(sides, members, own, bands, spacing, threads=threads, selection=factor):
                 weights[members] = own
                 results.append(result)
     if not results:
         raise NoBandsError("no channel was measured over enough of the field for C_l")
-    if len(results) < len(fields):
-        log.warning("%d of %d fields are too small or too flagged for C_l", len(fields) - len(results), len(fields))
+    if len(results) < found:
+        log.warning("%d of %d fields are too small or too flagged for C_l", found - len(results), found)
     steps = {f"{step} (second side)": values for step, values in sides[-1].processing.items() if estimator == "cross"}
     recipe: dict[str, Any] = {
         "estimator": estimator,

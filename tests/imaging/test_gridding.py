@@ -1,6 +1,5 @@
 """Maps of spectra whose right map is known."""
 
-import io
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +8,7 @@ from astropy.coordinates import SkyCoord
 
 from parkes_im.errors import TaskError
 from parkes_im.imaging import frames
-from parkes_im.imaging.gridding import Accumulator, Sums, grid_block
+from parkes_im.imaging.gridding import Accumulator, grid_block
 from parkes_im.imaging.grids import lon_lat, unit_vectors
 from parkes_im.imaging.plan import plan_maps
 from parkes_im.imaging.provenance import Source
@@ -220,12 +219,13 @@ def test_each_half_sees_all_the_sky_in_scans_of_its_own(grid, split, days):
         assert half.weight == pytest.approx(maps.sphere.weight / 2, rel=1e-5)
 
 
-def test_sums_that_were_saved_give_the_same_maps(grid):
+def test_totals_of_separate_files_give_the_same_maps(grid):
     scans, settings = [raster(), raster(0.5, scan=2)], MapSettings(outframe="TOPO", beamfwhm=BEAM, beamindex=0)
     total = Accumulator(plan := plan_maps([Source("mock", [scan.layout for scan in scans])], settings))
     for scan in scans:
-        np.savez(file := io.BytesIO(), **grid_block(plan, scan, "mock").to_arrays())
-        total.add(Sums.from_arrays(np.load(io.BytesIO(file.getvalue()))))
+        part = Accumulator(plan)
+        part.add(grid_block(plan, scan, "mock"))
+        total.add(part.sums())
     assert np.array_equal(total.maps().images[0].data, grid(*scans).images[0].data, equal_nan=True)
 
 

@@ -175,7 +175,7 @@ def test_a_saved_transfer_function_is_applied_or_refused(survey, tmp_path):
     imaging_cl(halves[0], tmp_path / "out", cross=halves[1], transfer=path)
     assert column(tmp_path / "out") == pytest.approx(power.cl / value)
     write_cube(tmp_path / "clean.fits", read_cube(halves[0]).processed("fgremove", nmodes=4))
-    with pytest.raises(TaskError, match="loss.fits: was made with other settings .* no fgremove against one"):
+    with pytest.raises(TaskError, match=r"loss.fits: was made with other settings .* no fgremove against one"):
         imaging_cl(tmp_path / "clean.fits", tmp_path / "bad", cross=halves[1], transfer=path)
     assert not list(tmp_path.glob("bad*"))
 
