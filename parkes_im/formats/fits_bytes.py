@@ -271,7 +271,7 @@ class Table:
             held[column.offset : column.offset + column.width] = True
         return held
 
-    def _read_spans(self, rows: Ints, spans: list[Ints]) -> Bytes:
+    def _read_spans(self, rows: Ints, spans: Iterable[Ints]) -> Bytes:
         """Rows in which only the bytes from the first to the last of each span are read."""
         records = np.empty((rows.size, self.width), "u1")
         for span in spans:

@@ -76,6 +76,7 @@ class Writer:
         self.descriptions, self.windows, self.fields, self.states, self.observations, self.beams = (
             Ids() for _ in range(6)
         )
+        self.observed: dict[tuple[int, int], float] = {}  # the rest frequency of each field in each of its windows
         self.tracks: list[Floats] = []  # rows of time, antenna, interval, longitude, latitude and frame
         self.temperatures: list[Floats] = []  # rows of time, antenna, interval, window, Tsys and Tcal
 
@@ -97,6 +98,7 @@ class Writer:
             "SCAN_NUMBER": layout.scan,
             "PROCESSOR_ID": -1,
         }
+        self.observed.setdefault((ids["FIELD_ID"], window), layout.restfreq)
         for number in layout.beams:
             self.beams.of(number, layout)
         cycle, beam = np.nonzero(layout.present.any(1).T)
@@ -187,22 +189,22 @@ class Writer:
         lines = tables.makearrcoldesc("REST_FREQUENCY", 0.0, 1, keywords={"QuantumUnits": ["Hz"]})
         lines["desc"]["keywords"]["MEASINFO"] = {"type": "frequency", "Ref": "LSRK"}
         with subtable(self.main, "FIELD", write=True) as fields, _new_subtable(self.main, "SOURCE", lines) as sources:
-            for number, layout in enumerate(self.fields.layouts):
+            for number, layout in enumerate(targets := self.fields.layouts):
                 middle = layout.mjd.size // 2
                 centre = np.nan_to_num(np.radians([[layout.lon[0, middle], layout.lat[0, middle]]]))
                 append_row(
                     fields, NAME=layout.field, SOURCE_ID=number, TIME=layout.mjd[middle] * DAY_S, DELAY_DIR=centre,
                     PHASE_DIR=centre, REFERENCE_DIR=centre,
                 )  # fmt: skip
-                for window, setup in zip(spw.tolist(), self.windows.layouts, strict=True):
-                    append_row(
-                        sources, SOURCE_ID=number, SPECTRAL_WINDOW_ID=window, NAME=layout.field, TIME=span.mean(),
-                        INTERVAL=1e30, DIRECTION=centre[0], PROPER_MOTION=np.zeros(2), NUM_LINES=1,
-                        REST_FREQUENCY=np.array([setup.restfreq]),
-                    )  # fmt: skip
-            codes = np.array([DIRECTION_CODES.get(layout.frame, 0) for layout in self.fields.layouts], "i4")
+            for (number, window), restfreq in self.observed.items():
+                append_row(
+                    sources, SOURCE_ID=number, SPECTRAL_WINDOW_ID=int(spw[window]), NAME=targets[number].field,
+                    TIME=span.mean(), INTERVAL=1e30, DIRECTION=fields.getcell("PHASE_DIR", number)[0],
+                    PROPER_MOTION=np.zeros(2), NUM_LINES=1, REST_FREQUENCY=np.array([restfreq]),
+                )  # fmt: skip
+            codes = np.array([DIRECTION_CODES.get(layout.frame, 0) for layout in targets], "i4")
             _measure_frames(fields, ("DELAY_DIR", "PHASE_DIR", "REFERENCE_DIR"), codes)
-            _measure_frames(sources, ("DIRECTION",), codes.repeat(spw.size))
+            _measure_frames(sources, ("DIRECTION",), codes[[number for number, _ in self.observed]])
 
     def _write_pointing(self) -> None:
         every = np.concatenate(self.tracks)

@@ -145,43 +145,49 @@ def _per_pol(values: Floats, grid: Ints, pols: tuple[str, ...]) -> Floats:
     return np.stack([both[:, casa.RECEPTORS[pol]] if pol in casa.RECEPTORS else mean for pol in pols], axis=1)
 
 
-def _rest_frequency(main: Any, spw: int) -> float:
+def _rest_frequencies(main: Any) -> dict[int, float]:
+    """The first line that SOURCE gives for each window; -1 stands for all."""
+    found: dict[int, float] = {}
     if "SOURCE" in main.keywordnames():
         with subtable(main, "SOURCE") as source:
-            for row, window in enumerate(source.getcol("SPECTRAL_WINDOW_ID") if source.nrows() else ()):
-                known = window in (spw, -1) and is_filled(source, "REST_FREQUENCY", row)
-                if known and (lines := source.getcell("REST_FREQUENCY", row)).size and lines[0] > 0:
-                    return float(lines[0])
-    return HI_REST_HZ
+            for row, spw in enumerate(source.getcol("SPECTRAL_WINDOW_ID").tolist() if source.nrows() else ()):
+                wanted = spw not in found and is_filled(source, "REST_FREQUENCY", row)
+                if wanted and (lines := source.getcell("REST_FREQUENCY", row)).size and lines[0] > 0:
+                    found[spw] = float(lines[0])
+    return found
 
 
-def _setup(main: Any, column: str, description: int, row: int) -> dict[str, Any]:
-    """The fields of a layout that follow from a DATA_DESC_ID, checked against one of its rows."""
-    with subtable(main, "DATA_DESCRIPTION") as table:
-        spw, products = (table.getcell(name, description) for name in ("SPECTRAL_WINDOW_ID", "POLARIZATION_ID"))
-    with subtable(main, "POLARIZATION") as table:
-        codes = table.getcell("CORR_TYPE", products).tolist()
-    if unknown := set(codes) - set(casa.CORR_TYPES):
-        raise ValueError(f"it has the unknown correlation type {min(unknown)}")
-    with subtable(main, "SPECTRAL_WINDOW") as table:
-        freq, widths, frame, nchan = (
-            table.getcell(name, spw) for name in ("CHAN_FREQ", "CHAN_WIDTH", "MEAS_FREQ_REF", "NUM_CHAN")
-        )
-    check_channels(nchan)
-    for name in (column, "FLAG"):
-        if not (shape := main.getcell(name, row).shape) == (nchan, len(codes)) == (freq.size, len(codes)):
-            raise ValueError(
-                f"its {name} cells have the shape {shape}, but window {spw} has {nchan} channels at {freq.size} "
-                f"frequencies and {len(codes)} polarisations; they may have been written transposed"
+def _setups(main: Any, column: str, examples: dict[int, int]) -> Iterator[dict[str, Any]]:
+    """The fields of a layout that follow from each DATA_DESC_ID, checked against the row that `examples` gives it."""
+    lines = _rest_frequencies(main)
+    with (
+        subtable(main, "DATA_DESCRIPTION") as descriptions,
+        subtable(main, "POLARIZATION") as polarisations,
+        subtable(main, "SPECTRAL_WINDOW") as windows,
+    ):
+        for number, row in examples.items():
+            spw, products = (descriptions.getcell(name, number) for name in ("SPECTRAL_WINDOW_ID", "POLARIZATION_ID"))
+            codes = polarisations.getcell("CORR_TYPE", products).tolist()
+            if unknown := set(codes) - set(casa.CORR_TYPES):
+                raise ValueError(f"it has the unknown correlation type {min(unknown)}")
+            freq, widths, frame, nchan = (
+                windows.getcell(name, spw) for name in ("CHAN_FREQ", "CHAN_WIDTH", "MEAS_FREQ_REF", "NUM_CHAN")
             )
-    return {
-        "spw": spw,
-        "pols": tuple(casa.CORR_TYPES[code] for code in codes),
-        "freq": freq,
-        "channel_width": float(np.median(np.abs(widths))),
-        "specsys": casa.SPECSYS.get(frame, ""),
-        "restfreq": _rest_frequency(main, spw),
-    }
+            check_channels(nchan)
+            for name in (column, "FLAG"):
+                if not (shape := main.getcell(name, row).shape) == (nchan, len(codes)) == (freq.size, len(codes)):
+                    raise ValueError(
+                        f"its {name} cells have the shape {shape}, but window {spw} has {nchan} channels at "
+                        f"{freq.size} frequencies and {len(codes)} polarisations; they may have been written transposed"
+                    )
+            yield {
+                "spw": spw,
+                "pols": tuple(casa.CORR_TYPES[code] for code in codes),
+                "freq": freq,
+                "channel_width": float(np.median(np.abs(widths))),
+                "specsys": casa.SPECSYS.get(frame, ""),
+                "restfreq": lines.get(spw, lines.get(-1, HI_REST_HZ)),
+            }
 
 
 def blocks(main: Any, column: str, join: bool, limits: Limits) -> Iterator[tuple[Ints, dict[str, Any]]]:
@@ -193,7 +199,7 @@ def blocks(main: Any, column: str, join: bool, limits: Limits) -> Iterator[tuple
     angles, frame = (values[auto] for values in _pointing(main, rows))
     rows = {name: values[auto] for name, values in rows.items()}
     descriptions, first, which = np.unique(rows["DATA_DESC_ID"], return_index=True, return_inverse=True)
-    setups = [_setup(main, column, int(ddid), int(auto[row])) for ddid, row in zip(descriptions, first, strict=True)]
+    setups = list(_setups(main, column, dict(zip(descriptions.tolist(), auto[first].tolist(), strict=True))))
     size = np.array([setup["freq"].size * len(setup["pols"]) for setup in setups])[which]
     temperatures = _temperatures(main, rows, np.array([setup["spw"] for setup in setups])[which])
     mjd, state = _mjd(main, rows["TIME"]), rows["STATE_ID"]
