@@ -38,6 +38,7 @@ def test_awkward_values_survive_saving(tmp_path):
     "text",
     [
         'infile="my scan #2.fits"\nspw=0:1~3;5\nmode=list\nreason=a,b c\noverwrite=true',
+        '```yaml\n---\ninfile: "my scan #2.fits"\nspw: 0:1~3;5\nmode: list\nreason: [a, b c]\noverwrite: true\n```',
         "\ufeffinfile = 'my scan #2.fits' # it's here\r\n\r\n  spw : '0:1~3;5'\r\nMODE\t= LIST \r\n"
         "reason = ['a', 'b c']\r\noverwrite = T\r\nscan =\r\n",
         "infile = \u201cmy scan #2.fits\u201d,\rspw = \u20180:1~3;5\u2019,\rmode\u00a0=\u00a0list\r"
@@ -75,3 +76,11 @@ def test_doubtful_files_are_refused_with_the_line(tmp_path, text, cause):
 def test_saving_never_replaces_another_kind_of_file(noise_file):
     with pytest.raises(TaskError, match="not a saved set"):
         shell.tput("listobs", noise_file)
+
+
+def test_a_task_that_borrows_parameters_takes_the_lender_s_file_but_not_its_outputs(tmp_path):
+    shell.tput("reduce", tmp_path / "saved", infiles="a.fits", outfile="survey", nmodes=6, transfer="loss.fits")
+    task, given = shell.tget(tmp_path / "saved", "signal_loss")
+    assert task.name == "signal_loss"
+    assert task.resolve(given)["nmodes"] == 6
+    assert not {"outfile", "transfer"} & given.keys()

@@ -26,7 +26,7 @@ def lines(path: Path) -> Iterator[tuple[str, str]]:
         text = _STRING_OR_COMMENT.sub(lambda match: match[1] or "", line).strip()
         if "\ufffd" in text or "\0" in text:
             raise TaskError(f"{path}, line {number}: is not UTF-8 text; save the file as UTF-8")
-        if text:
+        if text and not re.fullmatch(r"---|```\w*", text):  # as YAML and pasted Markdown begin
             yield f"{path}, line {number}", text
 
 
