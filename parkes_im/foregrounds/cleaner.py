@@ -71,8 +71,10 @@ class Cleaner:
         window = np.ones(freq.size, bool) if window is None else window
         if self.method == "poly":
             inside = weight if window.all() else weight * window
-            return fit_polynomial(_zeroed(data, usable & window), inside, np.asarray(freq, float), self.order)
-        return self._fit_modes(_zeroed(data, usable), weight, window)
+            return fit_polynomial(
+                _zeroed(data, usable if window.all() else usable & window), inside, np.asarray(freq, float), self.order
+            )
+        return self._fit_modes(np.asarray(_zeroed(data, usable), float), weight, window)
 
     def _fit_modes(self, data: Floats, weight: Floats | Mask, window: Mask) -> Fit:
         size = self.nmodes + self.centred
@@ -84,9 +86,9 @@ class Cleaner:
         if not spectra.all():
             data, weight, usable = data[spectra], weight[spectra], usable[spectra]
         inside = (data, weight) if channels.all() else (data.compress(channels, 1), weight.compress(channels, 1))
-        found = factorise(*inside, self.nmodes, center=self.centred)
+        found = factorise(inside[0], inside[1], self.nmodes, center=self.centred)
         modes[channels] = found.modes
-        by_spectrum, by_channel = inside[1].mean(1), weight.mean(0) * channels
+        by_spectrum, by_channel = _means(inside[1], 1), _means(weight, 0) * channels
         if not window.all():
             outside = ~window & (usable.sum(0) > size)
             modes[outside] = regress(data[:, outside], weight[:, outside].astype(float), found.amplitudes)
@@ -100,12 +102,18 @@ class Cleaner:
 
 
 def _zeroed(data: Floats, usable: Mask) -> Floats:
-    return np.asarray(data if usable.all() else np.where(usable, data, 0), float)
+    return data if usable.all() else np.where(usable, data, 0)
+
+
+def _means(weight: Floats | Mask, axis: int) -> Floats:
+    return weight.sum(axis, "i4" if weight.dtype == bool else float) / weight.shape[axis]
 
 
 def _constrained(usable: Mask, window: Mask, per_spectrum: int, per_channel: int) -> tuple[Mask, Mask]:
     """The spectra and channels that have, among each other, more samples than they have unknowns."""
     spectra, channels = np.ones(len(usable), bool), window
+    if len(usable) > per_channel and window.sum() > per_spectrum and usable.all():
+        return spectra, channels
     while True:
         kept = usable if spectra.all() and channels.all() else usable & spectra[:, None] & channels
         rows, columns = kept.sum(1, dtype="i4") > per_spectrum, kept.sum(0, dtype="i4") > per_channel

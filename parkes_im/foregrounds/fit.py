@@ -9,6 +9,7 @@ import numpy as np
 from parkes_im.scan import Floats, Mask
 
 _DAMPING = 1e-12
+_STRIP_SAMPLES = 1 << 15
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,11 +47,47 @@ class Modes(NamedTuple):
         return cls(origin, freq, modes[0] * (len(modes) > count), modes[-count:], eigenvalues)
 
 
+class Weights(NamedTuple):
+    """Weights [row, column]. A mask is held as its gaps alone, which after restoration are few."""
+
+    values: Floats  # the weights; or for a mask, 1 in the gaps among `rows` and `columns`
+    rows: Mask | None = None
+    columns: Mask | None = None
+
+    @classmethod
+    def of(cls, weight: Floats | Mask) -> "Weights":
+        if weight.dtype != bool:
+            return cls(np.asarray(weight, float))
+        rows, columns = (~np.asarray(weight.all(axis)) for axis in (1, 0))
+        return cls((~weight[rows].compress(columns, 1)).astype(float), rows, columns)
+
+    def transposed(self) -> "Weights":
+        return Weights(self.values.T, self.columns, self.rows)
+
+    def normal_matrices(self, basis: Floats) -> Floats:
+        if self.rows is None:
+            return normal_matrices(self.values, basis)
+        normal = np.tile(basis.T @ basis, (self.rows.size, 1, 1))
+        normal[self.rows] -= normal_matrices(self.values, basis[self.columns])
+        return normal
+
+
+def strips(shape: tuple[int, ...]) -> list[slice]:
+    """Runs of rows that are small enough to stay in the processor's cache through several operations."""
+    step = max(_STRIP_SAMPLES // shape[1], 1)
+    return [slice(start, start + step) for start in range(0, shape[0], step)]
+
+
+def project(matrix: Floats, basis: Floats) -> Floats:
+    """`matrix @ basis` for a narrow basis, in the order that BLAS does fastest when the matrix is a transpose."""
+    return (basis.T @ matrix.T).T
+
+
 def normal_matrices(weight: Floats, basis: Floats) -> Floats:
     """The matrices sum_j weight[i, j] basis[j, a] basis[j, b], as [i, a, b], by one matrix product."""
     size = basis.shape[1]
     first, second = np.triu_indices(size)
-    packed = weight @ (basis[:, first] * basis[:, second])
+    packed = project(weight, basis[:, first] * basis[:, second])
     position = np.empty((size, size), int)
     position[first, second] = position[second, first] = np.arange(first.size)
     return packed[:, position]

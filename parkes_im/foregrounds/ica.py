@@ -1,5 +1,6 @@
 """FastICA: the turn of the principal components that makes their amplitudes most independent."""
 
+import threading
 import warnings
 
 import numpy as np
@@ -8,6 +9,7 @@ from parkes_im.foregrounds.lowrank import Factors
 from parkes_im.scan import Floats
 
 _EMPTY = 1e-24  # a component with less than this share of the power is round-off, which whitening would blow up
+_FILTERS = threading.Lock()  # all threads share the filters of warnings
 
 
 def unmix(principal: Factors, eigenvalues: Floats, seed: int) -> tuple[Factors, Floats]:
@@ -23,7 +25,7 @@ def unmix(principal: Factors, eigenvalues: Floats, seed: int) -> tuple[Factors, 
         return principal, eigenvalues
     live, spread = slice(1, count + 1), np.sqrt(eigenvalues[:count])
     white = principal.amplitudes[:, live] / spread
-    with warnings.catch_warnings():
+    with _FILTERS, warnings.catch_warnings():
         # Gaussian components, such as noise, have no preferred turn to converge to, and any turn gives the same model.
         warnings.simplefilter("ignore", ConvergenceWarning)
         turn = FastICA(whiten=False, random_state=seed).fit(white).components_

@@ -28,7 +28,7 @@ def _lanczos(tall: Floats, count: int, tolerance: float) -> Floats | None:
     side, rng = tall.shape[1], np.random.default_rng(0)
     steps, rounding = min(side // 2, 200 + 16 * count), 4 * np.finfo(tall.dtype).eps
     basis, projected = np.zeros((steps + 1, side)), np.zeros((steps, steps))
-    basis[0] = _unit_beyond(basis[:0], rng.standard_normal(side))
+    basis[0] = _unit_beyond(basis[:0], rng.standard_normal((side,)))
     for size in range(1, steps + 1):
         known = basis[:size]
         image = (tall @ known[-1].astype(tall.dtype)) @ tall
@@ -36,7 +36,7 @@ def _lanczos(tall: Floats, count: int, tolerance: float) -> Floats | None:
         rest = image - overlap @ known
         leak = np.linalg.norm(rest)
         exhausted = leak <= rounding * np.linalg.norm(overlap)
-        basis[size] = _unit_beyond(known, rng.standard_normal(side) if exhausted else rest)
+        basis[size] = _unit_beyond(known, rng.standard_normal((side,)) if exhausted else rest)
         if size > count and size % _CHECK_EVERY == 0:
             values, vectors = (part[..., : -count - 1 : -1] for part in np.linalg.eigh(projected[:size, :size]))
             if (leak * np.abs(vectors[-1]) <= np.maximum(tolerance * values, rounding * values[0])).all():

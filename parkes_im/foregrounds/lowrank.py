@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from parkes_im.foregrounds.fit import normal_matrices, solve_damped
+from parkes_im.foregrounds.fit import Weights, normal_matrices, project, solve_damped, strips
 from parkes_im.foregrounds.leading import leading_vectors
 from parkes_im.scan import Floats, Mask
 
@@ -54,7 +54,7 @@ def principal_axes(
         offset = np.average(amplitudes[:, 1:], axis=0, weights=by_spectrum)
         modes[:, 0] += modes[:, 1:] @ offset
         amplitudes[:, 1:] -= offset
-    triangle = np.linalg.qr(modes[:, fixed:] * np.sqrt(by_channel / by_channel.sum())[:, None], mode="r")
+    triangle = np.linalg.qr(modes[:, fixed:] * np.sqrt(by_channel / by_channel.sum())[:, None])[1]
     scaled = amplitudes[:, fixed:] @ triangle.T
     _, strength, turn = np.linalg.svd(scaled * np.sqrt(by_spectrum / by_spectrum.sum())[:, None], full_matrices=False)
     axes = modes[:, fixed:] @ np.linalg.pinv(triangle, rcond=1e-14) @ turn.T
@@ -84,28 +84,36 @@ def _incomplete(data: Floats, weight: Floats | Mask, rank: int, center: bool) ->
     Gaps in a bright mode look like further modes, far brighter than the true faint ones; a fit that starts with
     those can keep them. So a mode is sought only in the residual of the converged brighter ones.
     """
-    fixed, uniform, weight = int(center), weight.dtype == bool, weight.astype(float, copy=False)
-    weighted, root = (data, weight) if uniform else (data * weight, np.sqrt(weight))
-    by_channel = weight.sum(0)[:, None]
+    fixed, weights = int(center), Weights.of(weight)
+    weighted, root = (data, weight) if weight.dtype == bool else (data * weight, np.sqrt(weight))
+    by_channel = weights.transposed().normal_matrices(np.ones((len(data), 1)))[:, 0]
     factors = Factors(np.ones((len(data), fixed)), weighted.T @ np.ones((len(data), fixed)) / by_channel)
-    floor = 1e-26 * np.vdot(weighted, data)
-    residual, single = np.empty_like(data), np.empty_like(data, "f4")
+    total = float(np.vdot(weighted, data))
+    residual, scale = np.empty(data.shape, "f4"), 1 / (np.sqrt(total) or 1.0)  # whatever the unit, float32 holds it
     while wanted := rank + fixed - factors.modes.shape[1]:
-        np.matmul(factors.amplitudes, factors.modes.T, out=residual)
-        residual -= data
-        residual *= root
-        power = np.vdot(residual, residual)
-        np.multiply(residual, 1 / (np.sqrt(power) or 1.0), out=single)
-        seeds, strength = leading_vectors(single, wanted if factors.modes.size else 1, 3e-2)
+        power = _residual(data, root, factors, scale, residual)
+        scale = 1 / (np.sqrt(power) or 1.0)
+        seeds, strength = leading_vectors(residual, wanted if factors.modes.size else 1, 3e-2)
         seeds = seeds[:, strength >= _ALIKE * strength[0]] / np.sqrt(by_channel)
         grown = Factors(np.pad(factors.amplitudes, [(0, 0), (0, seeds.shape[1])]), np.hstack([factors.modes, seeds]))
         tolerance = _TOLERANCE if seeds.shape[1] == wanted else _LOOSE_TOLERANCE
-        factors = _alternate(weighted, weight, grown, fixed, power, floor, tolerance)
+        factors = _alternate(weighted, weights, grown, fixed, power, 1e-26 * total, tolerance)
     return factors
 
 
+def _residual(data: Floats, root: Floats | Mask, factors: Factors, scale: float, out: Floats) -> float:
+    """Put the weighted residual times `scale` in `out`, and return its unscaled power."""
+    power = 0.0
+    for rows in strips(data.shape):
+        strip = data[rows] - factors.amplitudes[rows] @ factors.modes.T
+        strip *= root[rows]
+        power += np.vdot(strip, strip)
+        np.multiply(strip, scale, out=out[rows])
+    return power
+
+
 def _alternate(
-    weighted: Floats, weight: Floats, start: Factors, fixed: int, power: float, floor: float, tolerance: float
+    weighted: Floats, weight: Weights, start: Factors, fixed: int, power: float, floor: float, tolerance: float
 ) -> Factors:
     """Refit amplitudes and modes in turn. `power` is that of the residual at the start."""
     amplitudes, modes = start.amplitudes.copy(), start.modes.copy()
@@ -116,7 +124,7 @@ def _alternate(
         gain = _descend(amplitudes, weighted, weight, modes, fixed)
         basis, triangle = np.linalg.qr(amplitudes)
         modes = modes @ triangle.T
-        gain += _descend(modes, weighted.T, weight.T, basis, 0)
+        gain += _descend(modes, weighted.T, weight.transposed(), basis, 0)
         # The first column of the basis is constant if the model is centred; scale it back to 1.
         amplitudes, modes[:, :fixed] = basis, modes[:, :fixed] * basis[0, :fixed]
         amplitudes[:, :fixed] = 1
@@ -126,10 +134,10 @@ def _alternate(
     return Factors(amplitudes, modes, converged)
 
 
-def _descend(coefficients: Floats, weighted: Floats, weight: Floats, basis: Floats, fixed: int) -> float:
+def _descend(coefficients: Floats, weighted: Floats, weight: Weights, basis: Floats, fixed: int) -> float:
     """Move all but the first `fixed` coefficients of each row to their best values; return the fall in power."""
-    normal = normal_matrices(weight, basis)[:, fixed:]
-    gradient = weighted @ basis[:, fixed:] - np.einsum("iab,ib->ia", normal, coefficients)
+    normal = weight.normal_matrices(basis)[:, fixed:]
+    gradient = project(weighted, basis[:, fixed:]) - np.einsum("iab,ib->ia", normal, coefficients)
     step = solve_damped(normal[:, :, fixed:], gradient)
     coefficients[:, fixed:] += step
     return float(np.vdot(step, gradient))

@@ -9,7 +9,8 @@ import numpy as np
 
 from parkes_im.errors import TaskError
 from parkes_im.foregrounds.cleaner import Cleaner
-from parkes_im.foregrounds.fit import Modes
+from parkes_im.foregrounds.fit import Fit, Modes, strips
+from parkes_im.pipeline.cores import spare_map
 from parkes_im.scan import Floats, Layout, Mask, Scan
 from parkes_im.selection.picks import Pick, select_channels
 
@@ -31,13 +32,15 @@ class Tally:
     measured_power: float = 0.0
     modes: list[Modes] = field(default_factory=list)
 
+    def __add__(self, other: "Tally") -> "Tally":
+        return replace(self, **{key: ours + vars(other)[key] for key, ours in vars(self).items() if key != "cleaner"})
+
     def add(self, residual: Floats, kept: Mask, restored: Mask) -> None:
-        for_all = residual if kept.all() else residual[kept]
-        for_measured = residual[kept & ~restored] if restored.any() else for_all
-        self.samples += for_all.size
-        self.measured += for_measured.size
-        self.power += float(np.vdot(for_all, for_all))
-        self.measured_power += float(np.vdot(for_measured, for_measured))
+        residual, measured = residual if kept.all() else np.where(kept, residual, 0), kept & ~restored
+        self.samples += int(np.count_nonzero(kept))
+        self.measured += int(np.count_nonzero(measured))
+        self.power += float(np.vdot(residual, residual))
+        self.measured_power += float(np.vdot(residual * measured, residual))
 
 
 @dataclass(frozen=True)
@@ -55,31 +58,42 @@ class Clean:
 
     def within(self, scan: Scan, pick: Pick, window: Mask) -> tuple[Scan, Tally]:
         """Clean the picked samples and flag the others. Separate ranges of channels or cycles are fitted together."""
-        layout, tally = scan.layout, Tally(self.cleaner)
-        data, flagged = scan.data.copy(), np.ones_like(scan.flagged)
-        area = (...,) if pick.cycles.all() and pick.channels.all() else np.ix_(pick.cycles, pick.channels)
-        freq = layout.freq[pick.channels]
-        for beam, pol in np.argwhere(pick.beams[:, None] & pick.pols & bool(pick)):
-            values, usable = scan.data[beam, pol][area], ~scan.flagged[beam, pol][area]
+        layout, data, flagged = scan.layout, np.empty_like(scan.data), np.empty_like(scan.flagged)
+        whole = pick.cycles.all() and pick.channels.all()
+        area, freq = (...,) if whole else np.ix_(pick.cycles, pick.channels), layout.freq[pick.channels]
+        picked = pick.beams[:, None] & pick.pols & bool(pick)
+        rest = ~picked if whole else ...
+        data[rest], flagged[rest] = scan.data[rest], True
+
+        def clean(index: tuple[int, int]) -> Tally:
+            values, usable, result = scan.data[index][area], ~scan.flagged[index][area], data[index][area]
             fit = self.cleaner.fit(values, usable, freq, window[pick.channels])
-            covered = fit.covered
-            kept = usable & covered
-            tally.newly_flagged += int(np.count_nonzero(usable) - np.count_nonzero(kept))
-            if not kept.any():
-                tally.too_few += bool(layout.present[beam, pol].any())
-                continue
-            model = fit.model()
-            with np.errstate(over="ignore", invalid="ignore"):  # anything may lie under a flag
-                residual = np.subtract(values, model, out=None if self.give_model else model)
-                data[beam, pol][area] = np.where(covered, model, np.nan) if self.give_model else residual
-            flagged[beam, pol][area] = ~kept
-            tally.add(residual, kept, scan.restored[beam, pol][area])
-            tally.cleaned += 1
-            tally.unconverged += not fit.converged
-            if self.keep_modes:
-                origin = {"SCAN": layout.scan, "SPW": layout.spw, "BEAM": layout.beams[beam], "POL": layout.pols[pol]}
-                tally.modes.append(Modes.of(fit, freq, fit.eigenvalues, origin))
+            kept = usable if fit.spectra.all() and fit.channels.all() else usable & fit.covered
+            tally = Tally(self.cleaner, newly_flagged=int(np.count_nonzero(usable) - np.count_nonzero(kept)))
+            if kept.any():
+                self._subtract(fit, values, kept, scan.restored[index][area], result, tally)
+                tally.cleaned, tally.unconverged = 1, int(not fit.converged)
+                if self.keep_modes:
+                    beam, pol = layout.beams[index[0]], layout.pols[index[1]]
+                    origin: dict[str, int | str] = {"SCAN": layout.scan, "SPW": layout.spw, "BEAM": beam, "POL": pol}
+                    tally.modes.append(Modes.of(fit, freq, fit.eigenvalues, origin))
+            else:
+                result, tally.too_few = values, int(layout.present[index].any())
+            data[index][area], flagged[index][area] = result, ~kept
+            return tally
+
+        tally = sum(spare_map(clean, zip(*np.nonzero(picked), strict=True)), Tally(self.cleaner))
         return replace(scan, data=data, flagged=flagged, restored=scan.restored & ~flagged), tally
+
+    def _subtract(self, fit: Fit, values: Floats, kept: Mask, restored: Mask, result: Floats, tally: Tally) -> None:
+        with np.errstate(over="ignore", invalid="ignore"):  # anything may lie under a flag
+            for rows in strips(values.shape):
+                model = fit.amplitudes[rows] @ fit.modes
+                residual = np.subtract(values[rows], model, out=None if self.give_model else model)
+                result[rows] = model if self.give_model else residual
+                tally.add(residual, kept[rows], restored[rows])
+        if self.give_model:
+            result[~fit.covered] = np.nan
 
 
 def fit_windows(fitspw: str, layouts: Sequence[Layout]) -> list[Mask]:

@@ -42,7 +42,7 @@ def clean_cube(cube: Cube, cleaner: Cleaner, fitspw: str = "", commonbeam: bool 
     if commonbeam:
         cube = to_common_beam(cube)
     window = select_channels(fitspw, [_band(cube)], "fitspw")[0]
-    pixels = cube.valid.any(0)
+    pixels = np.asarray(cube.valid.any(0))
     data, weight = cube.data.T[pixels], cube.weight.T[pixels]
     # Channels are evenly spaced, so their numbers serve where a file gives no frequencies.
     if not pixels.any() or not (fit := cleaner.fit(data, weight, np.arange(float(window.size)), window)).spectra.any():

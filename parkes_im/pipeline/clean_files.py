@@ -12,10 +12,10 @@ from typing import Any
 from parkes_im.errors import TaskError, naming
 from parkes_im.foregrounds.cleaner import Cleaner
 from parkes_im.foregrounds.fit import Modes
-from parkes_im.formats.base import Spectra
+from parkes_im.formats.base import MAX_SAMPLES, Spectra
 from parkes_im.formats.spectra import open_spectra
 from parkes_im.pipeline.clean import Clean, Tally, fit_windows, summarise
-from parkes_im.pipeline.stream import edit
+from parkes_im.pipeline.stream import BY_BEAM, edit
 from parkes_im.runtime.call import history
 from parkes_im.runtime.output import staged_all
 from parkes_im.scan import Scan
@@ -57,9 +57,12 @@ class Cleaning:
         return (runs[0] if single else {"runs": runs}) | ({"modesfile": self.modesfile} if self.modesfile else {})
 
     def _outcomes(self, outputs: Sequence[Paths]) -> list[Outcome]:
+        together = MAX_SAMPLES if self.infile.is_dir() else BY_BEAM  # a MeasurementSet's tiles hold all the beams
         with ExitStack() as stack:
             try:
-                spectra = stack.enter_context(open_spectra(self.infile, join=self.selection.joinscans))
+                spectra = stack.enter_context(
+                    open_spectra(self.infile, join=self.selection.joinscans, together=together)
+                )
             except TaskError:
                 from parkes_im.formats.cubes import is_cube
 

@@ -1,6 +1,5 @@
 """Waterfalls side by side, with their flagged and restored samples in colour."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
@@ -215,9 +214,9 @@ def _binned(values: Floats | Mask, counted: Mask, shape: tuple[int, int] = MAX_P
 
 
 def _median(values: Floats, axis: int) -> Floats:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", RuntimeWarning)  # of a wholly flagged cycle or channel
-        return np.nanmedian(values, axis)
+    """NaN, without a warning, for a wholly flagged cycle or channel."""
+    empty = np.isnan(values).all(axis, keepdims=True)
+    return np.where(np.ravel(empty), np.nan, np.nanmedian(np.where(empty, 0, values), axis))
 
 
 def _bridged(values: Floats) -> Floats:

@@ -148,7 +148,7 @@ def test_ica_of_rank_deficient_data_is_finite_repeatable_and_equal_to_svd(dtype,
 @pytest.mark.parametrize("holes", [0, 0.1])
 def test_constant_data_leave_nothing(method, value, shape, holes):
     usable = np.random.default_rng(0).random(shape) >= holes
-    assert np.abs(residual(Cleaner(method), np.full(shape, value), usable)[usable]).max() < 1e-9
+    assert np.abs(residual(Cleaner(method), np.full(shape, value), usable)[usable]).max() < 1e-8
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -164,3 +164,11 @@ def test_a_refusal_names_its_cause_and_writes_nothing(spectra, tmp_path, setting
 def test_a_cube_is_refused_what_it_cannot_give(cube, tmp_path, settings, cause):
     with pytest.raises(TaskError, match=f"cube.fits: .*{cause}"):
         fgremove(cube[0], tmp_path / "out.fits", **settings)
+
+
+@pytest.mark.parametrize("method", ["svd", "poly", "ica"])
+def test_results_do_not_depend_on_the_number_of_cores(spectra, tmp_path, method):
+    summaries = [fgremove(spectra[0], tmp_path / f"{cores}.sdfits", method, workers=cores) for cores in (1, 2)]
+    (one,), (two,) = read(tmp_path / "1.sdfits"), read(tmp_path / "2.sdfits")
+    assert np.array_equal(one.data, two.data)
+    assert summaries[0]["rms"] == summaries[1]["rms"]
