@@ -54,11 +54,12 @@ def _receptors(values: Floats, layout: Layout) -> Floats:
 
 def _measure_frames(table: Any, columns: Sequence[str], codes: NDArray[Any]) -> None:
     """Declare the frame of columns of directions: once if it never changes, and else for each row."""
-    reference = {"Ref": casa.DIRECTION_CODES[codes[0] if codes.size else 0]}
+    reference: dict[str, Any] = {"Ref": casa.DIRECTION_CODES[codes[0] if codes.size else 0]}
     if np.unique(codes).size > 1:
         table.addcols(tables.makescacoldesc("DIRECTION_REF", 0))
         table.putcol("DIRECTION_REF", codes)
-        reference = {"VarRefCol": "DIRECTION_REF"}
+        known, names = zip(*casa.DIRECTION_CODES.items(), strict=True)
+        reference = {"VarRefCol": "DIRECTION_REF", "TabRefTypes": list(names), "TabRefCodes": np.array(known, "u4")}
     for name in columns:
         table.putcolkeyword(name, "MEASINFO", {"type": "direction"} | reference)
 

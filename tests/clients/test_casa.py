@@ -46,6 +46,26 @@ def test_sdbaseline_honours_our_flags_and_agrees_with_our_polynomial(client, out
         assert np.abs(ours.data - theirs.data)[kept].max() < 1e-5 * np.abs(raw.data[kept]).max()
 
 
+def test_casa_takes_several_windows_fields_and_frames(client, tmp_path):
+    cases = ("icrs", 16), ("galactic", 32), ("altaz", 16)
+    scans = [
+        make_scan(
+            np.ones((2, 2, 3, nchan), "f4"), scan=n, spw=n, frame=frame, field=frame, mjd=59000 + n + np.arange(3) / 1e4
+        )
+        for n, (frame, nchan) in enumerate(cases)
+    ]
+    create(tmp_path / "mixed.ms", scans, "ms")
+    script = """
+        from casatasks import listobs, sdbaseline
+        sdbaseline("mixed.ms", datacolumn="float_data", order=1, outfile="casa.ms")
+        result = [listobs("casa.ms")[f"field_{number}"]["direction"]["refer"] for number in range(3)]
+    """
+    assert client("casa", script) == ["J2000", "GALACTIC", "AZELGEO"]
+    for ours, theirs in zip(scans, read(tmp_path / "casa.ms"), strict=True):
+        assert (theirs.layout.frame, theirs.data.shape) == (ours.layout.frame, ours.data.shape)
+        assert theirs.layout.lat == pytest.approx(ours.layout.lat)
+
+
 def test_tsdimaging_finds_a_source_where_a_beam_crossed_it(client, tmp_path):
     data = np.zeros((8, 2, 64, 4), "f4")
     data[5, :, 40] = 100
