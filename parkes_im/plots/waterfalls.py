@@ -57,7 +57,7 @@ class Waterfall:
         return ~self.flagged & np.isfinite(self.data)
 
     def share(self, mask: Mask) -> float:
-        return np.count_nonzero(mask) / max(np.count_nonzero(self.flagged | self.usable), 1)
+        return int(np.count_nonzero(mask)) / max(int(np.count_nonzero(self.flagged | self.usable)), 1)
 
 
 class Stretch(NamedTuple):
@@ -169,7 +169,7 @@ def _draw_spectrum(axes: Axes, waterfall: Waterfall) -> None:
     axes.legend(loc="lower center", bbox_to_anchor=(0.5, 0.96), ncols=3, frameon=False, fontsize="small")
     axes.set_xlabel("frequency (MHz)" if _has_frequencies(waterfall) else "channel")
     axes.set_ylabel(f"mean ({waterfall.unit})" if waterfall.unit else "mean", parse_math=False)
-    axes.set_xlim(sorted(edges[[0, -1]]))
+    axes.set_xlim(edges.min(), edges.max())
 
 
 def _show(axes: Axes, waterfall: Waterfall, picture: Floats, **style: object) -> AxesImage:

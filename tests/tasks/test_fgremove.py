@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 from astropy.io import fits
 from astropy.wcs import WCS
-from parkes_im.tasks import fgremove
 
 from parkes_im.errors import TaskError
 from parkes_im.formats.cubes import read_cube, write_cube
@@ -13,6 +12,7 @@ from parkes_im.formats.spectra import create, open_spectra
 from parkes_im.imaging.cube import Cube
 from parkes_im.imaging.grids import HealpixGrid, WcsGrid
 from parkes_im.scan import make_scan
+from parkes_im.tasks import fgremove
 
 NCHAN = 48
 X = np.linspace(-1, 1, NCHAN)
