@@ -17,7 +17,7 @@ CYCLE_ORDER = 2
 MAX_SCATTER = 0.3  # of the level: data noisier than this are not total power
 MOSTLY_RESTORED = 4  # restored samples for each measured one
 IQR_PER_SIGMA = 1.349
-MAX_RIPPLES, RIPPLE_CYCLES, BINS = 6, 160, 64  # spectra that drift are sought on this many cycles and bins
+MAX_RIPPLES, RIPPLE_CYCLES, BINS = 4, 160, 64  # spectra that drift are sought on this many cycles and bins
 LEAST_NOISE = 1e-5  # of the level, in a sample: no radiometer is quieter
 RIDGE = 1e-2  # in samples: settles cycles that have too few channels to fix a curve
 
@@ -125,7 +125,7 @@ def _ripples(residual: Floats, weight: Floats, sigma: Floats, shapes: Floats) ->
     total = weight.sum(axis=0, dtype=float)
     live = np.flatnonzero(total > 0)
     starts = live[np.unique(live * BINS // nchan, return_index=True)[1]]
-    if min(len(weight), starts.size) < 4 * MAX_RIPPLES:
+    if min(len(weight), starts.size) < 6 * MAX_RIPPLES:
         return np.empty((nchan, 0))
     offset, coefficients = _fit(residual, weight, shapes.astype(weight.dtype))
     left = weight * (residual - offset - coefficients @ shapes.T)
@@ -137,23 +137,28 @@ def _ripples(residual: Floats, weight: Floats, sigma: Floats, shapes: Floats) ->
 
 
 def _drifting_modes(binned: Floats, depth: Floats, smooth: Floats) -> Floats:
-    """Significant modes [bin, mode] of what `smooth` left, scaled so that RIDGE acts on them as a Wiener filter."""
-    left = binned * np.sqrt(depth)
-    power, vectors = (np.flip(part, -1)[..., : min(left.shape)] for part in np.linalg.eigh(left.T @ left))
-    usual = max(float(np.median(power)), LEAST_NOISE**2 * max(left.shape))
+    """Significant modes [bin, mode] of what `smooth` left, scaled so that RIDGE acts on them as a Wiener filter.
+
+    Gaps in a strong mode look like further modes, so each is sought in what the stronger ones leave.
+    """
+    (few, many), order = sorted(binned.shape), smooth.shape[1]
     # The threshold of Gavish & Donoho (2014) for an unknown level of noise.
-    least = usual * np.polyval([0.56, -0.95, 1.82, 1.43], min(left.shape) / max(left.shape)) ** 2
-    modes = vectors[:, : np.count_nonzero(power[:MAX_RIPPLES] > least)]
-    series, order = left @ modes, smooth.shape[1]
-    coefficients = np.zeros((len(left), order))
-    for _ in range(3 if modes.size else 0):  # the gaps have bent those vectors, so fit them again by turns
-        basis = np.linalg.qr(np.column_stack([np.ones(len(series)), series]))[0] * np.sqrt(len(series))
-        projected = (depth * (binned - coefficients[:, :order] @ smooth.T)).T @ basis
-        modes = np.linalg.solve(_normal(depth.T, basis), projected[..., None])[:, 1:, 0]
-        modes *= np.sqrt(RIDGE * max(left.shape) / usual)
-        coefficients = _fit(binned, depth, np.hstack([smooth, modes]))[1]
-        series = coefficients[:, order:]
-    return modes
+    threshold = np.polyval([0.56, -0.95, 1.82, 1.43], few / many) ** 2
+    shapes, coefficients, offset = smooth, np.zeros((len(binned), order)), np.zeros(len(smooth))
+    for _ in range(MAX_RIPPLES):
+        left = (binned - offset - coefficients @ shapes.T) * np.sqrt(depth)
+        power, vectors = np.linalg.eigh(left.T @ left)
+        usual = max(float(np.median(power[-few:])), LEAST_NOISE**2 * many)
+        if power[-1] < threshold * usual:
+            break
+        coefficients = np.column_stack([coefficients, left @ vectors[:, -1]])
+        for _ in range(3):  # the modes and their time series, by turns
+            basis = np.linalg.qr(np.column_stack([np.ones(len(left)), coefficients[:, order:]]))[0] * np.sqrt(len(left))
+            projected = (depth * (binned - coefficients[:, :order] @ smooth.T)).T @ basis
+            modes = np.linalg.solve(_normal(depth.T, basis), projected[..., None])[:, 1:, 0]
+            shapes = np.hstack([smooth, modes * np.sqrt(RIDGE * many / usual)])
+            offset, coefficients = _fit(binned, depth, shapes)
+    return shapes[:, order:]
 
 
 def _steadiness(level: Floats, coverage: Floats) -> Floats:
