@@ -5,7 +5,7 @@ import logging
 import os
 import shutil
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -48,6 +48,9 @@ class Spectra(Protocol):
     layouts: list[Layout]  # a scan too large for memory comes as several blocks of a few beams
 
     def read(self, layout: Layout) -> Scan: ...
+
+    def reader(self, layout: Layout) -> Callable[[], Scan] | None:
+        """A small, picklable call that reads the block without indexing the file again, if the format has one."""
 
     def edit(self, destination: Path, *, marks: bool) -> AbstractContextManager[Editor]:
         """Copy the file to `destination`, with room for flags and, if `marks`, for restored marks.

@@ -15,7 +15,7 @@ from parkes_im.formats.conventions import DAY_S, UNIX_EPOCH_MJD
 from parkes_im.formats.rows import shares
 
 LOCK = threading.RLock()  # casacore is not thread-safe
-CHUNK_SAMPLES = 2**19  # in one request: casacore has returned zeros for very large ones
+CHUNK_SAMPLES = 2**18  # in one request: casacore has returned zeros for very large ones
 
 CORR_TYPES = dict(enumerate(("I", "Q", "U", "V", "RR", "RL", "LR", "LL", "XX", "XY", "YX", "YY"), 1))
 SPECSYS = dict(

@@ -56,10 +56,9 @@ def site_of(telescope: str, position: Site | None = None) -> Site | None:
 
 def iso_to_mjd(texts: Iterable[str]) -> Floats:
     """MJD from ISO dates or times in UTC; all NaN if they are written some other way."""
-    known: dict[str, int] = {}
-    places = [known.setdefault(text, len(known)) for text in texts]
+    plain = [text.removesuffix("Z") for text in texts]
     try:
-        moments = np.array([text.removesuffix("Z") for text in known], "datetime64[us]")
+        moments = np.array(plain, "datetime64[us]")
     except ValueError:
-        return np.full(len(places), np.nan)
-    return (UNIX_EPOCH_MJD + (moments - np.datetime64(0, "us")) / np.timedelta64(1, "D"))[places]
+        return np.full(len(plain), np.nan)
+    return UNIX_EPOCH_MJD + (moments - np.datetime64(0, "us")) / np.timedelta64(1, "D")

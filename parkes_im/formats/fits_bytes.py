@@ -262,7 +262,7 @@ class Table:
             rows = np.arange(part.start, part.stop)
             cells[part] = (self._read_spans(rows, spans) if sparse else self.read_rows(rows)).take(places, axis=1)
         starts = {name: np.searchsorted(places, column.offset) for name, column in wanted.items()}
-        return {name: cells[:, start : start + wanted[name].width].copy() for name, start in starts.items()}
+        return {name: cells[:, start : start + wanted[name].width] for name, start in starts.items()}
 
     def _held_by(self, columns: Iterable[Column]) -> NDArray[np.bool_]:
         """Which bytes of a row belong to the columns."""

@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,18 +17,40 @@ from parkes_im.scan import Layout, Mask, Scan
 
 # What a restored sample holds in the other columns that share its flag, and would otherwise show its RFI unflagged.
 UNDER_FILLS = {"WEIGHT_SPECTRUM": 0.0, "SIGMA_SPECTRUM": -1.0, "CORRECTED_DATA": np.nan, "DATA": np.nan}
+PLAIN_TYPES = {"FLOAT_DATA": "f4", "FLAG": "?"}
 
 
-def _cells(rows: Any, name: str, layout: Layout) -> NDArray[Any]:
-    """A column as [row, pol, channel]."""
-    cells = rows.getcol(name).swapaxes(1, 2)
-    if cells.shape[1:] != layout.shape[1::2]:
-        raise ValueError(f"its {name} cells do not all have the shape of their spectral window")
-    return cells
+class Rows(NamedTuple):
+    """Consecutive rows of a table. Their cells are views [row, pol, channel] of casacore's order, channel then pol."""
+
+    table: Any
+    start: int
+    shape: tuple[int, int, int]
+
+    def scalars(self, name: str) -> NDArray[Any]:
+        return self.table.getcol(name, self.start, self.shape[0])
+
+    def cells(self, name: str) -> NDArray[Any]:
+        if name not in PLAIN_TYPES:
+            return self.scalars(name).swapaxes(1, 2)
+        nrow, npol, nchan = self.shape
+        cells = np.empty((nrow, nchan, npol), PLAIN_TYPES[name])
+        self.table.getcolnp(name, cells, self.start, nrow)  # it saves a copy, and refuses cells of another shape
+        return cells.swapaxes(1, 2)
+
+    def checked_cells(self, name: str) -> NDArray[Any]:
+        if (cells := self.cells(name)).shape != self.shape:
+            raise ValueError(f"its {name} cells do not all have the shape of their spectral window")
+        return cells
+
+    def put(self, name: str, values: NDArray[Any]) -> None:
+        stored = np.ascontiguousarray(values.swapaxes(1, 2) if values.ndim == 3 else values)
+        self.table.putcol(name, stored, self.start, self.shape[0])
 
 
-def _put(rows: Any, name: str, cells: NDArray[Any]) -> None:
-    rows.putcol(name, casa.transposed(cells, range(cells.shape[1])))
+def _take(scatter: Scatter, array: NDArray[Any], part: slice) -> NDArray[Any]:
+    """A part of a block as cells."""
+    return casa.transposed(scatter.take(array, part), range(array.shape[1])).swapaxes(1, 2)
 
 
 def _cross_hands(layout: Layout, stored: NDArray[Any]) -> list[int]:
@@ -43,9 +65,10 @@ def _cross_hands(layout: Layout, stored: NDArray[Any]) -> list[int]:
 
 def _real(stored: NDArray[Any], pair: list[int]) -> NDArray[Any]:
     """Real products: the first cross-hand's real and imaginary parts take the places of the pair."""
-    values = np.array(stored.real, order="C")
-    if pair:
-        values[:, pair[1]] = stored[:, pair[0]].imag
+    if not pair:
+        return stored.real
+    values = np.copy(stored.real)
+    values[:, pair[1]] = stored[:, pair[0]].imag
     return values
 
 
@@ -84,29 +107,33 @@ class MeasurementSet:
         self.grids: dict[Any, Any] = {address: grid for address, (grid, _) in enumerate(found)}
         self.layouts = [Layout(**fields, address=address) for address, (_, fields) in enumerate(found)]
 
-    def chunks(self, main: Any, layout: Layout) -> Iterator[tuple[Scatter, slice, Any]]:
-        """A part of a block's rows at a time, as a table."""
-        scatter = Scatter(self.grids[layout.address])
-        for part in casa.chunks(scatter.rows.size, len(layout.pols) * layout.freq.size):
-            with main.selectrows(scatter.rows[part]) as rows:
-                yield scatter, part, rows
+    def chunks(self, main: Any, layout: Layout) -> Iterator[tuple[Scatter, slice, Rows]]:
+        """A part of a block's rows at a time."""
+        scatter, (npol, nchan) = Scatter(self.grids[layout.address]), layout.shape[1::2]
+        for part in casa.chunks(scatter.rows.size, npol * nchan):
+            numbers = scatter.rows[part]
+            if numbers[-1] - numbers[0] < numbers.size:
+                yield scatter, part, Rows(main, int(numbers[0]), (numbers.size, npol, nchan))
+            else:
+                with main.selectrows(numbers) as picked:
+                    yield scatter, part, Rows(picked, 0, (numbers.size, npol, nchan))
 
     def read(self, layout: Layout) -> Scan:
         scan = blank(layout, "f4")
         with casa.LOCK, blame(self.path):
             for scatter, part, rows in self.chunks(self.main, layout):
-                stored = _cells(rows, self.column, layout)
+                stored = rows.checked_cells(self.column)
                 data = _real(stored, pair := _cross_hands(layout, stored))
-                flagged = ~np.isfinite(data)
-                flagged |= np.ascontiguousarray(_cells(rows, "FLAG", layout))
-                flagged[rows.getcol("FLAG_ROW")] = True
+                flagged = ~np.isfinite(data) | rows.cells("FLAG")
+                flagged[rows.scalars("FLAG_ROW")] = True
                 scatter.put(scan.data, part, data)
                 scatter.put(scan.flagged, part, _shared(flagged, pair))
                 if self.marked:
-                    scatter.put(
-                        scan.restored, part, np.array(_cells(rows, "RESTORED", layout), bool, order="C") & ~flagged
-                    )
+                    scatter.put(scan.restored, part, np.logical_and(rows.checked_cells("RESTORED"), ~flagged))
         return scan
+
+    def reader(self, layout: Layout) -> None:
+        return None
 
     def _copy(self, destination: Path) -> None:
         """A copy that shares nothing with the original, even if that is a selection from another table."""
@@ -157,31 +184,31 @@ class MsEditor:
         source, layout = self._source, scan.layout
         with casa.LOCK, casa.writing(self._path):
             for scatter, part, rows in source.chunks(self._main, layout):
-                data, pair = scatter.take(scan.data, part), []
+                data, flagged, pair = _take(scatter, scan.data, part), _take(scatter, scan.flagged, part), []
                 if source.column == "DATA":
-                    stored = _cells(rows, "DATA", layout)
+                    stored = rows.cells("DATA")
                     data = _complex(data.astype("f4"), stored, pair := _cross_hands(layout, stored))
-                flagged = scatter.take(scan.flagged, part)
                 if pair:
                     self.spread += int(np.count_nonzero(flagged[:, pair[0]] != flagged[:, pair[1]]))
-                flagged = _shared(flagged, pair)
-                _put(rows, source.column, data)
-                _put(rows, "FLAG", flagged)
-                rows.putcol("FLAG_ROW", rows.getcol("FLAG_ROW") & flagged.all((1, 2)))
+                rows.put(source.column, data)
+                rows.put("FLAG", _shared(flagged, pair))
+                if (whole := rows.scalars("FLAG_ROW")).any():
+                    rows.put("FLAG_ROW", whole & flagged.all((1, 2)))
                 if self._marks:
-                    self._mark(rows, _shared(scatter.take(scan.restored, part), pair), layout)
+                    self._mark(rows, _shared(_take(scatter, scan.restored, part), pair))
                     self._unmarked[scatter.rows[part]] = False
             if layout.unit != source.layouts[0].unit:
                 casa.set_unit(self._main, source.column, layout.unit)
 
-    def _mark(self, rows: Any, restored: Mask, layout: Layout) -> None:
-        stored = _cells(rows, "RESTORED", layout) != 0 if self._source.marked else False
-        _put(rows, "RESTORED", restored | stored)
-        for name, value in UNDER_FILLS.items() if restored.any() else ():
-            if name != self._source.column and casa.is_filled(rows, name):
-                cells = rows.getcol(name).swapaxes(1, 2)
-                if cells.shape == restored.shape:
-                    _put(rows, name, np.where(restored & ~np.asarray(stored), value, cells))
+    def _mark(self, rows: Rows, restored: Mask) -> None:
+        stored = rows.cells("RESTORED").astype(bool) if self._source.marked else np.zeros_like(restored)
+        new = restored & ~stored
+        if new.any() or not self._source.marked:
+            rows.put("RESTORED", restored | stored)
+        for name, value in UNDER_FILLS.items() if new.any() else ():
+            held = name != self._source.column and casa.is_filled(rows.table, name, rows.start)
+            if held and (cells := rows.cells(name)).shape == new.shape:
+                rows.put(name, np.where(new, value, cells))
 
     def finish(self) -> None:
         left = np.flatnonzero(self._unmarked)

@@ -1,6 +1,6 @@
 """From a table with a row for each integration to blocks [beam, pol, cycle], for every format that has such a table."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,15 +12,33 @@ from parkes_im.scan import Floats, Ints, Layout, Scan
 ABSENT = -1  # in place of a row number
 
 
+def by_runs(function: Callable[[NDArray[Any]], NDArray[Any]], values: NDArray[Any]) -> NDArray[Any]:
+    """`function(values)`, worked out once for each run of equal values. A constant result takes no memory."""
+    starts = np.flatnonzero(np.r_[True, values[1:] != values[:-1]] if values.strides[0] else [True])
+    results = function(values[starts])
+    if starts.size == 1:
+        return np.broadcast_to(results, values.shape)
+    return np.repeat(results, np.diff(starts, append=values.size))
+
+
+def lean(values: NDArray[Any]) -> NDArray[Any]:
+    """The same values [row, ...], read-only and in the memory of one row if all rows are alike."""
+    return np.broadcast_to(values[0].copy(), values.shape) if (values == values[0]).all() else values
+
+
+def _numbered(values: NDArray[Any]) -> Ints:
+    """Number distinct values in their order of first appearance."""
+    _, first, inverse = np.unique(values, return_index=True, return_inverse=True)
+    return np.argsort(np.argsort(first))[inverse]
+
+
 def label(*keys: NDArray[Any]) -> Ints:
     """Number the distinct combinations of keys in their order of first appearance."""
-    combined = np.zeros(len(keys[0]), int)
-    for key in keys:
-        if (key != key[0]).any():
-            values, inverse = np.unique(key, return_inverse=True)
-            combined = np.unique(combined * len(values) + inverse, return_inverse=True)[1]
-    first = np.unique(combined, return_index=True)[1]
-    return np.argsort(np.argsort(first))[combined]
+    combined = np.broadcast_to(0, len(keys[0]))
+    for numbers in (by_runs(_numbered, key) for key in keys):
+        if largest := numbers.max():
+            combined = by_runs(_numbered, combined * (largest + 1) + numbers)
+    return combined
 
 
 def members(labels: Ints) -> list[Ints]:
@@ -162,9 +180,11 @@ class Scatter:
         view, index = self._at(array, part)
         return view[index]
 
-    def put(self, array: NDArray[Any], part: slice, cells: NDArray[Any] | float) -> None:
-        view, index = self._at(array, part)
-        view[index] = cells
+    def put(self, array: NDArray[Any], part: slice, cells: NDArray[Any]) -> None:
+        """The inverse of `take`, a pol at a time as numpy is slow where that is the cells' fastest axis."""
+        view, (beam, product, _, cycle) = self._at(array, part)
+        for pol in range(cells.shape[1]):
+            view[beam, product, pol, cycle] = cells[:, pol]
 
 
 def blank(layout: Layout, dtype: Any) -> Scan:

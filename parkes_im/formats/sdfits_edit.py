@@ -16,7 +16,7 @@ from parkes_im.errors import TaskError
 from parkes_im.formats.base import check_marks
 from parkes_im.formats.fits_bytes import Bytes, Column, Table, copy_bytes, padded, printable, write_at
 from parkes_im.formats.rows import Scatter, keep_codes
-from parkes_im.formats.sdfits_index import FLAG_COLUMNS, MASK_COLUMNS, Index
+from parkes_im.formats.sdfits_storage import FLAG_COLUMNS, MASK_COLUMNS, Storage
 from parkes_im.scan import Ints, Scan
 
 if TYPE_CHECKING:
@@ -40,41 +40,33 @@ def fits_output(path: Path) -> Iterator[IO[bytes]]:
 class TableCopy:
     """A table of spectra in the output: the input's, with any new columns last and their cells after its heap."""
 
-    def __init__(self, index: Index, fd: int, start: int, marks: bool) -> None:
-        self.index, self.start, source = index, start, index.table
+    def __init__(self, storage: Storage, fd: int, start: int, marks: bool) -> None:
+        self.storage, self.start, source = storage, start, storage.table
         header, width, heap = source.header.editable(), source.width, source.end - source.heap
-        wanted = [*(index.flag_columns or [FLAG_COLUMNS[index.dialect]]), *["RESTORED"] * marks]
+        wanted = [*(storage.flag_columns or [FLAG_COLUMNS[storage.dialect]]), *["RESTORED"] * marks]
         added = [name for name in wanted if name not in source.columns]
         # dysh fails on a column of arrays that it does not know, unless the column declares no length.
-        for_dysh = index.dialect == "gbt" and "CTYPE1" in index.values
-        in_heap = [name for name in added if index.data.descriptor or (for_dysh and name == "RESTORED")]
+        for_dysh = storage.dialect == "gbt" and storage.names_axes
+        in_heap = [name for name in added if storage.data.descriptor or (for_dysh and name == "RESTORED")]
         self.places: dict[str, Ints] = {}  # in the heap, for cells that have no place of their own in the input
-        for name in (*filter(self._lacks_room, ("DATA", *MASK_COLUMNS)), *in_heap):
-            sizes = source.columns[name].nbytes(index.size) if name in source.columns else index.size
+        for name in (*storage.crowded, *in_heap):
+            sizes = source.columns[name].nbytes(storage.size) if name in source.columns else storage.size
             self.places[name] = heap + np.cumsum(sizes) - sizes
             heap += int(sizes.sum())
         for number, name in enumerate(added, header.count("TFIELDS") + 1):
-            form = f"{index.data.repeat}B"
+            form = f"{storage.data.repeat}B"
             if name in in_heap:
-                form = ("1PB" if heap < 2**31 else "1QB") + ("" if for_dysh else f"({index.size.max()})")
+                form = ("1PB" if heap < 2**31 else "1QB") + ("" if for_dysh else f"({storage.size.max()})")
             header.update({"TFIELDS": number, f"TTYPE{number}": name, f"TFORM{number}": form})
-            if name not in in_heap and "(" in (shape := str(header.get(f"TDIM{index.data.number}"))):
+            if name not in in_heap and "(" in (shape := str(header.get(f"TDIM{storage.data.number}"))):
                 header.update({f"TDIM{number}": shape})
             width += Column.parse(number, width, form).width
         gap = source.heap - source.start - source.width * source.nrow
         sizes_now = {"NAXIS1": width, "PCOUNT": gap + heap, "THEAP": width * source.nrow + gap}
         header.update({key: size for key, size in sizes_now.items() if header.get(key, size) != size})
-        self.table = Table(fd, header, start + header.size(spare=index.unit_key not in index.values))
+        self.table = Table(fd, header, start + header.size(spare=not storage.has_unit))
         self.end = self.table.start + padded(self.table.end - self.table.start)
         copy_bytes(source.fd, source.heap - gap, source.end - source.heap + gap, fd, self.table.heap - gap)
-
-    def _lacks_room(self, name: str) -> bool:
-        """Whether a variable-length column has cells that are empty or shared between rows."""
-        column = self.index.table.columns.get(name)
-        if not column or not column.descriptor:
-            return False
-        lengths, places = column.descriptors(self.index.values.bytes[name]).T
-        return not lengths.all() or np.unique(places).size < places.size
 
     def widen(self, rows: Ints, records: Bytes) -> Bytes:
         if self.table.width > records.shape[1]:
@@ -82,11 +74,11 @@ class TableCopy:
             records[:, : old.shape[1]], records[:, old.shape[1] :] = old, 0
         for name, places in self.places.items():
             column = self.table.columns[name]
-            column.descriptors(column.within(records))[:] = np.c_[self.index.size[rows], places[rows]]
+            column.descriptors(column.within(records))[:] = np.c_[self.storage.size[rows], places[rows]]
         return records
 
     def set_unit(self, records: Bytes, unit: str) -> None:
-        key = self.index.unit_key
+        key = self.storage.unit_key
         if column := self.table.columns.get(key):
             text = printable(unit).ljust(column.repeat).encode()
             if len(text) > column.width:
@@ -115,8 +107,8 @@ class SdfitsEditor:
         source = self._source
         self._room = at = self._primary.size(spare=self._spare)
         for number, hdu in enumerate(source.hdus):
-            if number in source.indexes:
-                self._copies[number] = TableCopy(source.indexes[number], self._fd, at, self._marks)
+            if number in source.storages:
+                self._copies[number] = TableCopy(source.storages[number], self._fd, at, self._marks)
                 at = self._copies[number].end
             else:
                 start = hdu.start if number else hdu.data_start
@@ -131,8 +123,8 @@ class SdfitsEditor:
             if not self._room:
                 self._lay_out()
         block = self._source.blocks[scan.layout.address]
-        copy, scatter, had = self._copies[block.hdu], Scatter(block.grid), block.index.table.columns
-        table, unit = copy.table, block.index.texts[block.index.unit_key][block.grid.max()]
+        copy, scatter, had = self._copies[block.hdu], Scatter(block.grid), block.table.columns
+        table, unit = copy.table, block.layout.unit
         check_marks(scan, "RESTORED" in table.columns)
         for part, records in block.chunks(scatter):
             new = {"DATA": scatter.take(scan.data, part)}
@@ -151,9 +143,9 @@ class SdfitsEditor:
         self._written.add(scan.layout.address)
 
     def finish(self) -> None:
-        for layout in self._source.layouts:
-            if layout.address not in self._written:
-                self.write(self._source.read(layout, flag_nonfinite=False))
+        for address, block in self._source.blocks.items():
+            if address not in self._written:
+                self.write(block.read(flag_nonfinite=False))
         for copy in self._copies.values():
             write_at(self._fd, copy.table.header.encode(copy.table.start - copy.start), copy.start)
         os.ftruncate(self._fd, self._size)

@@ -274,6 +274,9 @@ class Sdhdf:
                     scan.restored[beam] = (_cells(band.restored, cycles) != 0) & ~scan.flagged[beam]
         return scan
 
+    def reader(self, layout: Layout) -> None:
+        return None
+
     @contextmanager
     def edit(self, destination: Path, *, marks: bool) -> Iterator["SdhdfEditor"]:
         shutil.copyfile(self.path, destination)  # a copy dataset by dataset would break the dimension scales

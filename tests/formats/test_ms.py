@@ -61,15 +61,14 @@ def numbered(nrow, npol=2):
 
 
 def test_reads_are_made_in_chunks(write, read_all, monkeypatch):
-    path, sizes, getcol = write({"FLOAT_DATA": numbered(10)}), [], tables.table.getcol
+    path, sizes, getcol = write({"FLOAT_DATA": numbered(10)}), [], tables.table.getcolnp
 
-    def spy(table, name, *rest):
-        cells = getcol(table, name, *rest)
-        sizes.extend([len(cells)] * (name in ("FLOAT_DATA", "FLAG")))
-        return cells
+    def spy(table, name, cells, *rest):
+        sizes.append(len(cells))
+        getcol(table, name, cells, *rest)
 
     monkeypatch.setattr(casa_tables, "CHUNK_SAMPLES", 3 * 8)
-    monkeypatch.setattr(tables.table, "getcol", spy)
+    monkeypatch.setattr(tables.table, "getcolnp", spy)
     (scan,) = read_all(path)
     assert scan.data[0, 1, :, 0].tolist() == list(range(10))
     assert max(sizes) == 3
@@ -149,6 +148,18 @@ def test_transposed_cells_are_refused(write, read_all):
     with opened(path := write({"FLOAT_DATA": numbered(2)})) as table:
         table.putcol("FLOAT_DATA", np.zeros((2, 2, 4), "f4"))
     with pytest.raises(TaskError, match=r"in\.ms: its FLOAT_DATA cells have the shape \(2, 4\).*transposed"):
+        read_all(path)
+
+
+@pytest.mark.parametrize("tiled", [False, True])
+def test_a_later_cell_of_another_shape_is_refused(write, read_all, tmp_path, tiled):
+    path = write({"FLOAT_DATA": numbered(3)})
+    if tiled:
+        create(tmp_path / "tiled.ms", read_all(path), "ms")
+        path = tmp_path / "tiled.ms"
+    ids = {name: column(path, name)[:1] for name in ("SCAN_NUMBER", "STATE_ID")}
+    add(path, "", TIME=[START + 3], FLOAT_DATA=np.zeros((1, 2, 4), "f4"), FLAG=np.zeros((1, 2, 4), bool), **ids)
+    with pytest.raises(TaskError, match=r"\.ms: "):
         read_all(path)
 
 

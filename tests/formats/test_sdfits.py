@@ -1,6 +1,7 @@
 """SDFITS that astropy wrote is read as it was meant, and astropy reads back what is written."""
 
 import gzip
+import pickle
 import tracemalloc
 from dataclasses import replace
 
@@ -273,6 +274,25 @@ def with_rules(write):
         return path
 
     return with_rules
+
+
+def test_a_block_s_reader_needs_no_open_file_and_keeps_the_rules(with_rules, read_all):
+    with open_spectra(path := with_rules("*|21|1|*|*|10|6|*|")) as spectra:
+        sent = pickle.dumps(spectra.reader(spectra.layouts[1]))
+    scan = pickle.loads(sent)()
+    assert (np.array_equal(scan.data, read_all(path)[1].data), scan.data[scan.flagged].tolist()) == (True, [78, 79])
+    path.write_bytes(gzip.compress(path.read_bytes()))
+    with open_spectra(path) as spectra:
+        assert spectra.reader(spectra.layouts[0]) is None
+
+
+def test_an_open_file_keeps_little_for_each_row(tmp_path):
+    create(tmp_path / "in", [make_scan(np.zeros((16, 2, 1000, 2), "f4"))])
+    tracemalloc.start()
+    with open_spectra(tmp_path / "in"):
+        kept, peak = np.divide(tracemalloc.get_traced_memory(), 16000)
+    tracemalloc.stop()
+    assert (kept < 100, peak < 600) == (True, True)
 
 
 @pytest.mark.parametrize(
