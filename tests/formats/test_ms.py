@@ -23,7 +23,7 @@ def add(path, name, **columns):
     with opened(path, name) as table:
         table.addrows(len(next(iter(columns.values()))))
         for column, values in columns.items():
-            table.putcol(column, np.asarray(values))
+            table.putcol(column, np.asarray(values), table.nrows() - len(values), len(values))
 
 
 def column(path, name):
