@@ -4,7 +4,7 @@ import numpy as np
 
 from parkes_im.flagging import kernels, modes, noise
 from parkes_im.flagging.bandpass import Blocks, channel_levels
-from parkes_im.flagging.bursts import find_bursts
+from parkes_im.flagging.bursts import find_bursts, find_jolts
 from parkes_im.flagging.carriers import find_carriers
 from parkes_im.flagging.kernels import CELL, MISSING, STEPS, Scores
 from parkes_im.flagging.statistics import bridge, quantile, running_quantile, scattered, spread_out
@@ -21,18 +21,21 @@ class Background:
 
     The residual is kept, not the model, so float32 is enough at any dynamic range. It is in units of a first estimate
     of the noise, and `scores` turns it into sigma. The first spectrum is the response to the gain, and its amount is
-    the level. Bursts and restless channels are found on the way.
+    the level. Found on the way are bursts, erratic cycles (far noisier than their neighbours) and restless channels
+    (never as quiet as theirs).
     """
 
-    def __init__(self, data: Floats, missing: Mask, *, signed: bool, nsigma: float) -> None:
+    def __init__(self, data: Floats, missing: Mask, suspect: Mask, *, signed: bool, nsigma: float) -> None:
+        """Start from a bandpass and a level that leave out the `suspect` samples, the missing ones among them."""
         ncycle, nchan = data.shape
         ncell = -(-nchan // CELL)
         self.signed, self.nsigma = signed, nsigma
         self.missing = np.ones((ncycle, ncell * CELL), bool)
         self.missing[:, :nchan] = missing
         self.cycles, self.channels = ~self.missing.all(1), ~self.missing.all(0)
+        self.length = int((missing.size - np.count_nonzero(missing)) // self.channels.sum())
         inside = np.minimum(np.arange(ncell * CELL), nchan - 1)
-        self.bandpass, self.unit = (part[inside] for part in noise.first_guess(data, missing, signed=signed))
+        self.bandpass, self.unit = (part[inside] for part in noise.first_guess(data, suspect, signed=signed))
         self.residual = np.zeros(self.missing.shape, np.float32)
         kernels.normalise(data, self.missing, self.bandpass, 1 / self.unit, self.residual)
         # Total power scales with the gain; data that have lost their mean can only shift.
@@ -41,19 +44,21 @@ class Background:
         self.spectra = (np.maximum(self.gain * self.bandpass, 0) + (self.gain == 0)).astype(np.float32)[None]
         self.surface = np.zeros((ncycle, ncell), np.float32)
         self.bursts, self.restless = np.zeros(ncycle, bool), np.zeros(ncell * CELL, bool)
+        self.known = self.channels
         self.erratic, self.has_dips = np.zeros(ncycle, bool), False
         self.sigma, self.by_channel = 1.0, np.ones(ncell * CELL, np.float32)
         self.cycle_misfit, self.channel_misfit = np.zeros(ncycle, np.float32), np.zeros_like(self.by_channel)
 
+        masked = self.missing.copy()
+        masked[:, :nchan] = suspect
         response = np.maximum(self.spectra.reshape(-1, CELL).mean(1), np.float32(0.05))
-        self.amounts = np.nan_to_num(quantile(self._cells(self.missing)[0] / response, 0.5 if signed else 0.35))[
-            :, None
-        ]
+        level = quantile(self._cells(masked)[0] / response, 0.5 if signed else 0.35)
+        self.amounts = bridge(level, np.isfinite(level))[:, None]
         kernels.subtract_modes(self.residual, self.amounts, self.spectra)
         rows = np.flatnonzero(self.cycles)[spread_out(self.cycles.sum(), noise.SAMPLED_CYCLES)]
-        left = quantile(np.where(self.missing[rows], kernels.NAN, self.residual[rows]).T.copy(), 0.5 if signed else 0.4)
+        left = quantile(np.where(masked[rows], kernels.NAN, self.residual[rows]).T.copy(), 0.5 if signed else 0.4)
         self._move_bandpass(self.bandpass + bridge(left, np.isfinite(left)) * self.unit)
-        self.scatter, self.loudness = noise.cycle_scatter(self._cells(self.missing, SAMPLED_CHANNELS)[2], signed=signed)
+        self.scatter, self.loudness = noise.cycle_scatter(self._cells(masked, SAMPLED_CHANNELS)[2], signed=signed)
 
     @property
     def settled(self) -> bool:
@@ -94,9 +99,8 @@ class Background:
         limits = CLIP * self.scatter * self.loudness
         change = modes.regress(self.residual, masked, limits, self.spectra)
         # A cycle that is nearly all masked is judged afresh, so that one wrong guess does not hold it for good.
-        afresh = self.bursts | (
-            self.cycles & (np.bitwise_count(masked.view(np.uint64)).sum(1) > self.unit.size - 0.1 * self.channels.sum())
-        )
+        unmasked = self.unit.size - np.bitwise_count(masked.view(np.uint64)).sum(1)
+        afresh = self.bursts | (self.cycles & (unmasked < 0.1 * self.length * self.channels.sum() / self.cycles.sum()))
         if afresh.any():
             rows = self.residual[afresh], self.missing[afresh] | self.restless
             change[afresh] = modes.robust_fit(*rows, self.spectra, self.sigma)
@@ -104,6 +108,7 @@ class Background:
         if search:
             power = amounts @ self.spectra[:, self.channels].mean(1) + self.surface.mean(1)
             self.bursts = find_bursts(power, self.cycles, 0.65 * self.nsigma, 0.5 * self.sigma, signed=self.signed)
+            self.bursts |= find_jolts(amounts[:, 1:].T, self.cycles, 2 * self.nsigma, self.sigma)
         self.bursts |= self.erratic
         amounts = np.column_stack([bridge(series, self.cycles & ~self.bursts) for series in amounts.T])
         kernels.subtract_modes(self.residual, amounts - self.amounts, self.spectra)
@@ -139,8 +144,8 @@ class Background:
         self.bandpass -= usual @ change * self.unit
 
     def fit_bandpass(self, masked: Mask) -> None:
-        """Level each channel, but bridge those that hold a steady carrier, so that it stands out of the residual."""
-        blocks = Blocks.of(self.residual, masked, self.bursts)
+        """Level each channel, and measure its noise and how well it is fitted."""
+        blocks = Blocks.of(self.residual, masked, self.bursts, self.length)
         scarce = blocks.scarce()
         deviation = quantile(blocks.deviations)
         usable = ~scarce & (deviation > 0)
@@ -148,7 +153,9 @@ class Background:
         smoothed = 1.035 * running_quantile(bridge(deviation, usable), noise.WINDOW, 0.4)
         self.by_channel = np.maximum(smoothed, 0.2 * self.sigma)
         # A channel that is nearly all masked is judged afresh, so that one wrong guess does not hold it for good.
-        afresh = Blocks.of(self.residual.compress(scarce, 1), self.missing.compress(scarce, 1), self.bursts)
+        afresh = Blocks.of(
+            self.residual.compress(scarce, 1), self.missing.compress(scarce, 1), self.bursts, self.length
+        )
         for part, new in zip(blocks, afresh, strict=True):
             part[scarce] = new
         self.restless = blocks.restless(self.by_channel)

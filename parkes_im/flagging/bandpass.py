@@ -20,9 +20,10 @@ class Blocks(NamedTuple):
     deviations: Floats
 
     @classmethod
-    def of(cls, residual: Floats, masked: Mask, skipped: Mask) -> "Blocks":
+    def of(cls, residual: Floats, masked: Mask, skipped: Mask, length: int) -> "Blocks":
+        """For channels that hold about `length` measurements, leaving out the `skipped` cycles."""
         ncycle, nchan = residual.shape
-        nblock = max(ncycle // BLOCK, min(ncycle // 6, 8), 1)
+        nblock = max(length // BLOCK, min(length // 6, 8), 1)
         block_of = np.where(skipped, -1, np.arange(ncycle) * nblock // ncycle)
         stats = np.zeros((3, nblock, nchan), np.float32)
         kernels.block_statistics(residual, masked, block_of, stats)

@@ -5,7 +5,7 @@ A source crossing the beam is broadband too, but it has wings.
 
 import numpy as np
 
-from parkes_im.flagging.statistics import bridge, running_quantile, step_scatter
+from parkes_im.flagging.statistics import bridge, quantile, running_quantile, step_scatter
 from parkes_im.scan import Floats, Mask
 
 LONGEST = 8  # cycles
@@ -36,6 +36,16 @@ def find_bursts(power: Floats, known: Mask, nsigma: float, least: float, *, sign
     return bursts
 
 
+def find_jolts(series: Floats, known: Mask, nsigma: float, least: float) -> Mask:
+    """The known cycles where a series [mode, cycle] leaves its course by `least`, and by `nsigma` usual steps."""
+    jolts = np.zeros_like(known)
+    for values in series[:, known]:
+        steps = np.abs(np.diff(values, append=values[-2]))
+        habit = np.maximum(running_quantile(steps, 13), quantile(steps))
+        jolts[known] |= np.abs(values - running_quantile(values, 7)) > np.maximum(nsigma * habit, least)
+    return jolts
+
+
 def _raised(power: Floats, usual: Floats, limit: Floats, longest: int) -> Mask:
     """The runs that stand well above the cycles on both sides of them, which are called their feet."""
     size, longest = power.size, min(longest, power.size // 3)
@@ -64,7 +74,7 @@ def _raised(power: Floats, usual: Floats, limit: Floats, longest: int) -> Mask:
     needed = limit[before - 1] * np.where(np.isnan(slopes[1]), 1 + 0.4 * length, 1)
     chosen = (lowest > needed) & (lowest > 0.12 * highest)
     chosen &= (length < 3) | (usual[before - 1] - ground < lowest / 2)  # not a nod, nor the stretch between dropouts
-    chosen &= ~(wings > lowest / 2)
+    chosen &= ~(wings > np.maximum(lowest / 7, np.minimum(lowest, needed) / 2))
     found = np.zeros(size, bool)
     found[(before[:, None] + offsets - 2)[inside & chosen[:, None]]] = True
     return found

@@ -1,7 +1,7 @@
 """Steady carriers: narrow plateaus on a bandpass that may be steep, rippled and stepped.
 
-The bandpass's own slope is taken off first. What remains is flat but for its jumps, so a plateau can be told from a
-step, a notch or a smooth hump.
+Ripple, scallops and the bandpass's own slope are taken off first. What remains is flat but for its jumps, so a
+plateau can be told from a step, a notch or a smooth hump.
 """
 
 import numpy as np
@@ -45,7 +45,25 @@ def find_carriers(steps: Floats, ripples: Floats, known: Mask, nsigma: float, le
         if signed:  # nor is it the valley between two plateaus of the other sign
             above = np.minimum(above, sign * (curve - running_quantile(curve, 4 * window + 1)) + 4 * limit)
         found |= raised & (above > 0.4 * heights)
-    return found | faint_plateaus(steps, usable & ~found[1:] & ~found[:-1], nsigma, 0.8 * least, window, signed=signed)
+    found |= faint_plateaus(steps, usable & ~found[1:] & ~found[:-1], nsigma, 0.8 * least, window, signed=signed)
+    return _above_flanks(curve, found, known)
+
+
+def _above_flanks(curve: Floats, found: Mask, known: Mask) -> Mask:
+    """Without the wide plateaus that stand only above their feet, like the stretch between two notches."""
+    ground, kept = bridge(curve, known & ~found), found.copy()
+    for start, stop in np.flatnonzero(np.diff(found, prepend=False, append=False)).reshape(-1, 2):
+        reach = stop - start + 4
+        if reach > 7 and start >= reach and stop + reach <= curve.size:
+            flanks = np.array([ground[start - reach : start], ground[stop : stop + reach]])
+            middles = quantile(flanks)
+            slope = (middles[1] - middles[0]) / (stop - start + reach)
+            top, feet = curve[start:stop].mean(), ground[start:stop].mean()
+            level = (flanks - middles[:, None] - slope * (np.arange(reach) - (reach - 1) / 2)).ravel() + middles.mean()
+            kept[start:stop] = (top - quantile(level, 0.75 if top > feet else 0.25)) * (top - feet) > 0.3 * (
+                top - feet
+            ) ** 2
+    return kept
 
 
 def _without(pattern: Floats, steps: Floats, measured: Mask, tolerance: float) -> Floats:

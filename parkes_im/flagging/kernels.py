@@ -14,7 +14,7 @@ Scores, Words = NDArray[np.int8], NDArray[np.uint64]
 CELL = 16  # channels averaged for the smooth background; a constant, so that the loops over it are vectorised
 STEPS = 8  # scores are whole numbers of this many steps to a sigma
 FOUND, MISSING = np.int8(127), np.int8(-128)  # stand in for a score, so that one array carries everything
-ZERO, ONE, HUGE, NAN = map(f4, (0, 1, 1e9, np.nan))
+ZERO, ONE, HUGE, NAN = map(f4, (0, 1, 1e7, np.nan))
 
 
 @compiled
@@ -191,9 +191,10 @@ def transpose_bytes(source: Words, target: Words) -> None:
 def weigh_runs(evidence: Scores, scores: Scores, settings: Ints, order: Ints, state: Ints, odds: Scores) -> None:
     """The odds that each sample lies in a run of RFI along the first axis: Viterbi's algorithm on two states.
 
-    `settings` are threshold, switch, seed and whether to give, in place of odds, the scores with the runs FOUND. A sample favours RFI by its score less the threshold, one already found
-    by the seed, and a missing one not at all; each change of state costs the switch, which is at most 126. `order`
-    lists the rows forwards and backwards (a loop that counts down is not vectorised), and `state` is a scratch row.
+    `settings` are threshold, switch, seed and decide. A sample favours RFI by its evidence less the threshold, one that
+    `scores` marks as FOUND by the seed, and a missing one not at all; each change of state costs the switch, which is
+    at most 126. If it is to decide, the result is not the odds but the scores with the runs marked. `order` lists the
+    rows forwards and backwards, since a loop that counts down is not vectorised, and `state` is a scratch row.
     """
     threshold, switch, seed, decide = settings[0], settings[1], settings[2], settings[3]
     least = i2(-switch)
@@ -204,7 +205,7 @@ def weigh_runs(evidence: Scores, scores: Scores, settings: Ints, order: Ints, st
             row = u8(order[sweep, step])
             for column in range(state.size):
                 value, score, before = i2(evidence[row, column]), i2(scores[row, column]), state[column]
-                gain = seed if value == FOUND else i2(value - threshold)
+                gain = seed if score == FOUND else i2(value - threshold)
                 total = i2(before + (i2(0) if value == MISSING else gain))
                 state[column] = min(max(total, least), switch)
                 both = min(max(i2(total + odds[row, column]), i2(-126)), i2(126))
@@ -214,7 +215,7 @@ def weigh_runs(evidence: Scores, scores: Scores, settings: Ints, order: Ints, st
 
 @compiled
 def running_rank(values: Floats, rank: float, window: Floats, result: Floats) -> None:
-    """The value of the given rank in each window along `values`. `window` [2, length + 1] starts with the first sorted."""
+    """The value of a rank in each window along `values`. `window` [2, length + 1] starts as the first one, sorted."""
     length = window.shape[1] - 1
     window[1, 0], window[1, length] = -np.inf, np.inf
     result[0] = window[0, u8(rank)]

@@ -26,7 +26,7 @@ def regress(values: Floats, masked: Mask, limits: Floats, basis: Floats) -> Floa
 
 
 def new_spectra(sample: Floats, known: Floats, sigma: float, least: float) -> list[Floats]:
-    """Spectra of unit rms that some cycles of the residual hold besides the `known` ones, which begin with the response.
+    """Spectra of unit rms that some cycles hold besides the `known` ones, of which the first is the response.
 
     A standing wave is given as an exact sine and cosine, which no RFI can distort. Any other pattern is taken as
     found, if it is broad and reaches `least` times the noise.

@@ -3,7 +3,7 @@
 import numpy as np
 
 from parkes_im.flagging.kernels import CELL, NAN
-from parkes_im.flagging.statistics import MAD_TO_SIGMA, bridge, quantile, running_quantile, scatter, spread_out
+from parkes_im.flagging.statistics import MAD_TO_SIGMA, bridge, quantile, ranked, running_quantile, scatter, spread_out
 from parkes_im.scan import Floats, Mask
 
 SAMPLED_CYCLES = 48
@@ -15,19 +15,27 @@ def first_guess(data: Floats, missing: Mask, *, signed: bool) -> tuple[Floats, F
     """Each channel's level and noise, from some pairs of successive cycles."""
     live = np.flatnonzero(~missing.all(1))
     chosen = spread_out(live.size - 1, SAMPLED_CYCLES)
-    first, second = (
-        np.where(missing[rows], np.nan, data[rows]).astype(np.float64) for rows in (live[chosen], live[chosen + 1])
-    )
-    level = quantile(first.T.copy(), 0.5 if signed else 0.3)
-    level = bridge(level, np.isfinite(level))
-    # Differences along both axes know nothing of the bandpass or the gain.
-    noise = quantile(np.abs(np.diff(second - first)).T.copy(), 0.35) / (2 * 0.454)
-    noise = np.append(noise, np.nan)
-    largest = float(np.nanmax(noise, initial=0))
-    unit = largest or float(np.abs(level).max()) or 1.0
-    noise = running_quantile(bridge(noise, np.isfinite(noise)) / unit, WINDOW, mirror=False) * np.float64(unit)
-    rounding = (np.finfo(np.float32).eps if data.dtype == np.float32 else 1e-13) * np.abs(level)
-    return level, np.maximum(np.maximum(noise, rounding), 1e-7 * (noise.max() or unit))
+    first, second = (np.where(missing[rows], NAN, data[rows]) for rows in (live[chosen], live[chosen + 1]))
+    ordered = np.sort(first.T.astype(np.float64, order="C"))
+    level, spread = ranked(ordered, 0.5 if signed else 0.3), ranked(ordered, 0.7) - ranked(ordered, 0.1)
+    level, spread = (bridge(part, np.isfinite(part)) for part in (level, spread))
+    # The residual is kept in float32, so its own rounding counts as well as the data's.
+    rounding = 4 * np.finfo(data.dtype).eps * np.abs(level) + 1e-6 * quantile(spread)
+    noise = _white_noise(second.astype(np.float64) - first)
+    return level, np.maximum(np.maximum(noise, rounding), 1e-7 * (noise.max() or rounding.max() or 1))
+
+
+def _white_noise(changes: Floats) -> Floats:
+    """Each channel's noise. The differences of the changes from cycle to cycle know nothing of bandpass or gain."""
+    live = np.isfinite(changes).any(0)
+    sizes = np.abs(np.diff(changes[:, live])).T.copy()
+    nonzero = sizes[sizes > 0]
+    if not nonzero.size:
+        return np.zeros(live.size)
+    step = nonzero.min() if nonzero.size > 0.2 * np.isfinite(sizes).sum() else 0  # of data stored as whole numbers
+    noise, unit = np.full(live.size, np.nan), quantile(nonzero[:: nonzero.size // 256 + 1])
+    noise[np.flatnonzero(live)[1:]] = np.maximum(quantile(sizes, 0.35) / (2 * 0.454), step / 2) / unit
+    return running_quantile(bridge(noise, np.isfinite(noise)), WINDOW, mirror=False) * unit
 
 
 def low_side(values: Floats, *, signed: bool) -> Floats:

@@ -9,9 +9,10 @@ from parkes_im.flagging.background import Background
 from parkes_im.flagging.kernels import FOUND, Scores
 from parkes_im.flagging.runs import NSIGMA, Search
 from parkes_im.flagging.surface import SCALES
-from parkes_im.scan import Floats, Mask
+from parkes_im.scan import Floats, Ints, Mask
 
-MOST_ROUNDS = 9
+MOST_ROUNDS = 7
+TAINT = 0.05  # the share of the samples that, if found only after the first round, calls for a fresh fit
 FEWEST_CYCLES, FEWEST_CHANNELS = 6, 16  # with fewer, RFI cannot be told from the bandpass or from the sky
 
 
@@ -25,26 +26,31 @@ class Findings(NamedTuple):
 def find_rfi(data: Floats, missing: Mask, *, signed: bool = False, nsigma: float = NSIGMA) -> Findings | None:
     """Search one waterfall [cycle, channel], unless it is too small. If `signed`, RFI may lower the data too."""
     data = np.ascontiguousarray(data, "f4" if data.dtype.str[1:] == "f4" else "f8")
-    unused = _with_blanks(data, missing)
-    cycles, channels = (np.count_nonzero(~unused.all(axis)) for axis in (1, 0))
-    if cycles < FEWEST_CYCLES or channels < FEWEST_CHANNELS:
+    unused, (ncycle, nchan) = _with_blanks(data, missing), data.shape
+    if not _large_enough(unused):
         return None
-    fit = Background(data, unused, signed=signed, nsigma=nsigma)
-    masked = fit.outliers(6)
-    for turn in range(MOST_ROUNDS):
-        improving = _refit(fit, masked, turn)
-        last = turn == MOST_ROUNDS - 1 or (turn > 0 and fit.settled) or (turn > 1 and not improving)
-        found, scores = _search(fit, masked, thorough=last)
-        if last:
-            break
-        masked = found | fit.missing
-    # A burst that the search did not delimit takes its whole cycle.
-    bursts = np.flatnonzero(fit.bursts | fit.erratic)
-    share = found[bursts].sum(1) / np.maximum((~fit.missing[bursts]).sum(1), 1)
-    found[bursts[(share < 0.3) | (share > 0.9)]] = True
+    fit = Background(data, unused, unused, signed=signed, nsigma=nsigma)
+    _refit(fit, fit.outliers(6), 0, blind=True)
+    early = _search(fit, fit.missing, thorough=False).found
+    found, scores = _converge(fit, early)
+    if np.count_nonzero(found > early) > TAINT * data.size:
+        # So much RFI hid in the first fits that they will have absorbed some. Start again, without it.
+        found &= np.abs(fit.residual) > fit.sigma
+        suspect = found[:, :nchan] | unused
+        if _large_enough(suspect):
+            fit = Background(data, unused, suspect, signed=signed, nsigma=nsigma)
+            _refit(fit, found | fit.missing, 0)
+        found, scores = _converge(fit, found)
+    found[_spoilt_cycles(fit, found)] = True
     found |= fit.carriers()
-    ncycle, nchan = data.shape
     return Findings((found[:, :nchan] | unused) & ~missing, scores[:ncycle, :nchan])
+
+
+def _large_enough(unused: Mask) -> bool:
+    """Whether the cycles and the channels that hold measurements hold enough of them, on average."""
+    measured = unused.size - np.count_nonzero(unused)
+    cycles, channels = (np.count_nonzero(~unused.all(axis)) for axis in (1, 0))
+    return measured >= max(FEWEST_CYCLES * channels, FEWEST_CHANNELS * cycles, 1)
 
 
 def _with_blanks(data: Floats, missing: Mask) -> Mask:
@@ -56,8 +62,23 @@ def _with_blanks(data: Floats, missing: Mask) -> Mask:
     return missing | zero.all(0) | zero.all(1, keepdims=True)
 
 
-def _refit(fit: Background, masked: Mask, turn: int) -> bool:
-    """One round of fitting, and whether another may do better. The parts that could absorb RFI wait for good masks."""
+def _converge(fit: Background, found: Mask) -> Findings:
+    """Fit and search in turn, until the fit is good or gets no better."""
+    for turn in range(1, MOST_ROUNDS + 1):
+        masked = found | fit.missing
+        improving = _refit(fit, masked, turn)
+        last = fit.settled or (turn > 1 and not improving) or turn == MOST_ROUNDS
+        found, scores = _search(fit, masked, thorough=last)
+        if last:
+            break
+    return Findings(found, scores)
+
+
+def _refit(fit: Background, masked: Mask, turn: int, *, blind: bool = False) -> bool:
+    """One round of fitting, and whether another may do better. The parts that could absorb RFI wait for good masks.
+
+    If `blind`, the mask is only of outliers from a rough bandpass, so it may hide a channel's true level.
+    """
     before, shunned = fit.scatter * fit.sigma, masked | fit.restless
     grown = fit.add_spectra(shunned, 4 if turn < 2 else 0)
     if grown and not turn:
@@ -66,12 +87,21 @@ def _refit(fit: Background, masked: Mask, turn: int) -> bool:
     if turn:
         fit.fit_spectra(masked, fine=not grown)
         fit.fit_surface(shunned, 2 if turn == 1 else len(SCALES))
-    fit.fit_bandpass(masked if turn else fit.missing)
+    fit.fit_bandpass(fit.missing if blind else masked)
     fit.measure(shunned)
     return grown or fit.scatter * fit.sigma < 0.8 * before
 
 
-def _search(fit: Background, masked: Mask, *, thorough: bool) -> tuple[Mask, Scores]:
+def _spoilt_cycles(fit: Background, found: Mask) -> Ints:
+    """The bursts, but for those that were found to cover part of the band and to leave the rest as noise."""
+    bursts = np.flatnonzero(fit.bursts | fit.erratic)
+    left = ~(found[bursts] | fit.missing[bursts] | fit.restless)
+    share = found[bursts].sum(1) / np.maximum((~fit.missing[bursts]).sum(1), 1)
+    power = (np.square(fit.residual[bursts] / fit.by_channel) * left).sum(1)
+    return bursts[(share < 0.1) | (share > 0.9) | (power > 2 * left.sum(1))]
+
+
+def _search(fit: Background, masked: Mask, *, thorough: bool) -> Findings:
     widening = noise.correlations(fit.residual, masked)
 
     def marked(sign: int, *, faint: bool) -> Scores:
@@ -88,4 +118,4 @@ def _search(fit: Background, masked: Mask, *, thorough: bool) -> tuple[Mask, Sco
     found = scores == FOUND
     if fit.signed or (thorough and fit.has_dips):
         found |= marked(-1, faint=fit.signed) == FOUND
-    return found, scores
+    return Findings(found, scores)
