@@ -53,7 +53,7 @@ def grid_block(plan: Plan, scan: Scan, source: str = "") -> Sums:
     vectors = frames.pointing(layout)
     known = np.isfinite(vectors[..., 0])
     start, stride = axis.place(layout, np.where(known, frames.doppler(layout, vectors, plan.specsys), 1))
-    first, last = axis.spanned(layout, start, stride)
+    first, last = np.clip(axis.spanned(layout, start, stride), *plan.span)
     pols, weight = channels.hands(layout), channels.inverse_variance(layout, plan.tsys)
     descending = bool(layout.freq[-1] < layout.freq[0])
 

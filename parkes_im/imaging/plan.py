@@ -21,6 +21,7 @@ from parkes_im.scan import Floats, Ints, Layout, Site
 
 MAX_FIELDS = 99
 _PIXELS_PER_BEAM = 3
+_DOPPLER_RANGE = 3.4e-4  # the Earth and the Sun together move at up to 50 km/s either way
 _NOT_SKY = re.compile("^(?!.*OBSERVE_TARGET#ON).*(CALIB|CALSEQ|OFF_SOURCE|PSWITCHOFF|ZERO)|^(CAL|OFF)$", re.IGNORECASE)
 _CALIBRATOR = re.compile(
     r"^(VANE|SKY$|CAL(IB\w*)?$|3C[ _-]?(48|123|138|147|161|196|218|273|274|286|295|348|353|444)(?!\d)"
@@ -33,6 +34,7 @@ _CALIBRATOR = re.compile(
 class Plan:
     settings: MapSettings
     axis: Axis
+    span: tuple[int, int]  # the first channel that is filled, and the one past the last
     sphere: HealpixGrid
     images: tuple[WcsGrid, ...]  # one a field
     kernel: Kernel
@@ -69,18 +71,22 @@ def plan_maps(sources: Sequence[Source], settings: MapSettings, like: Cube | Non
             if like
             else channels.lattice(first, settings.width, settings.interpolation)
         )
-    tracks, spans, tsys = [], [], []
+    tracks, tsys = [], []
+    spans: set[tuple[int, int]] = set()
     for source, layout in blocks:
         with naming(source):
             vectors = frames.pointing(layout)
             known = np.isfinite(vectors[..., 0])
             low, high = axis.spanned(layout, *axis.place(layout, frames.doppler(layout, vectors, specsys)[known]))
             tracks.append(frames.convert(vectors[known], "icrs", like.grid.frame if like else settings.frame))
-            spans.append((int(low.min()), int(high.max())))
+            spans |= {(low.min(), high.min()), (low.max(), high.max())}
             values = channels.valid_tsys(layout)
             tsys += [np.median(values[values > 0])] if (values > 0).any() else []
     with naming(name):
-        axis = axis if like else _covering(axis, spans)
+        span = _shared_span(axis, np.array(list(spans)))
+        if not like:
+            axis = replace(axis, edge=axis.edge + span[0] * axis.step, size=span[1] - span[0])
+            span = 0, axis.size
         beam = beam_widths(axis.freq, settings, first.telescope)
         if not beam.min() > 0:
             raise TaskError("spectra cannot be gridded with beamfwhm=0")
@@ -90,6 +96,7 @@ def plan_maps(sources: Sequence[Source], settings: MapSettings, like: Cube | Non
     return Plan(
         settings=settings,
         axis=axis,
+        span=span,
         sphere=sphere,
         images=images,
         kernel=kernel,
@@ -145,12 +152,20 @@ def _axis_like(like: Cube, layout: Layout, settings: MapSettings) -> Axis:
     return replace(own, edge=like.freq.min() - like.channel_width / 2, step=like.channel_width, size=like.freq.size)
 
 
-def _covering(axis: Axis, spans: list[tuple[int, int]]) -> Axis:
-    """The stretch of the axis's lattice that the spectra span."""
-    low, high = min(span[0] for span in spans), max(span[1] for span in spans)
-    if high - low > max(1024, 4 * sum(last - first for first, last in set(spans))):
+def _shared_span(axis: Axis, spans: Ints) -> tuple[int, int]:
+    """The first channel to fill and the one past the last, from those of each kind of spectrum [kind, 2].
+
+    Edge channels that Doppler shifts leave to only some of the spectra are dropped. They would hold another mix of
+    scans than the rest, which foreground removal cannot take out.
+    """
+    first, last = spans.T
+    if last.max() - first.min() > max(1024, 4 * np.sum(last - first)):
         raise TaskError("the spectral windows lie too far apart for one cube; choose one with spw=")
-    return replace(axis, edge=axis.edge + low * axis.step, size=high - low)
+    margin = 1 + _DOPPLER_RANGE * axis.edge / axis.step
+    low, high = first[first <= first.min() + margin].max(), last[last >= last.max() - margin].min()
+    if 2 * (high - low) < last.max() - first.min():  # a band little wider than the shifts is kept whole
+        low, high = first.min(), last.max()
+    return int(low), int(high)
 
 
 def _grids(

@@ -181,6 +181,19 @@ def test_both_weights_move_with_the_doppler_shift(grid):
         assert np.average(maps.sphere.freq, weights=weight - measured) == pytest.approx(freq[40], abs=30)
 
 
+@pytest.mark.parametrize("width", [1, 4])
+def test_every_channel_holds_the_same_scans(grid, width):
+    maps = grid(*seasons(lambda blank, _: blank), outframe="BARY", width=width, gridfunction="box")
+    weight = spectrum(maps)[1]
+    assert weight == pytest.approx(weight.max(), rel=1e-3)
+    assert weight.size * width >= 44
+
+
+def test_windows_side_by_side_make_one_cube(grid):
+    scans = [stare([[[n] * 4]], freq=8e8 + 1e6 * np.arange(4 * n, 4 * n + 4), spw=n) for n in range(2)]
+    assert spectrum(grid(*scans, gridfunction="box"))[0] == pytest.approx([0] * 4 + [1] * 4)
+
+
 def test_a_smooth_foreground_stays_smooth_through_the_shift(grid):
     scans = seasons(lambda blank, freq: replace(blank, data=blank.data + (freq / 8e8) ** -2.8))
     cube = grid(*scans, outframe="BARY", width=4, gridfunction="box").sphere
