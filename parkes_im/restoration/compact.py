@@ -14,7 +14,7 @@ from torch.nn import functional
 from parkes_im.restoration import detail, overview
 from parkes_im.restoration.base import Restorer
 from parkes_im.restoration.detail import Points
-from parkes_im.restoration.guess import Statistical, first_guess
+from parkes_im.restoration.guess import Statistical, first_guess, spread
 from parkes_im.restoration.overview import Overview, Sequences
 
 CPU_POINTS = 8192  # filled at a time, to stay in the processor's cache
@@ -74,13 +74,13 @@ class _ModeNetwork(nn.Module):
             _quiet(nn.Conv2d(width, 2 * overview.SEQUENCE_CHOICES + 2, 1)),
         )
 
-    def forward(self, sequences: Sequences, batch: int) -> Tensor:
+    def forward(self, sequences: Sequences, batch: int, modes: int) -> Tensor:
         output = self.layers(sequences.features[:, :, None].contiguous(memory_format=torch.channels_last))[:, :, 0]
         # Choices differ in size by many decades, so each weight has a gate that can shut it as tightly.
         weights, gates = output.chunk(2, 1)
         choices = functional.pad(sequences.choices, (0, 0, 0, 1), value=10.0)
         change = (weights * (3 * gates - 2).sigmoid() * choices).sum(1) * sequences.unit[:, 0]
-        return change.unflatten(0, (batch, -1)).mT
+        return spread(change, sequences.kept, batch, modes)
 
 
 class _Level(nn.Module):
@@ -125,9 +125,9 @@ class Compact(Restorer):
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def read(self, seen: Overview) -> Reading:
-        batch, cycles, channels = *seen.series.shape[:2], seen.spectra.shape[1]
-        in_time = functional.pad(self.modes(seen.in_time, batch), (1, 0))
-        in_frequency = self.modes(seen.in_frequency, batch)
+        batch, cycles, modes, channels = *seen.series.shape, seen.spectra.shape[1]
+        in_time = functional.pad(self.modes(seen.in_time, batch, modes - 1), (1, 0))
+        in_frequency = self.modes(seen.in_frequency, batch, modes)
         series = torch.cat([in_time, seen.series + in_time], -1)
         spectra = torch.cat([seen.spectra * seen.keep, in_frequency * seen.keep], -1) * seen.to_noise
         cells = self.field(seen.cells)

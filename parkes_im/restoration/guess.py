@@ -14,8 +14,9 @@ TOTAL_POWER = 10.0  # a mean spectrum this far above the noise everywhere multip
 
 
 class Profiles(NamedTuple):
-    """The modes along one axis, as sequences [batch * mode, position]."""
+    """The modes that are kept, along one axis, as sequences [count, position]."""
 
+    kept: Tensor  # [count, 2]: the waterfall and the mode of each
     value: Tensor
     variance: Tensor
     kriged: Kriged
@@ -41,12 +42,18 @@ class Guess(NamedTuple):
         return functional.pad(self.series, (1, 0), value=1.0) @ spectra.mT
 
 
-def _profiles(factor: Factor, seen: Tensor, count: int) -> tuple[Tensor, Profiles]:
-    value, variance = (part[..., :count].mT.flatten(0, 1) for part in (factor.value, factor.variance))
-    seen = seen.repeat_interleave(count, 0)
-    variance = torch.where(seen, variance, torch.inf)
+def spread(sequences: Tensor, kept: Tensor, batch: int, modes: int) -> Tensor:
+    """Kept sequences in their places in [batch, position, mode], with zeros in the others."""
+    return sequences.new_zeros(batch, modes, sequences.shape[1]).index_put(kept.unbind(1), sequences).mT
+
+
+def _profiles(factor: Factor, seen: Tensor, keep: Tensor) -> tuple[Tensor, Profiles]:
+    kept = functional.pad(keep[:, 1:] > 0, (1, 0), value=True).nonzero()
+    waterfall, mode = kept.unbind(1)
+    value = factor.value[waterfall, :, mode]
+    variance = torch.where(seen[waterfall], factor.variance[waterfall, :, mode], torch.inf)
     kriged = krige(value, variance)
-    return kriged.best.unflatten(0, (-1, count)).mT, Profiles(value, variance, kriged)
+    return spread(kriged.best, kept, *keep.shape), Profiles(kept, value, variance, kriged)
 
 
 def first_guess(data: Tensor, missing: Tensor) -> Guess:
@@ -71,8 +78,8 @@ def first_guess(data: Tensor, missing: Tensor) -> Guess:
     value[..., 0] = torch.where(total_power, (level * sign).clamp_min(1e-30).log(), value[..., 0])
     relative = Factor(modes.spectra.fitted, value, modes.spectra.variance / divisor**2)
 
-    series, in_time = _profiles(modes.series, cycles, rank)
-    spectra, in_frequency = _profiles(relative, channels, rank + 1)
+    series, in_time = _profiles(modes.series, cycles, keep)
+    spectra, in_frequency = _profiles(relative, channels, functional.pad(keep, (1, 0), value=1.0))
     level = sign * torch.where(total_power, spectra[..., 0].clamp_max(60).exp(), spectra[..., 0])
     bandpass = torch.where(total_power, level, sign)
     spectra = spectra[..., 1:]

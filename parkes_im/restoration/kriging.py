@@ -11,9 +11,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from parkes_im.restoration.modes import smooth_along
+
 RING_GAP = 56
 ROUNDS = 3
-GROUP = 256  # sequences solved together
+CPU_GROUP, GPU_GROUP = 256, 1024  # sequences solved together
+SPIKE = 6.0  # a sample this many typical second differences above its neighbours' median says nothing of them
 NOISY = 2.0  # samples with this many times the typical variance are solved for, like gaps
 LINE_THRESHOLD = 3.0  # power over the envelope at which a ripple counts as real
 EULER = 0.5772  # by how much the mean logarithm of a periodogram falls short
@@ -23,22 +26,37 @@ class Kriged(NamedTuple):
     """Sequences [count, position] and what was learnt of them."""
 
     best: Tensor  # filled and denoised
-    others: Tensor  # [count, 3, position]: filled by straight lines, without ripples, and by cubic splines
+    others: Tensor  # [count, 5, position]: by straight lines, without ripples, by cubic splines, from either side
     surprise: Tensor  # each sample's error, in `innovation`, when predicted from the rest
     innovation: Tensor  # [count, 1]: the rms of that error
     shape: Tensor  # [count, 4]: log power over innovation squared, from large scales to small
     solved: Tensor  # which samples were treated as gaps
+    spikes: Tensor  # which were left out, and left as they were
 
 
-def bridge(values: Tensor, known: Tensor) -> Tensor:
-    """Straight lines across unknown samples on the last axis; level beyond the ends."""
+def _sides(values: Tensor, known: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The nearest known value on each side, and the straight line between them."""
     size = values.shape[-1]
     index = torch.arange(size, device=values.device)
     before = torch.where(known, index, -1).cummax(-1)[0]
     after = torch.where(known, index, size).flip(-1).cummin(-1)[0].flip(-1)
     before, after = torch.where(before < 0, after, before), torch.where(after == size, before, after)
     left, right = (values.gather(-1, end.clamp(0, size - 1)) for end in (before, after))
-    return left + (right - left) * (index - before) / (after - before).clamp_min(1)
+    return left, right, left + (right - left) * (index - before) / (after - before).clamp_min(1)
+
+
+def bridge(values: Tensor, known: Tensor) -> Tensor:
+    """Straight lines across unknown samples on the last axis; level beyond the ends."""
+    return _sides(values, known)[2]
+
+
+def _spikes(straight: Tensor, known: Tensor, noise: Tensor) -> Tensor:
+    """Steady carriers and the like: one would whiten the whole spectrum. Dips stay, as a filter bank's repeat."""
+    median = functional.pad(straight, (3, 3), mode="replicate").unfold(-1, 7, 1).median(-1)[0]
+    bend = torch.diff(straight, n=2, prepend=straight[:, :1], append=straight[:, -1:]).abs()
+    usable = (known & known.roll(1, -1) & known.roll(-1, -1)).double()
+    typical = smooth_along(torch.maximum(bend, 0.3 * noise.sqrt()).log(), usable, 12).exp()
+    return known & (straight - median > SPIKE * typical)
 
 
 @lru_cache(maxsize=32)
@@ -86,40 +104,41 @@ class _Gaps:
         system.diagonal(0, -2, -1).add_(
             torch.where(self.free, self.precision + 1e-13 * kernel[:, :1], 1e20 * kernel[:, :1])
         )
-        pull = self.precision * (self.value - ring.gather(-1, self.index)) - _whitened(ring, power).gather(
-            -1, self.index
-        )
+        pull = self.precision * (self.value - ring.gather(-1, self.index))
+        pull -= _whitened(ring, power).gather(-1, self.index)
         root = torch.linalg.cholesky_ex(system)[0]
         half = torch.linalg.solve_triangular(root, (pull * self.free)[..., None], upper=False)
         return ring.scatter_add(-1, self.index, torch.linalg.solve_triangular(root.mT, half, upper=True)[..., 0])
 
 
 def krige(value: Tensor, variance: Tensor) -> Kriged:
-    """Fill and denoise float64 sequences [count, position] whose samples have the given noise variances (inf in gaps)."""
+    """Fill and denoise float64 sequences [count, position], given each sample's noise variance (inf in gaps)."""
     noise = variance.nan_to_num(posinf=torch.nan).nanmedian(-1, keepdim=True)[0].nan_to_num(1.0)
     known = variance < NOISY * noise
-    if len(value) <= GROUP:
+    group = GPU_GROUP if value.is_cuda else CPU_GROUP
+    if len(value) <= group:
         return _krige(value, variance, noise, known)
     # A group costs the cube of its largest number of unknowns, so like goes with like.
     order = known.sum(-1).argsort()
-    groups = [_krige(value[rows], variance[rows], noise[rows], known[rows]) for rows in order.split(GROUP)]
+    groups = [_krige(value[rows], variance[rows], noise[rows], known[rows]) for rows in order.split(group)]
     back = order.argsort()
     return Kriged(*(torch.cat(parts)[back] for parts in zip(*groups, strict=True)))
 
 
 def _krige(value: Tensor, variance: Tensor, noise: Tensor, known: Tensor) -> Kriged:
     size = value.shape[-1]
-    straight = bridge(value, known)
+    spikes = _spikes(bridge(value, known), known, noise)
+    start = bridge(value, known & ~spikes)
     basis = _trend_basis(size, value.device)
-    trend = straight @ basis @ basis.T
+    trend = start @ basis @ basis.T
 
     extra = RING_GAP + -(size + RING_GAP) % 16
-    start = straight - trend
+    start = start - trend
     ramp = torch.linspace(0, 1, extra + 2, dtype=value.dtype, device=value.device)[1:-1]
     ring = torch.cat([start, torch.lerp(start[:, -1:], start[:, :1], ramp)], -1)
     precision = torch.where(known, 0, 1 / (variance - noise))
     gaps = _Gaps(
-        functional.pad(~known, (0, extra), value=True),
+        functional.pad(~known | spikes, (0, extra), value=True),
         functional.pad(value - trend, (0, extra)),
         functional.pad(precision, (0, extra)),
     )
@@ -132,12 +151,14 @@ def _krige(value: Tensor, variance: Tensor, noise: Tensor, known: Tensor) -> Kri
     plain, spline = (gaps.solve(ring, spectrum)[:, :size] + trend for spectrum in (envelope, cubic))
     whitened = _whitened(ring, power)[:, :size]
     innovation = (1 / power).mean(-1, keepdim=True).rsqrt()
+    left, right, straight = _sides(value, known | (variance < innovation**2 / 4))
     scales = [round((envelope.shape[-1] - 1) / 3**step) for step in (4, 3, 2, 1)]
     return Kriged(
-        ring[:, :size] + trend - noise * whitened,
-        torch.stack([straight, plain, spline], 1),
+        torch.where(spikes, value, ring[:, :size] + trend - noise * whitened),
+        torch.stack([straight, plain, spline, left, right], 1),
         whitened * innovation,
         innovation,
         (envelope[:, scales] / innovation**2).log(),
         ~known,
+        spikes,
     )

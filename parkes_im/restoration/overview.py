@@ -16,12 +16,13 @@ GRID = 4 * CELL  # the network's coarsest level
 FAINT = 3.0  # modes below this many times the noise may be artefacts of the gaps, so the network may undo them
 CLIP = 6.0  # on the residual, so that interference left unflagged does not spread
 
-CELL_FEATURES, SEQUENCE_FEATURES, SEQUENCE_CHOICES = 11, 25, 7
+CELL_FEATURES, SEQUENCE_FEATURES, SEQUENCE_CHOICES = 11, 28, 9
 
 
 class Sequences(NamedTuple):
-    """The modes along one axis, [batch * mode, ..., position]."""
+    """The modes that are kept, along one axis, [count, ..., position]."""
 
+    kept: Tensor  # [count, 2]: the waterfall and the mode of each
     features: Tensor
     choices: Tensor  # corrections to weigh, in `unit`
     unit: Tensor
@@ -43,28 +44,30 @@ def _sequences(profiles: Profiles, strength: Tensor, is_frequency: bool) -> Sequ
     kriged = profiles.kriged
     best, unit = kriged.best[:, None], kriged.innovation[:, None]
     trust = (1 / (1 + profiles.variance[:, None] / unit**2)).float()
-    solved = kriged.solved[:, None].float()
+    marks = torch.stack([kriged.solved, kriged.spikes], 1).float()
+    strength = strength[profiles.kept.unbind(1)][:, None]
     misfit = (profiles.value[:, None] - best) / unit * (trust > 1e-3)
     padded = functional.pad(best, (2, 2), mode="replicate")
     near, far = (padded[..., 1:-3] + padded[..., 3:-1]) / 2, (padded[..., :-4] + padded[..., 4:]) / 2
-    others = torch.cat([kriged.others, near, far], 1)
+    others = (torch.cat([near, far, kriged.others], 1) - best) / unit
     height = (best - best.median(-1, keepdim=True)[0]) / unit
     # The last choice shrinks towards the median, which suits a mode that lives in a few places only.
-    choices = torch.cat([(others - best) / unit, misfit * trust.sqrt(), -height / (1 + height.abs() / 30)], 1).float()
+    drastic = torch.cat([others[:, -2:], -height], 1)
+    choices = torch.cat([others[:, :-2], misfit * trust.sqrt(), drastic / (1 + drastic.abs() / 30)], 1).float()
     slope = (padded[..., 3:-1] - padded[..., 1:-3]) / (2 * unit)
     signed = torch.cat([choices, torch.cat([kriged.surprise[:, None], slope, height], 1).float()], 1).asinh()
-    level = strength.isinf().flatten()[:, None]
+    level = strength.isinf()
     constant = [
         kriged.shape / 10,
-        strength.flatten()[:, None].clamp(1e-2, 1e4).log() / 4,
+        strength.clamp(1e-2, 1e4).log() / 4,
         level,
         torch.full_like(level, is_frequency),
         (kriged.surprise.abs().median(-1, keepdim=True)[0] + 1e-2).log() / 2,
     ]
     constants = torch.cat([part.float() for part in constant], 1)[..., None].expand(-1, -1, best.shape[-1])
-    rough = signed[:, [0, 3, 7]].abs()
-    features = torch.cat([signed, trust, (trust + 1e-4).log() / 5, solved, rough, torch.ones_like(trust), constants], 1)
-    return Sequences(features, choices, unit.float())
+    rough = signed[:, [0, 2, 9]].abs()
+    features = torch.cat([signed, trust, (trust + 1e-4).log() / 5, marks, rough, torch.ones_like(trust), constants], 1)
+    return Sequences(profiles.kept, features, choices, unit.float())
 
 
 def _quarter_sums(plane: Tensor) -> Tensor:

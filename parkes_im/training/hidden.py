@@ -12,7 +12,7 @@ from parkes_im.restoration.guess import first_guess
 from parkes_im.restoration.overview import Overview, survey
 from parkes_im.training.objective import Batch, Objective, Terms, warm_cosine
 
-SAMPLES = 3072  # scored in each waterfall
+SAMPLES, BATCH_SAMPLES = 4096, 1 << 19  # the most that are scored in a waterfall, and in a batch
 FLOOR = 0.02  # errors below this share of the residual's rms are not worth chasing
 
 
@@ -34,7 +34,8 @@ def prepare(data: Tensor, missing: Tensor, scored: Tensor, truth: Tensor, genera
     detail = Detail(guess.residual, missing, overview)
 
     batch, counts = len(data), scored.sum((1, 2))[:, None]
-    draws = torch.rand(batch, SAMPLES, generator=generator, device=data.device, dtype=torch.float64)
+    each = min(SAMPLES, BATCH_SAMPLES // batch)
+    draws = torch.rand(batch, each, generator=generator, device=data.device, dtype=torch.float64)
     everywhere = torch.cat([scored.nonzero(), missing.new_zeros(1, 3, dtype=torch.long)])
     where = everywhere[(counts.cumsum(0) - counts + (draws * counts).long()).flatten()]
     waterfall, cycle, channel = where.T

@@ -8,11 +8,13 @@ from pathlib import Path
 import click
 import numpy as np
 import torch
+from torch.optim import Optimizer
 
 from parkes_im.restoration.compact import Compact
 from parkes_im.restoration.models import save_model
 from parkes_im.training.hidden import Hidden, Lesson, prepare
 from parkes_im.training.loop import Settings, train
+from parkes_im.training.muon import Muon
 from parkes_im.training.objective import Batch
 from parkes_im.training.waterfalls import draw_waterfalls
 
@@ -26,11 +28,11 @@ VALIDATION = range(1 << 30, (1 << 30) + len(SHAPES))  # lessons that training ne
 
 @dataclass(frozen=True)
 class Recipe:
-    steps: int = 24000
+    steps: int = 14000
     samples: int = 9_000_000  # in a batch
-    most_waterfalls: int = 96
-    reuse: int = 12  # steps for each new batch; drawing and guessing one costs as much as several steps
-    memory: int = 160  # batches that the steps choose among
+    most_waterfalls: int = 512
+    reuse: int = 20  # steps for each new batch; drawing and guessing one costs as much as several steps
+    memory: int = 120  # batches that the steps choose among
     learning_rate: float = 2e-3
     seed: int = 0
 
@@ -42,6 +44,9 @@ class Simulated(Hidden):
         super().__init__(model, recipe.learning_rate)
         self.recipe = recipe
         self.recall = lru_cache(recipe.memory + 2 * len(VALIDATION))(self.draw)
+
+    def make_optimisers(self) -> list[Optimizer]:
+        return [Muon(self.model, self.learning_rate)]
 
     def draw(self, number: int, device: torch.device) -> Lesson:
         shape, seed = SHAPES[number % len(SHAPES)], (self.recipe.seed << 32) + number

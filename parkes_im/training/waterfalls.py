@@ -122,14 +122,17 @@ def log_bandpass(dice: Dice) -> Tensor:
     size = dice.shape[1]
     from_edge = size / 2 - (dice.steps(size) - size / 2).abs()
     mild = torch.where(dice.chance(0.4), dice.decades(0.02, 0.3), 1)
+    uneven = torch.exp(dice.sometimes(0.4, 0.1, 1) * drift(dice, size))
     return dice.decades(0.005, 0.6) * drift(dice, size) + mild * (
-        dice.sometimes(0.4, 1e-4, 5e-2) * curve(dice, size, (0, 4), 0.2)
+        dice.sometimes(0.5, 1e-4, 5e-2) * curve(dice, size, (0, 5), 0.2) * uneven
         + dice.sometimes(0.45, 1e-3, 0.3) * periodic(dice, size)
-        + dice.sometimes(0.35, 3e-4, 0.1) * ripple(dice, size)
+        + dice.sometimes(0.35, 3e-4, 0.15) * ripple(dice, size) * uneven
+        + dice.sometimes(0.15, 3e-4, 0.05) * ripple(dice, size)
+        + dice.sometimes(0.3, 3e-3, 1) * bumps(dice, size, (0.2, 0.8))  # steady carriers
         + dice.sometimes(0.2, 3e-3, 0.6) * jumps(dice, size)
         + dice.sometimes(0.25, 3e-3, 0.6) * bumps(dice, size, (0.3, 4)) * torch.where(dice.chance(0.7), 1, -1)
-        - dice.sometimes(0.25, 0.2, 3)
-        * torch.sigmoid((dice.uniform(0, 0.1) - from_edge / size) / dice.decades(0.003, 0.04))
+        - dice.sometimes(0.3, 0.2, 3)
+        * torch.sigmoid((dice.uniform(-0.05, 0.1) - from_edge / size) / dice.decades(0.003, 0.04))
     )
 
 

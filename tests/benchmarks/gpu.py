@@ -19,7 +19,7 @@ from parkes_im.training.waterfalls import draw_waterfalls
 
 
 def parkes_hour():
-    survey = Survey(nbeam=16, npol=2, ncycle=800, nscan=1, nchan=1080, rfi=0.15, flag_rfi=True, seed=3)
+    survey = Survey(nbeam=16, npol=2, ncycle=800, nscan=1, nchan=1080, rfi=0.15, flag_rfi=True, doppler=False, seed=3)
     scans = list(Mock(survey).scans(0, "observed"))
     data, missing = (np.concatenate([getattr(scan, part) for scan in scans]) for part in ("data", "flagged"))
     noise = np.nanmedian(np.where(missing, np.nan, data), axis=(2, 3), keepdims=True) / np.sqrt(4.5e6 / 54)

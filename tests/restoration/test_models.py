@@ -1,0 +1,72 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from safetensors import safe_open
+from safetensors.torch import save_file
+
+from parkes_im.errors import TaskError
+from parkes_im.restoration.compact import Compact
+from parkes_im.restoration.core import restore
+from parkes_im.restoration.models import SHIPPED, load_model, save_model
+from parkes_im.simulation.mock import Mock
+from parkes_im.simulation.survey import Survey
+
+
+def altered(path, weights=lambda weights: weights, **metadata):
+    with safe_open(SHIPPED, "pt") as file:
+        tensors = {name: file.get_tensor(name) for name in file.offset_keys()}
+        save_file(weights(tensors), path, file.metadata() | metadata)
+    return path
+
+
+def test_the_shipped_model_is_under_5_mb():
+    assert SHIPPED.stat().st_size < 5e6
+
+
+def test_the_network_takes_15_percent_off_its_first_guess(network):
+    """On the mock survey, which shares no code with the simulator that trained it."""
+    survey = Survey(nbeam=6, npol=1, nscan=1, flag_rfi=True, seed=5)
+    (scan,), (truth,) = Mock(survey).scans(0, "observed"), Mock(replace(survey, noise=False)).scans(0, "clean")
+    errors = []
+    for model in (network, load_model("statistical")):
+        filled, marks = restore(scan.data, scan.flagged, model)
+        errors.append(np.sqrt(np.mean((filled / truth.data - 1) ** 2, (2, 3), where=marks)))
+    assert np.exp(np.log(errors[0] / errors[1]).mean()) < 0.85
+
+
+def test_an_untrained_network_returns_the_first_guess(scene):
+    case = scene()
+    untrained, guess = (restore(case.data, case.missing, model)[0] for model in (Compact(), load_model("statistical")))
+    assert untrained == pytest.approx(guess, rel=1e-9)
+
+
+def test_a_saved_model_fills_alike(scene, network, tmp_path):
+    case, path = scene(), tmp_path / "copy.safetensors"
+    save_model(path, network, {})
+    assert np.array_equal(*(restore(case.data, case.missing, model)[0] for model in (network, load_model(path))))
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"format": "other"}, "not a model from train_inpaint"),
+        ({"version": "2"}, "needs a newer parkes_im"),
+        ({"architecture": '{"arch": "compact", "width": 4}'}, "do not fit"),
+        ({"architecture": '{"arch": "compact", "width": 1000000}'}, "do not fit"),
+        ({"architecture": "{"}, "do not fit"),
+        ({"weights": lambda weights: weights | {"smooth.bias": torch.tensor([np.nan])}}, "not finite"),
+    ],
+)
+def test_a_wrong_model_file_is_refused(tmp_path, change, cause):
+    with pytest.raises(TaskError, match=cause):
+        load_model(altered(tmp_path / "wrong.safetensors", **change))
+
+
+def test_a_pickle_or_a_truncated_model_is_refused(tmp_path):
+    torch.save({"weight": torch.ones(2)}, tmp_path / "pickle.pt")
+    (tmp_path / "cut.safetensors").write_bytes(SHIPPED.read_bytes()[:-100])
+    for name in ("pickle.pt", "cut.safetensors"):
+        with pytest.raises(TaskError, match=f"{name}: not a model file"):
+            load_model(tmp_path / name)
