@@ -27,21 +27,22 @@ class Rows(NamedTuple):
     start: int
     shape: tuple[int, int, int]
 
-    def scalars(self, name: str) -> NDArray[Any]:
+    def get(self, name: str) -> NDArray[Any]:
         return self.table.getcol(name, self.start, self.shape[0])
 
+    def fits(self, name: str) -> bool:
+        nrow, npol, nchan = self.shape
+        return set(self.table.getcolshapestring(name, self.start, nrow)) == {f"[{nchan}, {npol}]"}
+
     def cells(self, name: str) -> NDArray[Any]:
+        if not self.fits(name):  # casacore would misread such cells in tiles, or crash
+            raise ValueError(f"its {name} cells do not all have the shape of their spectral window")
         if name not in PLAIN_TYPES:
-            return self.scalars(name).swapaxes(1, 2)
+            return self.get(name).swapaxes(1, 2)
         nrow, npol, nchan = self.shape
         cells = np.empty((nrow, nchan, npol), PLAIN_TYPES[name])
-        self.table.getcolnp(name, cells, self.start, nrow)  # it saves a copy, and refuses cells of another shape
+        self.table.getcolnp(name, cells, self.start, nrow)  # it saves a copy
         return cells.swapaxes(1, 2)
-
-    def checked_cells(self, name: str) -> NDArray[Any]:
-        if (cells := self.cells(name)).shape != self.shape:
-            raise ValueError(f"its {name} cells do not all have the shape of their spectral window")
-        return cells
 
     def put(self, name: str, values: NDArray[Any]) -> None:
         stored = np.ascontiguousarray(values.swapaxes(1, 2) if values.ndim == 3 else values)
@@ -122,14 +123,14 @@ class MeasurementSet:
         scan = blank(layout, "f4")
         with casa.LOCK, blame(self.path):
             for scatter, part, rows in self.chunks(self.main, layout):
-                stored = rows.checked_cells(self.column)
+                stored = rows.cells(self.column)
                 data = _real(stored, pair := _cross_hands(layout, stored))
                 flagged = ~np.isfinite(data) | rows.cells("FLAG")
-                flagged[rows.scalars("FLAG_ROW")] = True
+                flagged[rows.get("FLAG_ROW")] = True
                 scatter.put(scan.data, part, data)
                 scatter.put(scan.flagged, part, _shared(flagged, pair))
                 if self.marked:
-                    scatter.put(scan.restored, part, np.logical_and(rows.checked_cells("RESTORED"), ~flagged))
+                    scatter.put(scan.restored, part, np.logical_and(rows.cells("RESTORED"), ~flagged))
         return scan
 
     def reader(self, layout: Layout) -> None:
@@ -192,7 +193,7 @@ class MsEditor:
                     self.spread += int(np.count_nonzero(flagged[:, pair[0]] != flagged[:, pair[1]]))
                 rows.put(source.column, data)
                 rows.put("FLAG", _shared(flagged, pair))
-                if (whole := rows.scalars("FLAG_ROW")).any():
+                if (whole := rows.get("FLAG_ROW")).any():
                     rows.put("FLAG_ROW", whole & flagged.all((1, 2)))
                 if self._marks:
                     self._mark(rows, _shared(_take(scatter, scan.restored, part), pair))
@@ -206,9 +207,8 @@ class MsEditor:
         if new.any() or not self._source.marked:
             rows.put("RESTORED", restored | stored)
         for name, value in UNDER_FILLS.items() if new.any() else ():
-            held = name != self._source.column and casa.is_filled(rows.table, name, rows.start)
-            if held and (cells := rows.cells(name)).shape == new.shape:
-                rows.put(name, np.where(new, value, cells))
+            if name != self._source.column and casa.is_filled(rows.table, name, rows.start) and rows.fits(name):
+                rows.put(name, np.where(new, value, rows.cells(name)))
 
     def finish(self) -> None:
         left = np.flatnonzero(self._unmarked)

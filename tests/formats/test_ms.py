@@ -151,15 +151,16 @@ def test_transposed_cells_are_refused(write, read_all):
         read_all(path)
 
 
-@pytest.mark.parametrize("tiled", [False, True])
-def test_a_later_cell_of_another_shape_is_refused(write, read_all, tmp_path, tiled):
+@pytest.mark.parametrize(("tiled", "shape"), [(False, (1, 2, 4)), (True, (1, 2, 4)), (True, (1, 4, 2))])
+def test_a_later_cell_that_is_misshapen_or_undefined_is_refused(write, read_all, tmp_path, tiled, shape):
+    """The new row never has restored marks."""
     path = write({"FLOAT_DATA": numbered(3)})
     if tiled:
         create(tmp_path / "tiled.ms", read_all(path), "ms")
         path = tmp_path / "tiled.ms"
     ids = {name: column(path, name)[:1] for name in ("SCAN_NUMBER", "STATE_ID")}
-    add(path, "", TIME=[START + 3], FLOAT_DATA=np.zeros((1, 2, 4), "f4"), FLAG=np.zeros((1, 2, 4), bool), **ids)
-    with pytest.raises(TaskError, match=r"\.ms: "):
+    add(path, "", TIME=[START + 3], FLOAT_DATA=np.zeros(shape, "f4"), FLAG=np.zeros(shape, bool), **ids)
+    with pytest.raises(TaskError, match=r"\.ms: .*(FLOAT_DATA|RESTORED)"):
         read_all(path)
 
 
