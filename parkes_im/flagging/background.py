@@ -32,7 +32,8 @@ class Background:
         self.signed, self.nsigma = signed, nsigma
         self.missing = np.ones((ncycle, ncell * CELL), bool)
         self.missing[:, :nchan] = missing
-        self.cycles, self.channels = ~self.missing.all(1), ~self.missing.all(0)
+        self.cycles: Mask = np.invert(self.missing.all(1))
+        self.channels: Mask = np.invert(self.missing.all(0))
         self.length = int((missing.size - np.count_nonzero(missing)) // self.channels.sum())
         inside = np.minimum(np.arange(ncell * CELL), nchan - 1)
         self.bandpass, self.unit = (part[inside] for part in noise.first_guess(data, suspect, signed=signed))
@@ -61,6 +62,11 @@ class Background:
         self.scatter, self.loudness = noise.cycle_scatter(self._cells(masked, SAMPLED_CHANNELS)[2], signed=signed)
 
     @property
+    def close(self) -> bool:
+        """Whether all that the fit lacks is faint, and the same in all cycles."""
+        return bool(self.scatter < 1.12 * self.sigma and self.loudness.max() < 1.35)
+
+    @property
     def settled(self) -> bool:
         """Whether the residual is close to white noise in nearly all cycles."""
         strays = (self.cycle_misfit > 0.35 * self.sigma) | (self.loudness > 1.3)
@@ -68,13 +74,18 @@ class Background:
 
     def outliers(self, nsigma: float) -> Mask:
         """The samples that are missing or stand far from the fit."""
-        return (np.abs(self.residual) > (nsigma * max(self.scatter, 1) * self.loudness)[:, None]) | self.missing
+        factors = 100 / (nsigma * max(self.scatter, 1) * self.loudness)
+        scores = self._scaled(np.array([factors, 0 * factors]), np.array([self.unit**0, 0 * self.unit], np.float32))
+        return ((scores > 100) | (scores < -100))[: len(factors)]
 
     def scores(self, sign: int = 1) -> Scores:
         """The residual in steps of sigma, less a margin for misfit, in a whole number of cells each way."""
-        scores = np.full((-(-len(self.residual) // CELL) * CELL, self.unit.size), MISSING)
         by_cycle = np.array([sign * STEPS / self.loudness, _margin(self.cycle_misfit / (self.sigma * self.loudness))])
         by_channel = np.array([1 / self.by_channel, _margin(self.channel_misfit / self.by_channel)])
+        return self._scaled(by_cycle, by_channel)
+
+    def _scaled(self, by_cycle: Floats, by_channel: Floats) -> Scores:
+        scores = np.full((-(-len(self.residual) // CELL) * CELL, self.unit.size), MISSING)
         kernels.standardise(self.residual, self.missing, by_cycle, by_channel, scores)
         return scores
 

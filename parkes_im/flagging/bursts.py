@@ -73,6 +73,7 @@ def _raised(power: Floats, usual: Floats, limit: Floats, longest: int) -> Mask:
     wings = np.fmin(slopes[0] - slope, slope - slopes[2])
     needed = limit[before - 1] * np.where(np.isnan(slopes[1]), 1 + 0.4 * length, 1)
     chosen = (lowest > needed) & (lowest > 0.12 * highest)
+    chosen &= ~(np.abs(slopes[1] - slope) * (length + 1) > 1.5 * highest)  # not the overshoot of a step
     chosen &= (length < 3) | (usual[before - 1] - ground < lowest / 2)  # not a nod, nor the stretch between dropouts
     chosen &= ~(wings > np.maximum(lowest / 7, np.minimum(lowest, needed) / 2))
     found = np.zeros(size, bool)

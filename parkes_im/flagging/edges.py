@@ -47,7 +47,7 @@ def faint_plateaus(steps: Floats, usable: Mask, nsigma: float, least: float, wid
     for place, width in zip(places, widths[places], strict=True):
         height = heights[width, place]
         if not width and abs(height) > least:
-            edges.append(_Edge(place, height, best[place] > 1.3 * nsigma))
+            edges.append(_Edge(int(place), height, best[place] > 1.3 * nsigma))
         elif width and best[place] > 1.1 * nsigma and (abs(height) if signed else height) > least:
             found[place + 1 : place + 1 + width] = True
     for first, last in _pairs(edges, np.flatnonzero(~usable), widest, signed=signed):
@@ -81,7 +81,7 @@ def _whitened(steps: Floats, usable: Mask) -> tuple[Floats, Floats, Floats] | No
         taps = np.append(-np.linalg.solve(products[:-1, :-1], products[:-1, -1]), 1)
         innovations = windows @ taps
         sizes = np.abs(innovations).astype(np.float32)
-        usual = MAD_TO_SIGMA * quantile(sizes[whole])
+        usual = MAD_TO_SIGMA * float(quantile(sizes[whole]))
         quiet = whole & (np.convolve(sizes > 3.5 * usual, np.ones(3), "same") == 0)
     sigma = MAD_TO_SIGMA * running_quantile(np.where(whole, sizes, usual / MAD_TO_SIGMA), 61)
     return taps, innovations, whole / np.maximum(sigma, max(usual, 1e-3)) ** 2

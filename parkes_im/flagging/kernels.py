@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from parkes_im.flagging.native import compiled
 from parkes_im.scan import Floats, Ints, Mask
 
-Scores, Words = NDArray[np.int8], NDArray[np.uint64]
+Scores = NDArray[np.int8]
+Words = NDArray[np.uint64]
 
 CELL = 16  # channels averaged for the smooth background; a constant, so that the loops over it are vectorised
 STEPS = 8  # scores are whole numbers of this many steps to a sigma

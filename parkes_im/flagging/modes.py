@@ -81,7 +81,7 @@ def spectral_changes(
     """
 
     def changes(channels: Ints | slice) -> tuple[Floats, Mask]:
-        values, hidden = (np.ascontiguousarray(part.T[channels]) for part in (residual, masked))
+        values, hidden = np.ascontiguousarray(residual.T[channels]), np.ascontiguousarray(masked.T[channels])
         change = regress(values, hidden, np.full(len(values), limit, np.float32), series).T[1:]
         return change, np.tile(np.count_nonzero(hidden, 1) > 0.7 * len(residual), (len(change), 1))
 

@@ -23,7 +23,7 @@ from llvmlite import binding as llvm
 P = ParamSpec("P")
 Kinds = tuple[tuple[str, int], ...]  # each argument's type and number of axes
 
-_OPTIONS = {"fastmath": {"reassoc", "contract", "nsz", "arcp"}, "error_model": "numpy", "_nrt": False}
+_OPTIONS: dict[str, Any] = {"fastmath": {"reassoc", "contract", "nsz", "arcp"}, "error_model": "numpy", "_nrt": False}
 _LOCK = threading.Lock()
 
 
@@ -82,13 +82,14 @@ def _compile(kernel: Callable[..., None], kinds: Kinds) -> Any:
     """A C function that takes each array as its address and shape. The cache keeps it alive."""
     import numba
 
-    names, types, passed = [], [], []
+    names: list[str] = []
+    types, passed = [], []
     for number, (kind, axes) in enumerate(kinds):
         element, shape = numba.from_dtype(np.dtype(kind)), [f"n{number}_{axis}" for axis in range(axes)]
         names += f"a{number}", *shape
         types += [numba.types.CPointer(element)] + [numba.intp] * axes if axes else [element]
         passed.append(f"carray(a{number}, ({', '.join(shape)},))" if axes else f"a{number}")
-    inner = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, inline="always", **_OPTIONS)(kernel)
+    inner = numba.njit(inline="always", **_OPTIONS)(kernel)
     scope = {"kernel": inner, "carray": _array_view(), "__name__": __name__}
     outer = eval(f"lambda {', '.join(names)}: kernel({', '.join(passed)})", scope)
     return numba.cfunc(numba.void(*types), **_OPTIONS)(outer)

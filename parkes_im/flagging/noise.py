@@ -18,7 +18,7 @@ def first_guess(data: Floats, missing: Mask, *, signed: bool) -> tuple[Floats, F
     first, second = (np.where(missing[rows], NAN, data[rows]) for rows in (live[chosen], live[chosen + 1]))
     ordered = np.sort(first.T.astype(np.float64, order="C"))
     level, spread = ranked(ordered, 0.5 if signed else 0.3), ranked(ordered, 0.7) - ranked(ordered, 0.1)
-    level, spread = (bridge(part, np.isfinite(part)) for part in (level, spread))
+    level, spread = bridge(level, np.isfinite(level)), bridge(spread, np.isfinite(spread))
     # The residual is kept in float32, so its own rounding counts as well as the data's.
     rounding = 4 * np.finfo(data.dtype).eps * np.abs(level) + 1e-6 * quantile(spread)
     noise = _white_noise(second.astype(np.float64) - first)

@@ -8,6 +8,7 @@ from parkes_im.flagging import noise, runs
 from parkes_im.flagging.background import Background
 from parkes_im.flagging.kernels import FOUND, Scores
 from parkes_im.flagging.runs import NSIGMA, Search
+from parkes_im.flagging.statistics import spread_out
 from parkes_im.flagging.surface import SCALES
 from parkes_im.scan import Floats, Ints, Mask
 
@@ -42,14 +43,14 @@ def find_rfi(data: Floats, missing: Mask, *, signed: bool = False, nsigma: float
             _refit(fit, found | fit.missing, 0)
         found, scores = _converge(fit, found)
     found[_spoilt_cycles(fit, found)] = True
-    found |= fit.carriers()
+    found |= fit.carriers() | _spoilt_channels(fit, found)
     return Findings((found[:, :nchan] | unused) & ~missing, scores[:ncycle, :nchan])
 
 
 def _large_enough(unused: Mask) -> bool:
     """Whether the cycles and the channels that hold measurements hold enough of them, on average."""
-    measured = unused.size - np.count_nonzero(unused)
-    cycles, channels = (np.count_nonzero(~unused.all(axis)) for axis in (1, 0))
+    measured = unused.size - int(np.count_nonzero(unused))
+    cycles, channels = (int(np.count_nonzero(~unused.all(axis))) for axis in (1, 0))
     return measured >= max(FEWEST_CYCLES * channels, FEWEST_CHANNELS * cycles, 1)
 
 
@@ -80,12 +81,14 @@ def _refit(fit: Background, masked: Mask, turn: int, *, blind: bool = False) -> 
     If `blind`, the mask is only of outliers from a rough bandpass, so it may hide a channel's true level.
     """
     before, shunned = fit.scatter * fit.sigma, masked | fit.restless
-    grown = fit.add_spectra(shunned, 4 if turn < 2 else 0)
-    if grown and not turn:
+    rough = not turn or not fit.close
+    grown = rough and fit.add_spectra(shunned, 4 if turn < 2 else 0)
+    if grown and not turn and fit.scatter > 2:
         fit.fit_amounts(shunned, search=False)
-    fit.fit_amounts(shunned, search=True)
-    if turn:
+    fit.fit_amounts(shunned, search=rough)
+    if turn and rough:
         fit.fit_spectra(masked, fine=not grown)
+    if turn:
         fit.fit_surface(shunned, 2 if turn == 1 else len(SCALES))
     fit.fit_bandpass(fit.missing if blind else masked)
     fit.measure(shunned)
@@ -99,6 +102,16 @@ def _spoilt_cycles(fit: Background, found: Mask) -> Ints:
     share = found[bursts].sum(1) / np.maximum((~fit.missing[bursts]).sum(1), 1)
     power = (np.square(fit.residual[bursts] / fit.by_channel) * left).sum(1)
     return bursts[(share < 0.1) | (share > 0.9) | (power > 2 * left.sum(1))]
+
+
+def _spoilt_channels(fit: Background, found: Mask) -> Mask:
+    """The channels that were often hit, and are not quiet in between."""
+    rows = spread_out(len(found), 96)
+    left = ~(found[rows] | fit.missing[rows] | fit.bursts[rows, None])
+    count = left.sum(0)
+    power = (np.square(fit.residual[rows] / fit.loudness[rows, None]) * left).sum(0)
+    power /= np.square(fit.by_channel * max(fit.scatter / fit.sigma, 1))
+    return (found[rows].sum(0) > (0.25) * count) & (power > (1.3) * count + 5 * np.sqrt(2 * count))
 
 
 def _search(fit: Background, masked: Mask, *, thorough: bool) -> Findings:

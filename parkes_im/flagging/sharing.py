@@ -6,17 +6,17 @@ import numpy as np
 
 from parkes_im.flagging.kernels import MISSING, STEPS
 from parkes_im.flagging.robust import Findings
-from parkes_im.scan import Mask
+from parkes_im.scan import Ints, Mask
 
 Place = tuple[int, int]  # beam, polarisation
 
-SAMPLED = 1 << 16
+SAMPLED = 1 << 14
 
 
 def share_flags(findings: Mapping[Place, Findings], signed: Sequence[bool]) -> dict[Place, Mask]:
     """Each waterfall's flags, with those of its beam's other polarisations and those of most other beams.
 
-    Cross-products, which are `signed`, take flags and give none.
+    Cross-products, which are `signed`, give no flags, and take all those of their beam.
     """
     givers = {place: found for place, (found, _) in findings.items() if not signed[place[1]]}
     votes = _count(list(givers.values()), len(givers))
@@ -27,13 +27,14 @@ def share_flags(findings: Mapping[Place, Findings], signed: Sequence[bool]) -> d
         elsewhere = [votes - _count(list(own.values()), len(givers)) > others // 2] if others else []
         for place in (place for place in findings if place[0] == beam):
             shared[place] = findings[place].found
-            for hint in [found for giver, found in own.items() if giver != place] + elsewhere:
-                if _sees(findings[place], hint):
-                    shared[place] = shared[place] | hint
+            beside = [found for giver, found in own.items() if giver != place]
+            taken = [hint for hint in beside if signed[place[1]] or _sees(findings[place], hint)]
+            for hint in taken + [hint for hint in elsewhere if _sees(findings[place], hint)]:
+                shared[place] = shared[place] | hint
     return shared
 
 
-def _count(masks: list[Mask], most: int) -> np.ndarray:
+def _count(masks: list[Mask], most: int) -> Ints:
     total = np.zeros(masks[0].shape if masks else (), np.min_scalar_type(most))
     for mask in masks:
         total += mask.view(np.uint8)

@@ -49,6 +49,6 @@ def _blurred(stack: Floats, cycles: float, cells: float) -> Floats:
     return turned
 
 
-def _memory(deviation: float) -> np.float32:
+def _memory(deviation: float) -> float:
     """The coefficient that gives `kernels.blur` this standard deviation."""
-    return np.float32(1 + (2 - 2 * np.sqrt(1 + deviation**2)) / deviation**2)
+    return 1 + (2 - 2 * (1 + deviation**2) ** 0.5) / deviation**2

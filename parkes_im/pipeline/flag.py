@@ -1,7 +1,7 @@
 """The stage that finds RFI, and its summary of occupancy."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -53,16 +53,19 @@ class Flag:
         found, searched = (self._robust if self.mode == "robust" else self._paper)(scan, unused)
         if self.mode == "robust":
             _cross_protected(found, protected, missing)
-        scan = Scan(layout, scan.data, scan.flagged | found, scan.restored)
-        return scan, _tally(scan, np.count_nonzero(found), searched, protected)
+        added = int(np.count_nonzero(found))
+        found |= scan.flagged
+        scan = replace(scan, flagged=found)
+        return scan, _tally(scan, added, searched, protected)
 
     def _robust(self, scan: Scan, unused: Mask) -> tuple[Mask, Mask]:
         """New flags, and which waterfalls [beam, pol] were searched."""
-        from parkes_im.flagging.robust import NSIGMA, Findings, find_rfi
+        from parkes_im.flagging.robust import Findings, find_rfi
+        from parkes_im.flagging.runs import NSIGMA
         from parkes_im.flagging.sharing import share_flags
 
         signed = [pol in CROSS_PRODUCTS for pol in scan.layout.pols]
-        found, searched = np.zeros_like(unused), np.zeros(unused.shape[:2], bool)
+        found, searched = np.zeros(unused.shape, bool), np.zeros(unused.shape[:2], bool)
 
         def search(place: tuple[int, int]) -> Findings | None:
             return find_rfi(scan.data[place], unused[place], signed=signed[place[1]], nsigma=self.nsigma or NSIGMA)
