@@ -1403,7 +1403,8 @@ cabs:
       infiles:
         dtype: List[str]
         required: true
-        info: The spectra, raw or from flagdata_sigma, before restoration and calibration.
+        info: The raw spectra. Files from flagdata_sigma serve too, but keep their flags, so that T then leaves out any HI
+          that was taken for RFI.
       nmocks:
         dtype: int
         required: false
@@ -1723,8 +1724,8 @@ cabs:
       workdir:
         dtype: URI
         required: false
-        info: The work folder of `reduce`, whose flags and fills are then used again. If not given, one is made beside `outfile`
-          and removed.
+        info: The work folder of `reduce`, whose reduction of the data is then used again. If not given, one is made beside
+          `outfile` and removed.
   parkes_im.simulate:
     info: Make a mock survey, and save its truth beside it.
     command: parkes-im simulate

@@ -26,15 +26,16 @@ def signal_loss(
 ) -> Summary:
     """Measure the transfer function: the part of the HI's power that the reduction leaves in each band.
 
-    Mock HI is convolved with the beam and added to the spectra in their own units. They are restored, calibrated,
-    gridded and cleaned again, and T is the rise in C_l over the mock's C_l. Give the parameters with which the data are
-    reduced, whether by `reduce` or task by task; then give the result to `imaging_cl` or `reduce` as `transfer`. Each
-    mock takes about as long as restoring the survey.
+    Mock HI is convolved with the beam and added to the spectra in their own units. They are flagged, restored,
+    calibrated, gridded and cleaned again, and T is the rise in C_l over the mock's C_l. Give the parameters with which
+    the data are reduced, whether by `reduce` or task by task; then give the result to `imaging_cl` or `reduce` as
+    `transfer`. Each mock takes about as long as reducing the survey.
 
     Parameters
     ----------
     infiles
-        The spectra, raw or from flagdata_sigma, before restoration and calibration.
+        The raw spectra. Files from flagdata_sigma serve too, but keep their flags, so that T then leaves out any HI
+        that was taken for RFI.
     outfile
         The FITS table of T, its error and its scatter between mocks.
     nmocks
@@ -42,7 +43,7 @@ def signal_loss(
     amplitude
         The mocks' brightness, over that of `simulate`'s HI (0.142 mK on average at 810 MHz).
     workdir
-        The work folder of `reduce`, whose flags and fills are then used again. If not given, one is made beside
+        The work folder of `reduce`, whose reduction of the data is then used again. If not given, one is made beside
         `outfile` and removed.
     check
         As given to `reduce`, so that its `workdir` serves. No self-check is made without one.

@@ -81,7 +81,7 @@ def solve_bandpass(data: Floats, measured: Mask, restored: Mask) -> Bandpass:
     starved = np.flatnonzero((filled > 0) & ((filled > MOSTLY_RESTORED * count) | (count < MIN_CYCLES)))
     other = receiver.copy()
     if starved.size:
-        known = (measured | restored)[:, starved] & weight.any(axis=1)[:, None]
+        known = (measured | restored)[:, starved] & weight.any(axis=1, keepdims=True)
         ratio = np.where(known, data[:, starved] / (coefficients @ shapes[starved].T), 0)
         mean = ratio.sum(axis=0) / known.sum(axis=0)
         other[starved] = np.where(mean > 0, mean, np.nan)
@@ -144,7 +144,7 @@ def _drifting_modes(binned: Floats, depth: Floats, smooth: Floats) -> Floats:
     (few, many), order = sorted(binned.shape), smooth.shape[1]
     # The threshold of Gavish & Donoho (2014) for an unknown level of noise.
     threshold = np.polyval([0.56, -0.95, 1.82, 1.43], few / many) ** 2
-    shapes, coefficients, offset = smooth, np.zeros((len(binned), order)), np.zeros(len(smooth))
+    shapes, offset, coefficients = smooth, np.zeros_like(binned[0]), np.zeros_like(binned[:, :order])
     for _ in range(MAX_RIPPLES):
         left = (binned - offset - coefficients @ shapes.T) * np.sqrt(depth)
         power, vectors = np.linalg.eigh(left.T @ left)

@@ -28,7 +28,7 @@ def smooth_ratio(freq: Floats, ratio: Floats, order: int) -> Legendre | None:
         residual = ratio - curve(freq)
         sigma = 1.4826 * np.median(np.abs(residual))
         weight = trust(residual / (abs(curve.coef[0]) or 1), sigma / (abs(curve.coef[0]) or 1))
-        curve = Legendre.fit(freq, ratio, min(order, np.count_nonzero(weight) // 8), domain, w=np.sqrt(weight))
+        curve = Legendre.fit(freq, ratio, min(order, int(np.count_nonzero(weight)) // 8), domain, w=np.sqrt(weight))
     return curve if curve.coef[0] > MIN_SIGNIFICANCE * sigma / np.sqrt(freq.size) else None
 
 

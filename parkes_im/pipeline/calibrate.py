@@ -115,7 +115,7 @@ class Calibrate:
                 offset[index], other[index] = solve_bandpass(data, measured, restored)
                 shape = np.where(np.isfinite(offset[index]), offset[index], other[index])
                 if np.isfinite(offset[index]).any():
-                    gain[index] = shape / self._system_temperature(layout, *index, offset[index])
+                    gain[index] = shape / self._system_temperature(layout, index[0], index[1], offset[index])
             elif set(parents) <= set(layout.pols):
                 offset[index] = _mean(data, measured)
                 other[index] = np.where(np.isfinite(offset[index]), offset[index], _mean(data, measured | restored))

@@ -9,11 +9,13 @@ import numpy as np
 
 from parkes_im.calibration.scale import Calibrator
 from parkes_im.errors import TaskError, naming
+from parkes_im.formats.spectra import open_spectra
 from parkes_im.imaging import channels, frames
 from parkes_im.imaging.gridding import Accumulator, Maps, Sums, grid_block
 from parkes_im.imaging.plan import Plan, located
-from parkes_im.pipeline.calibrate import RELATIVE_UNIT
+from parkes_im.pipeline.calibrate import RELATIVE_UNIT, Calibrate
 from parkes_im.pipeline.cores import ordered_map
+from parkes_im.pipeline.stream import Chain
 from parkes_im.pipeline.survey import Input, Survey
 from parkes_im.runtime.progress import progress
 from parkes_im.scan import Floats, Layout, Scan
@@ -52,20 +54,21 @@ def inject(scan: Scan, sky: Floats, gain: Floats) -> Scan:
     data = scan.data.copy()
     for pol in channels.hands(scan.layout):
         with np.errstate(all="ignore"):  # anything may lie under a flag
-            data[:, pol] += sky * np.nan_to_num(gain[:, pol, None]).astype(data.dtype)
+            data[:, pol] += sky * gain[:, pol, None].astype(data.dtype)
     return replace(scan, data=data)
 
 
 class _Job(NamedTuple):
     number: int  # of the signal
     source: Input
+    chain: Chain
     scan: Scan
     gain: Floats
 
 
 @dataclass(frozen=True)
 class Injection:
-    """Reruns restoration, calibration and gridding of a survey that has been through them, with the same flags."""
+    """Reruns the flagging, restoration, calibration and gridding of a survey that has been through them."""
 
     survey: Survey
     scale: float  # what 1 K of a signal is to become in the maps
@@ -73,17 +76,13 @@ class Injection:
 
     def maps(self, signals: Sequence[Signal]) -> Iterator[list[Maps]]:
         """For each signal, the maps of each side with that signal added. The spectra are read once."""
-        plan, restore = replace(self.survey.plan, images=()), self.survey.steps.restore
+        plan = replace(self.survey.plan, images=())
         totals = [[Accumulator(plan) for _ in range(self.survey.sides)] for _ in signals]
 
         def work(job: _Job) -> tuple[int, int, Sums]:
             with naming(job.source.name):
                 scan = inject(job.scan, observe(signals[job.number], job.scan.layout, plan), job.gain)
-                if restore:
-                    scan = replace(restore, check="none")(scan.with_flags(scan.restored))[0]
-                if job.source.calibration:
-                    scan = job.source.calibration(scan)[0]
-                return job.number, job.source.side, grid_block(plan, scan, job.source.name)
+                return job.number, job.source.side, grid_block(plan, job.chain(scan)[0], job.source.name)
 
         with closing(ordered_map(work, self._jobs(len(signals)), self.workers)) as results:
             for number, side, sums in progress(results, f"injecting {len(signals)} mocks"):
@@ -92,12 +91,29 @@ class Injection:
             yield [total.maps() for total in totals.pop(0)]
 
     def _jobs(self, count: int) -> Iterator[_Job]:
+        steps = self.survey.steps
+        restore = steps.restore and replace(steps.restore, check="none")
         for source in self.survey.inputs:
             with naming(source.name):
-                source.measure_scales(self.survey.steps.calibration)  # maps from the work folder came without them
-            blocks = ((source.block(number), pick) for number, pick in source.picks.items())
-            for scan in (piece.cut(block) for block, pick in blocks for piece in pick.pieces()):
-                if self.survey.plan.includes(scan.layout):
-                    stage = source.calibration
-                    gain = self.scale * (stage.solve(scan).gain if stage else np.ones((*scan.data.shape[:2], 1)))
-                    yield from (_Job(number, source, scan, gain) for number in range(count))
+                source.measure_scales(steps.calibration)  # maps from the work folder came without them
+            chain = Chain(list(filter(None, [steps.flag(source.source.layouts), restore, source.calibration])))
+            for raw, flagged in _pieces(source):
+                if self.survey.plan.includes(raw.layout):
+                    gain = self.scale * _gain(flagged, source.calibration)
+                    yield from (_Job(number, source, chain, raw, gain) for number in range(count))
+
+
+def _pieces(source: Input) -> Iterator[tuple[Scan, Scan]]:
+    """Each selected piece as it is on disk, and as flagging and restoring left it."""
+    with open_spectra(source.file.path, join=source.file.join) as spectra:
+        for number, pick in source.picks.items():
+            raw, flagged = spectra.read(spectra.layouts[number]), source.block(number)
+            yield from ((piece.cut(raw), piece.cut(flagged)) for piece in pick.pieces())
+
+
+def _gain(scan: Scan, stage: Calibrate | None) -> Floats:
+    """The block's units for each unit of the maps [beam, pol, channel]."""
+    if not stage:
+        return np.ones((*scan.data.shape[:2], 1))
+    gain = stage.solve(scan).gain
+    return np.where(np.isfinite(gain), gain, 0)

@@ -95,7 +95,7 @@ class Response:
         self.mask = read_mask(measure.mask_file, cubes[0].grid) if measure.mask_file else None
         self.clean = [self._cleaned(cube) for cube in cubes]
         self.galaxies = GalaxyField.on(self.clean[0], *measure.catalogues) if measure.galaxy_files else None
-        self.power = self._spectrum(self.clean, self.galaxies and self.galaxies.overdensity)
+        self.power = self._spectrum(self.clean, self.galaxies.overdensity if self.galaxies else None)
         low, high = self.power.ell_min, self.power.ell_max
         self.settings = replace(self.settings, deltaell=int(high[0] - low[0] + 1), lmax=int(high[-1]))
 
@@ -151,7 +151,7 @@ def _open_survey(sides: Sequence[Sequence[Path]], steps: Steps, selection: Selec
         all(has_run("flagdata_sigma", each.source.history) for each in survey.inputs)
         and "flag" not in steps.values["skip"]
     ):
-        log.info("the files are already flagged")
+        log.warning("the files are already flagged, so T leaves out any HI lost to flagging; raw files would show it")
         return Survey(sides, Steps({**steps.values, "skip": (*steps.values["skip"], "flag")}), selection, folder, like)
     return survey
 

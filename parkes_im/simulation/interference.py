@@ -33,7 +33,7 @@ def draw_interference(
     ):
         while True:
             cycles, channels = draw(source, *shape, max(1.0, (share * target - covered) / shape[0]))
-            new = np.count_nonzero(power[cycles, channels] == 0)
+            new = int(np.count_nonzero(power[cycles, channels] == 0))
             if covered + new / 2 >= share * target:
                 break
             covered += new

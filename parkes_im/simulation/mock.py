@@ -165,7 +165,7 @@ class Mock:
         """The factor [cycle, channel], near 1, by which standing waves, gain drifts and noise multiply the power."""
         survey, key = self.survey, (layout.scan, beam, pol)
         ncycle, nchan = layout.shape[2:]
-        factors = [(np.ones((ncycle, 1)), np.ones((1, nchan)))]
+        factors: list[tuple[Floats, Floats]] = [(np.ones((ncycle, 1)), np.ones((1, nchan)))]
         if survey.standing_waves:
             phase = self._rng(_Stream.RIPPLE_PHASE, beam, pol).uniform(0, 2 * np.pi)
             factors.append(instrument.draw_standing_waves(self._rng(_Stream.RIPPLE, *key), phase, ncycle, layout.freq))

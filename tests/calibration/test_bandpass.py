@@ -111,3 +111,10 @@ def test_cross_products_take_the_gains_of_their_parents(rng):
     data = np.stack([65 * 4 * BANDPASS + 0 * polarised, 2 * BANDPASS * (polarised + 3), 65 * BANDPASS + 0 * polarised])
     scan, _ = Calibrate()(make_scan(data, pols=("XX", "XY", "YY")))
     assert scan.data[0, 1] == pytest.approx(np.broadcast_to(polarised, SHAPE), abs=1e-6)
+
+
+def test_takes_big_endian_read_only_reversed_arrays(rng, gaps):
+    native = noisy(rng).astype("f4")
+    foreign = native[::-1].astype(">f4")[::-1]
+    foreign.flags.writeable = False
+    assert np.array_equal(solve_bandpass(foreign, ~gaps, NONE), solve_bandpass(native, ~gaps, NONE), equal_nan=True)

@@ -77,6 +77,12 @@ def test_fills_hold_no_hi_that_is_far_below_the_noise(tmp_path, estimator, power
     assert (filled / open_)[1:] == pytest.approx(0.7**power, abs=0.05)
 
 
+def test_hi_that_is_bright_enough_to_be_flagged_counts_as_lost(tmp_path):
+    settings = QUICK | {"skip": "restore,calibrate,clean", "split": "day", "amplitude": 30, "mode": "paper"}
+    summary = signal_loss([write(tmp_path / "s.fits")], tmp_path / "t.fits", **settings)
+    assert transfer(summary)[1:].mean() < 0.9
+
+
 @pytest.mark.parametrize(("unit", "expected"), [("K", 1), ("mK", 1e3), ("Jy/beam", 0.961), ("mJy", 961)])
 def test_the_mock_is_as_bright_as_hi_in_any_unit(unit, expected):
     """2 k Omega / lambda^2 is 0.961 Jy per K for a beam of 22.3 arcmin at 810 MHz."""
