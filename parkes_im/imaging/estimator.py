@@ -16,6 +16,7 @@ from parkes_im.scan import Floats, Ints, Mask
 
 _LEAST_AREA = 0.25  # of its field, for a channel to count
 _LEAST_MODES = 1.5  # that the lowest band must hold on the field
+_MASK_DETAIL = 1024  # multipoles of the mask, beyond the last band, that are counted
 _SKETCH = 400  # harmonics a band, kept to see how alike the channels are
 
 
@@ -64,7 +65,7 @@ def field_power(
         extent = (mask @ areas) ** 2 / cover.sum()  # steradians
         narrowest = max(resolution / 3, np.sqrt(_LEAST_MODES * 4 * np.pi / extent))
         field = _Field(sides, members, mask, bands, bands.refined(narrowest), selection)
-        for channel, result in zip(used, pool.map(field.measure, used), strict=True):
+        for channel, result in zip(used.tolist(), pool.map(field.measure, used), strict=True):
             cl[channel], variance[channel], sketch[:, channel] = result.cl, np.diag(result.covariance), result.sketch
             covariance += share[channel] ** 2 * result.covariance
             windows += share[channel] * result.windows
@@ -92,7 +93,8 @@ class _Field:
         mask_alm, squared = self.transform.alm(mask), self.transform.alm(mask**2)
         self.coupling = solved.coupling(solved.correlation(power(mask_alm, mask_alm)))
         # Stripes and sharp edges give the mask power beyond the last band, which still couples bands to each other.
-        detail = Transform(sides[0].grid, members, min(2 * bands.ell.size - 2, sides[0].grid.lmax)).alm(mask)
+        finest = min(bands.ell[-1] + min(bands.ell[-1], _MASK_DETAIL), sides[0].grid.lmax)
+        detail = Transform(sides[0].grid, members, finest).alm(mask)
         beyond = power(detail, detail) * (np.arange(len(detail)) >= bands.ell.size)
         removal = mean_removal(solved, self.transform, mask, mask_alm, squared)
         self.corrections = solved.coupling(solved.correlation(beyond)) + removal

@@ -62,7 +62,8 @@ def grid_block(plan: Plan, scan: Scan, source: str = "") -> Sums:
     points = frames.convert(vectors[known], "icrs", plan.sphere.frame)
     run = np.cumsum((np.diff(beam, prepend=0) > 0) | (np.arange(beam.size) % _run_length(axis.size) == 0)) - 1
     bounds = np.searchsorted(run, np.arange(run[-1] + 2))
-    targets = {n: _Target(plan, grid, points, run) for n, grid in [(half, plan.sphere), *enumerate(plan.images, 2)]}
+    grids: dict[int, Grid] = {half: plan.sphere, **dict(enumerate(plan.images, 2))}
+    targets = {n: _Target(plan, grid, points, run) for n, grid in grids.items()}
 
     buffer, totals = np.empty((np.diff(bounds).max(), 3, axis.size)), np.empty(beam.size)
     for number in range(run[-1] + 1):

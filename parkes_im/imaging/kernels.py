@@ -54,4 +54,5 @@ def radial_profile(row: Ints, offset: Floats, weight: Floats, rows: int) -> Floa
     position = offset * (PROFILE_NODES - 1)
     node = np.minimum(position.astype(int), PROFILE_NODES - 2)
     upper, cell, size = weight * (position - node), row * PROFILE_NODES + node, rows * PROFILE_NODES
-    return (np.bincount(cell, weight - upper, size) + np.bincount(cell + 1, upper, size)).reshape(rows, PROFILE_NODES)
+    totals = np.bincount(cell, weight - upper, size) + np.bincount(cell + 1, upper, size)
+    return totals.reshape(rows, PROFILE_NODES).astype(float, copy=False)

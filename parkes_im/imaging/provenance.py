@@ -50,7 +50,8 @@ class ScanRecord(NamedTuple):
 def describe(path: Path, layouts: Sequence[Layout], history: Sequence[str]) -> Source:
     """A file as its history describes it."""
     parents = [settings["infile"] for _, settings in _calls(history) if "infile" in settings]
-    return Source(str(path), layouts, processing_of(history), str(Path([*parents, path][0]).resolve()), tuple(history))
+    origin = Path(parents[0] if parents else path).resolve()
+    return Source(str(path), layouts, processing_of(history), str(origin), tuple(history))
 
 
 def processing_of(history: Iterable[str]) -> Processing:

@@ -215,7 +215,7 @@ def _bands(sides: Sequence[Cube], settings: SpectrumSettings, natural: float) ->
     return Bands(np.unique(np.minimum(edges, limit + 1))), reported
 
 
-def _combine(results: Sequence[FieldPower], reported: int) -> dict[str, Floats]:
+def _combine(results: Sequence[FieldPower], reported: int) -> dict[str, Any]:
     weight = np.array([result.weight for result in results])  # [field, channel]
     total, of_field, keep = weight.sum(0), weight.sum(1) / weight.sum(), slice(reported)
     with np.errstate(invalid="ignore"):

@@ -58,7 +58,7 @@ def grid_files(
         with naming(path):
             return group_of[path], grid_block(plans[group_of[path]], scan, str(path))
 
-    with closing(ordered_map(grid, stream.blocks(list(group_of), selection), workers)) as parts:  # type: ignore[type-var]
+    with closing(ordered_map(grid, stream.blocks(list(group_of), selection), workers)) as parts:
         for number, sums in progress(parts, "gridding"):
             totals[number].add(sums)
     maps = []

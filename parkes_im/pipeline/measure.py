@@ -15,7 +15,7 @@ from parkes_im.imaging import frames
 from parkes_im.imaging.cube import Cube
 from parkes_im.imaging.galaxies import galaxy_spectrum
 from parkes_im.imaging.plan import beam_widths, plan_maps
-from parkes_im.imaging.provenance import Source
+from parkes_im.imaging.provenance import Source, differences
 from parkes_im.imaging.settings import MapSettings, SpectrumSettings
 from parkes_im.imaging.spectrum import AUTOMATIC, Bandpowers, NoBandsError, auto_spectrum, cross_spectrum
 from parkes_im.imaging.transfer import apply_transfer
@@ -100,11 +100,10 @@ def image_and_measure(
         made = iter(image.grid_files(plan, spectra, request.selection, workers) if plan else ())
         # Gridded spectra are crossed with a WCS cube on its own grid.
         on_image = any(cube and plan and cube.grid in plan.images for cube in cubes)
-        if cubes[0] is None:
+        if (shown := cubes[0]) is None:
             maps = next(made)
             image.write_maps(drafts, maps, lines)
-            cubes[0] = maps.images[0] if on_image else maps.sphere
-        shown = cubes[0]
+            shown = cubes[0] = maps.images[0] if on_image else maps.sphere
         if request.maps.split != "none":
             cubes = list(maps.halves)
         elif cubes[-1] is None:
@@ -113,6 +112,8 @@ def image_and_measure(
                 drafts["cross.healpix.fits"], replace(other.sphere, history=(*histories[str(sides[1][0])], history()))
             )
             cubes[1] = other.images[0] if on_image else other.sphere
+        if request.cross and cubes[1]:
+            _refuse_unlike(shown, cubes[1], request)
         try:
             power = measure([cube for cube in cubes if cube], request.infiles[0], workers)
         except TaskError as error:
@@ -134,6 +135,13 @@ def _sources(paths: Sequence[Path], request: Request) -> list[Source]:
         if len(request.cross) == 1 and str(error).startswith(f"{request.cross[0]}:"):
             raise TaskError(f"{error}; a galaxy catalogue needs randoms= too") from error
         raise
+
+
+def _refuse_unlike(first: Cube, second: Cube, request: Request) -> None:
+    """Two of our cubes must share a unit and a state. Another program's map may be anything, such as an overdensity."""
+    found = [f"{second.unit!r} against {first.unit!r}"] * (first.unit != second.unit)
+    if first.scans and second.scans and (found := found + differences(second.processing, first.processing)):
+        raise TaskError(f"{request.cross[0]}: was not processed as {request.infiles[0]} was: {'; '.join(found)}")
 
 
 def _describe(field: str, intent: str, diode: bool, reference: bool) -> str:

@@ -70,8 +70,8 @@ def test_a_known_spectrum_comes_back_with_the_right_error_bars(sky, footprint):
     assert measured.err[1:].max() < 0.025 * sky.cl(measured)[1]
 
 
-@pytest.mark.parametrize(("gridfunction", "kind"), [("gauss", "sphere"), ("box", "sphere"), ("gauss", "image")])
-def test_the_gridding_window_is_removed(sky, grid, gridfunction, kind):
+@pytest.mark.parametrize("kind", ["gauss", "box", "image", "stripes"])
+def test_the_gridding_window_is_removed(sky, grid, kind):
     """Scans of the sky, gridded, have the power of the same sky sampled at the pixels."""
     lat, lon = np.mgrid[-25:15:0.7, -45:45:0.3]
     where, beam = np.radians(np.stack([90 - lat.ravel(), lon.ravel() % 360], 1)), healpy.gauss_beam(np.radians(3), 150)
@@ -79,13 +79,20 @@ def test_the_gridding_window_is_removed(sky, grid, gridfunction, kind):
         ducc0.sht.synthesis_general(alm=healpy.almxfl(alm, beam)[None], spin=0, lmax=150, loc=where, epsilon=1e-5)
         for alm in sky.alms[:12]
     ]
-    scan = make_scan(np.stack(seen, -1).reshape(len(lat), 1, -1, 12), lon=lon % 360, lat=lat)
-    maps = grid(scan, beamfwhm=3.0, gridfunction=gridfunction, images=kind == "image")
+    exposure = 1 + 3 * (kind == "stripes") * (np.arange(len(lat))[:, None] // 4 % 2)
+    scan = make_scan(np.stack(seen, -1).reshape(len(lat), 1, -1, 12), lon=lon % 360, lat=lat, exposure=exposure)
+    maps = grid(scan, beamfwhm=3.0, gridfunction="box" if kind == "box" else "gauss", images=kind == "image")
     ours, sampled = (
         auto_spectrum(cube, BANDS, mask=((cube.grid.vectors - [1, 0, -0.09]) ** 2 @ [0, 2.4, 11] < 1) * 1.0).cl
         for cube in (maps.images[0] if kind == "image" else maps.sphere, sky.cube(sky.smooth[:12], sky.field))
     )
-    assert ours[1:] == pytest.approx(sampled[1:], rel=0.015)
+    assert ours[1:] == pytest.approx(sampled[1:], rel=0.03 if kind == "stripes" else 0.015)
+
+
+def test_a_red_spectrum_does_not_drag_down_the_second_band(sky):
+    measured = auto_spectrum(sky.cube(sky.smooth[:1], sky.field), BANDS)
+    red = np.maximum(np.arange(measured.windows.shape[1]), 2) ** -1.0
+    assert (measured.windows @ red)[1:] == pytest.approx(red[16:72].reshape(4, 14).mean(1), rel=0.02)
 
 
 def test_each_channel_has_its_own_beam(sky):

@@ -174,9 +174,12 @@ def test_a_saved_transfer_function_is_applied_or_refused(survey, tmp_path):
     write_transfer(path, Transfer(value=value, scatter=0 * value, mocks=2, recipe=power.recipe, **bands))
     imaging_cl(halves[0], tmp_path / "out", cross=halves[1], transfer=path)
     assert column(tmp_path / "out") == pytest.approx(power.cl / value)
-    write_cube(tmp_path / "clean.fits", read_cube(halves[0]).processed("fgremove", nmodes=4))
+    for half in halves:
+        write_cube(tmp_path / half.name, read_cube(half).processed("fgremove", nmodes=4))
     with pytest.raises(TaskError, match=r"loss.fits: was made with other settings .* no fgremove against one"):
-        imaging_cl(tmp_path / "clean.fits", tmp_path / "bad", cross=halves[1], transfer=path)
+        imaging_cl(tmp_path / halves[0].name, tmp_path / "bad", cross=tmp_path / halves[1].name, transfer=path)
+    with pytest.raises(TaskError, match=r"half2.healpix.fits: was not processed as .* no fgremove against one"):
+        imaging_cl(tmp_path / halves[0].name, tmp_path / "bad", cross=halves[1])
     assert not list(tmp_path.glob("bad*"))
 
 
@@ -199,6 +202,8 @@ def test_raw_data_keep_their_unit_and_stay_apart_from_calibrated_data(survey, tm
     assert fits.getval(tmp_path / "raw.cube.fits", "BUNIT") == "count"
     with pytest.raises(TaskError, match=r"raw.sdfits: data in 'counts' cannot be mapped with data in 'K'"):
         imaging_cl([survey / "night1.sdfits", raw], tmp_path / "mixed", **BEAM)
+    with pytest.raises(TaskError, match="'count' against 'K'"):
+        imaging_cl(survey / "both.healpix.fits", tmp_path / "mixed", cross=tmp_path / "raw.healpix.fits")
 
 
 @pytest.mark.filterwarnings("ignore:File may have been truncated")
