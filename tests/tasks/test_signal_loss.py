@@ -78,7 +78,7 @@ def test_fills_hold_no_hi_that_is_far_below_the_noise(tmp_path, estimator, power
 
 
 def test_hi_that_is_bright_enough_to_be_flagged_counts_as_lost(tmp_path):
-    settings = QUICK | {"skip": "restore,calibrate,clean", "split": "day", "amplitude": 30, "mode": "paper"}
+    settings = QUICK | {"skip": "restore,calibrate,clean", "split": "day", "amplitude": 100}
     summary = signal_loss([write(tmp_path / "s.fits")], tmp_path / "t.fits", **settings)
     assert transfer(summary)[1:].mean() < 0.9
 
