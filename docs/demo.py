@@ -1,7 +1,9 @@
 """The whole chain on a small mock survey: `make demo`, or `python docs/demo.py [FOLDER]`.
 
 The survey is an hour of Parkes drift scans, with the noise scaled down until the HI can be seen, as in a far deeper
-one. The same reduction is run with restoration, without it, and on a copy that never had any RFI.
+one. The same reduction is run with restoration, without it, and on a copy that never had any RFI. The spectra are
+auto-spectra as they come: they hold the noise and any RFI that was missed, and lack the HI that went with the flags
+and the foregrounds. docs/validation.md corrects for these.
 """
 
 import sys
@@ -20,21 +22,14 @@ from parkes_im.plots.bandpowers import draw_cl
 from parkes_im.plots.maps import draw_map
 from parkes_im.plots.waterfalls import FLAGGED, RESTORED, Waterfall, draw_values, find_stretch
 
-SURVEY = {
-    "npol": 1,
-    "ncycle": 320,
-    "nchan": 216,
-    "rfi": 0.2,
-    "noisescale": 0.005,
-    "standingwaves": False,
-    "flagrfi": True,
-}
+SURVEY = {"npol": 1, "ncycle": 320, "nchan": 216, "rfi": 0.2, "noisescale": 0.014, "standingwaves": False}
 WIDTH = 4  # channels averaged into each map
+NMODES = 3  # this mock has two bright modes, and each further one costs HI
 BANDS = {"deltaell": 80, "lmax": 560}
 CASES = {
     "unrestored": {"label": "Without restoration", "color": FLAGGED},
     "restored": {"label": "With restoration", "color": RESTORED, "zorder": 3},
-    "ideal": {"label": "Had there been no RFI", "color": "0.5", "marker": "", "linestyle": "--"},
+    "ideal": {"label": "Same data with no RFI", "color": "0.5", "marker": "", "linestyle": "--"},
     "true": {"label": "True HI", "color": "black", "marker": "", "linestyle": "-"},
 }
 
@@ -51,7 +46,7 @@ def measure(spectra, prefix):
     """Calibrate, grid, clean the cube and measure its C_l."""
     run("bandpass", infile=spectra, outfile=f"{prefix}.kelvin.sdfits")
     run("imaging_cl", infiles=f"{prefix}.kelvin.sdfits", outfile=f"{prefix}.sky", width=WIDTH, **BANDS)
-    run("fgremove", infile=f"{prefix}.sky.cube.fits", outfile=f"{prefix}.cube.fits")
+    run("fgremove", infile=f"{prefix}.sky.cube.fits", outfile=f"{prefix}.cube.fits", nmodes=NMODES)
     run("imaging_cl", infiles=f"{prefix}.cube.fits", outfile=prefix, **BANDS)
 
 
@@ -60,7 +55,7 @@ def reduce_mock(work):
     run("flagdata_sigma", infile=work / "raw.sdfits", outfile=work / "flagged.sdfits")
     run("extract_patches", infiles=work / "flagged.sdfits", outfile=work / "patches.h5", size=128)
     model = work / "tuned.safetensors"
-    run("train_inpaint", infiles=work / "patches.h5", outfile=model, init="default", niter=20, nvalid=8)
+    run("train_inpaint", infiles=work / "patches.h5", outfile=model, init="default", niter=10, nvalid=8)
     run("inpaint_spectra", infile=work / "flagged.sdfits", outfile=work / "restored.sdfits", model=model)
     measure(work / "restored.sdfits", work / "restored")
     measure(work / "flagged.sdfits", work / "unrestored")
@@ -83,25 +78,26 @@ def draw_waterfalls(panels, work):
 
 
 def draw_maps(panels, work):
-    """The channel that lost the median share of its data, on the true map's colour scale."""
+    """The channel that lost the median share of its data, on one colour scale."""
     cubes = {name: read_cube(work / f"{name}.cube.fits") for name in ("true", "unrestored", "restored")}
     depth = cubes["restored"].measured.sum(1)
     channel = int(np.argsort(depth)[depth.size // 2])
     limit = 3e3 * np.nanstd(cubes["true"].data[channel])
     for axes, (name, cube) in zip(panels, cubes.items(), strict=True):
-        draw_map(axes, cube.with_data(1e3 * cube.data), channel)
+        shrink = 100 if name == "unrestored" else 1
+        draw_map(axes, cube.with_data(1e3 * cube.data / shrink), channel)
         image = axes.images[0]
         image.set(cmap="RdBu_r", clim=(-limit, limit))
         image.colorbar.set_label(f"mK at {cube.freq[channel] / 1e6:.1f} MHz")
         image.colorbar.ax.set_visible(axes is panels[-1])
-        axes.set(title=CASES[name]["label"], aspect="auto")
+        axes.set(title=CASES[name]["label"] + f", \u00f7 {shrink}" * (shrink > 1), aspect="auto")
 
 
 def draw_spectra(axes, spectra):
     for name, table in spectra.items():
         errors = None if "linestyle" in CASES[name] else table["CL_ERR"]
         draw_cl(axes, table["ELL"], table["CL"], errors, "K**2", **CASES[name])
-    axes.set_title("Power after removing 4 modes")
+    axes.set_title(f"Power left after removing {NMODES} modes")
     axes.legend(frameon=False)
 
 
