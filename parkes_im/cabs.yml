@@ -1803,6 +1803,10 @@ cabs:
         dtype: bool
         required: false
         info: Include cosmological HI.
+      hiscale:
+        dtype: float
+        required: false
+        info: Multiplies the HI's brightness, so that a small survey detects it through a real telescope's noise.
       foregrounds:
         dtype: bool
         required: false

@@ -29,6 +29,7 @@ def simulate(
     beamfwhm: Angle | None = None,
     tsys: Amount | None = None,
     hi: bool = True,
+    hiscale: Positive = 1.0,
     foregrounds: bool = True,
     leakage: Amount = 0.0,
     bandpass: bool | None = None,
@@ -92,6 +93,8 @@ def simulate(
         System temperature besides the sky, in K (50; 0).
     hi
         Include cosmological HI.
+    hiscale
+        Multiplies the HI's brightness, so that a small survey detects it through a real telescope's noise.
     foregrounds
         Include synchrotron, point sources and free-free emission.
     leakage
@@ -142,7 +145,7 @@ def simulate(
         "epochs": epochs, "nchan": nchan, "band": band, "cycle_time": cycletime, "beam_fwhm": beamfwhm, "tsys": tsys,
         "hi": hi, "foregrounds": foregrounds, "leakage": leakage, "bandpass": bandpass, "standing_waves": standingwaves,
         "gain_drifts": gaindrifts, "noise": noise, "noise_scale": noisescale, "rfi": rfi, "flag_rfi": flagrfi,
-        "seed": seed,
+        "hi_scale": hiscale, "seed": seed,
     }  # fmt: skip
     given: Summary = {name: value for name, value in settings.items() if value is not None}
     return simulate_files(

@@ -99,7 +99,7 @@ class Mock:
         """
         survey = self.survey
         freq = survey.freq[: survey.nchan // width * width].reshape(-1, width).mean(axis=1)
-        return self.hydrogen.angular_power(freq, width * survey.channel_width, edges)
+        return survey.hi_scale**2 * self.hydrogen.angular_power(freq, width * survey.channel_width, edges)
 
     def galaxies(self, density: float, *, randoms: bool = False) -> Galaxies:
         """Galaxies that trace the HI, or unclustered randoms, at `density` per (Mpc/h)^3."""
@@ -121,7 +121,8 @@ class Mock:
 
     @cached_property
     def _hi(self) -> Layer:
-        return self.hydrogen.through(self.survey.beam)
+        layer = self.hydrogen.through(self.survey.beam)
+        return replace(layer, maps=layer.maps * self.survey.hi_scale)
 
     @cached_property
     def _emission(self) -> list[Emission]:
@@ -143,7 +144,7 @@ class Mock:
         survey = self.survey
         level = np.full(survey.nchan, float(survey.tsys))
         if survey.hi and self.maps is None:
-            level += cosmology.mean_temperature(cosmology.redshift(survey.freq))
+            level += survey.hi_scale * cosmology.mean_temperature(cosmology.redshift(survey.freq))
         return level
 
     @property

@@ -42,6 +42,7 @@ class Survey:
     tsys: float = 50.0  # besides the sky
 
     hi: bool = True
+    hi_scale: float = 1.0  # of its brightness
     foregrounds: bool = True
     leakage: float = 0.0  # the fraction of Stokes Q that enters Stokes I
     bandpass: bool = True
@@ -59,7 +60,7 @@ class Survey:
             value = getattr(self, field.name)
             if value is not None and not np.isfinite(np.asarray(value, float)).all():
                 raise TaskError(f"{field.name} must be finite")
-        for name in ("nbeam", "ncycle", "nscan", "nstrip", "epochs", "nchan", "cycle_time", "noise_scale"):
+        for name in ("nbeam", "ncycle", "nscan", "nstrip", "epochs", "nchan", "cycle_time", "noise_scale", "hi_scale"):
             if getattr(self, name) <= 0:
                 raise TaskError(f"{name} must be positive")
         for name in ("tsys", "beam_fwhm", "leakage", "seed"):

@@ -66,6 +66,14 @@ def test_the_hi_truth_is_what_the_data_hold():
     assert mean.mean() == pytest.approx(0.1416e-3, rel=1e-3)
 
 
+def test_brighter_hi_is_the_same_sky_and_its_truth_follows():
+    survey = Survey(nbeam=2, ncycle=32, nscan=1, nchan=8, band=(800e6, 802e6))
+    plain, bright = Mock(survey), Mock(replace(survey, hi_scale=50))
+    assert next(bright.scans(0, "hi")).data == pytest.approx(50 * next(plain.scans(0, "hi")).data, abs=1e-6)
+    edges = np.array([200, 400])
+    assert bright.true_cl(edges) / plain.true_cl(edges) == pytest.approx(2500)
+
+
 def test_epochs_share_the_sky():
     survey = replace(BARE, hi=True, foregrounds=True, doppler=False, epochs=2)
     one, two = first(survey), first(survey, epoch=1)
