@@ -28,25 +28,32 @@ def find_carriers(steps: Floats, ripples: Floats, known: Mask, nsigma: float, le
         amounts = robust_fit(np.diff(steps)[None], ~(measured[1:] & measured[:-1])[None], np.diff(ripples), 0)
         steps = _without(amounts[0] @ ripples, steps, measured, 0.9)
     steps = _without(_scallops(steps, measured), steps, measured, 1.1)
-    limit = np.maximum(nsigma * step_scatter(steps, measured), least)
-    excess = steps - _slope(steps, measured, limit)
-    doubt = np.zeros_like(steps)
-    doubt[[0, 1, -2, -1]] = (limit + np.abs(steps - excess))[[0, 1, -2, -1]] / 2  # the slope is extrapolated there
-    sharp = np.append(0, np.cumsum(excess * (np.abs(excess) > 0.85 * limit + doubt), dtype=np.float64))
-    usable = measured & (np.abs(excess) < 3 * limit)
     curve = np.append(0, np.cumsum(steps, dtype=np.float64))
     window = min(max(known.size // 27, 8), known.size // 4, WIDEST) + 1 | 1
-    limit, found = np.append(limit, limit[-1]), np.zeros_like(known)
+    limit = np.maximum(nsigma * step_scatter(steps, measured), least)
+    found, steep = _bright_plateaus(curve, known, limit, window, signed=signed)
+    usable = measured & ~(steep | found[1:] | found[:-1])
+    found |= faint_plateaus(steps, usable, nsigma, 0.8 * least, window, signed=signed)
+    return _above_flanks(curve, found, known)
+
+
+def _bright_plateaus(curve: Floats, known: Mask, limit: Floats, window: int, *, signed: bool) -> tuple[Mask, Mask]:
+    """The plateaus narrower than the window whose edges each pass the limit, and the steps that are far beyond it."""
+    steps = np.diff(curve).astype(np.float32)
+    slope = _slope(steps, known[1:] & known[:-1], limit)
+    excess, needed, ends = steps - slope, 0.85 * limit, [0, 1, -2, -1]
+    needed[ends] += (limit + np.abs(slope))[ends] / 2  # the slope is extrapolated there
+    jumps = np.append(0, np.cumsum(excess * (np.abs(excess) > needed), dtype=np.float64))
+    least, found = np.append(limit, limit[-1]), np.zeros_like(known)
     for sign in (1, -1) if signed else (1,):
-        heights = _heights(sign * sharp, window, signed)
-        raised = (heights > 1.4 * limit) | (_heights(sign * sharp, 5, signed) > limit)
+        heights = _heights(sign * jumps, window, signed)
+        raised = (heights > 1.4 * least) | (_heights(sign * jumps, 5, signed) > least)
         # Errors in the jumps add up, so the curve itself must bear them out.
         above = sign * (curve - bridge(curve, known & ~raised))
         if signed:  # nor is it the valley between two plateaus of the other sign
-            above = np.minimum(above, sign * (curve - running_quantile(curve, 4 * window + 1)) + 4 * limit)
+            above = np.minimum(above, sign * (curve - running_quantile(curve, 4 * window + 1)) + 4 * least)
         found |= raised & (above > 0.4 * heights)
-    found |= faint_plateaus(steps, usable & ~found[1:] & ~found[:-1], nsigma, 0.8 * least, window, signed=signed)
-    return _above_flanks(curve, found, known)
+    return found, np.abs(excess) > 3 * limit
 
 
 def _above_flanks(curve: Floats, found: Mask, known: Mask) -> Mask:

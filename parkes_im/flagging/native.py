@@ -57,7 +57,7 @@ def _entry(kernel: Callable[..., None], kinds: Kinds) -> Any:
     prototype = ctypes.CFUNCTYPE(None, *(part for parts in arguments for part in parts))
     source = Path(kernel.__code__.co_filename)
     name = f"{kernel.__name__}-{zlib.crc32(repr(kinds).encode(), _version(source)):08x}.o"
-    paths = [folder / name for folder in cache_folders(source)]
+    paths = [folder / name for folder in _cache_folders(source)]
     code = next(filter(None, map(_read, paths)), None)
     if code is None:
         function = _compile(kernel, kinds)
@@ -71,8 +71,10 @@ def _entry(kernel: Callable[..., None], kinds: Kinds) -> Any:
     return prototype(engine.get_function_address(name))
 
 
-def cache_folders(source: Path) -> list[Path]:
-    """Beside the source, and failing that in the user's cache."""
+def _cache_folders(source: Path) -> list[Path]:
+    """Where numba is told to keep its cache; else beside the source, and failing that in the user's cache."""
+    if chosen := os.environ.get("NUMBA_CACHE_DIR"):
+        return [Path(chosen, "parkes_im")]
     user = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111 - Path's may raise
     return [source.parent / "__pycache__", Path(user, "parkes_im")]
 

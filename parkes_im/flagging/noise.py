@@ -17,10 +17,10 @@ def first_guess(data: Floats, missing: Mask, *, signed: bool) -> tuple[Floats, F
     chosen = spread_out(live.size - 1, SAMPLED_CYCLES)
     first, second = (np.where(missing[rows], NAN, data[rows]) for rows in (live[chosen], live[chosen + 1]))
     ordered = np.sort(first.T.astype(np.float64, order="C"))
-    level, spread = ranked(ordered, 0.5 if signed else 0.3), ranked(ordered, 0.7) - ranked(ordered, 0.1)
-    level, spread = bridge(level, np.isfinite(level)), bridge(spread, np.isfinite(spread))
+    level, spread = ranked(ordered, 0.5 if signed else 0.3), quantile(ranked(ordered, 0.7) - ranked(ordered, 0.1))
+    level = bridge(level, np.isfinite(level))
     # The residual is kept in float32, so its own rounding counts as well as the data's.
-    rounding = 4 * np.finfo(data.dtype).eps * np.abs(level) + 1e-6 * quantile(spread)
+    rounding = 4 * np.finfo(data.dtype).eps * np.abs(level) + 1e-6 * np.nan_to_num(spread)
     noise = _white_noise(second.astype(np.float64) - first)
     return level, np.maximum(np.maximum(noise, rounding), 1e-7 * (noise.max() or rounding.max() or 1))
 
@@ -35,7 +35,7 @@ def _white_noise(changes: Floats) -> Floats:
     step = nonzero.min() if nonzero.size > 0.2 * np.isfinite(sizes).sum() else 0  # of data stored as whole numbers
     noise, unit = np.full(live.size, np.nan), quantile(nonzero[:: nonzero.size // 256 + 1])
     noise[np.flatnonzero(live)[1:]] = np.maximum(quantile(sizes, 0.35) / (2 * 0.454), step / 2) / unit
-    return running_quantile(bridge(noise, np.isfinite(noise)), WINDOW, mirror=False) * unit
+    return running_quantile(running_quantile(bridge(noise, np.isfinite(noise)), 5), WINDOW, mirror=False) * unit
 
 
 def low_side(values: Floats, *, signed: bool) -> Floats:

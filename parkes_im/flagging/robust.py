@@ -24,8 +24,13 @@ class Findings(NamedTuple):
     scores: Scores
 
 
-def find_rfi(data: Floats, missing: Mask, *, signed: bool = False, nsigma: float = NSIGMA) -> Findings | None:
-    """Search one waterfall [cycle, channel], unless it is too small. If `signed`, RFI may lower the data too."""
+def find_rfi(
+    data: Floats, missing: Mask, *, signed: bool = False, nsigma: float = NSIGMA, steady: bool = True
+) -> Findings | None:
+    """Search one waterfall [cycle, channel], unless it is too small.
+
+    If `signed`, RFI may lower the data too. Without `steady`, what never changes is taken to be the bandpass.
+    """
     data = np.ascontiguousarray(data, "f4" if data.dtype.str[1:] == "f4" else "f8")
     unused, (ncycle, nchan) = _with_blanks(data, missing), data.shape
     if not _large_enough(unused):
@@ -43,7 +48,7 @@ def find_rfi(data: Floats, missing: Mask, *, signed: bool = False, nsigma: float
             _refit(fit, found | fit.missing, 0)
         found, scores = _converge(fit, found)
     found[_spoilt_cycles(fit, found)] = True
-    found |= fit.carriers() | _spoilt_channels(fit, found)
+    found |= (fit.carriers() if steady else fit.restless) | _spoilt_channels(fit, found)
     return Findings((found[:, :nchan] | unused) & ~missing, scores[:ncycle, :nchan])
 
 
@@ -109,9 +114,9 @@ def _spoilt_channels(fit: Background, found: Mask) -> Mask:
     rows = spread_out(len(found), 96)
     left = ~(found[rows] | fit.missing[rows] | fit.bursts[rows, None])
     count = left.sum(0)
-    power = (np.square(fit.residual[rows] / fit.loudness[rows, None]) * left).sum(0)
-    power /= np.square(fit.by_channel * max(fit.scatter / fit.sigma, 1))
-    return (found[rows].sum(0) > (0.25) * count) & (power > (1.3) * count + 5 * np.sqrt(2 * count))
+    sigma = fit.loudness[rows, None] * fit.by_channel * max(fit.scatter / fit.sigma, 1)
+    power = (np.minimum(np.square(fit.residual[rows] / sigma), 9) * left).sum(0)
+    return (found[rows].sum(0) > 0.25 * count) & (power > 1.2 * count + 4 * np.sqrt(2 * count))
 
 
 def _search(fit: Background, masked: Mask, *, thorough: bool) -> Findings:

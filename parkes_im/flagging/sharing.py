@@ -14,7 +14,7 @@ SAMPLED = 1 << 14
 
 
 def share_flags(findings: Mapping[Place, Findings], signed: Sequence[bool]) -> dict[Place, Mask]:
-    """Each waterfall's flags, with those of its beam's other polarisations and those of most other beams.
+    """Each waterfall's flags, with those of its beam, and those that a quarter of the other beams agree on.
 
     Cross-products, which are `signed`, give no flags, and take all those of their beam.
     """
@@ -24,7 +24,7 @@ def share_flags(findings: Mapping[Place, Findings], signed: Sequence[bool]) -> d
     for beam in {beam for beam, _ in findings}:
         own = {place: found for place, found in givers.items() if place[0] == beam}
         others = len(givers) - len(own)
-        elsewhere = [votes - _count(list(own.values()), len(givers)) > others // 2] if others else []
+        elsewhere = [votes - _count(list(own.values()), len(givers)) > max(others // 4, others > 1)] if others else []
         for place in (place for place in findings if place[0] == beam):
             shared[place] = findings[place].found
             beside = [found for giver, found in own.items() if giver != place]
@@ -44,7 +44,8 @@ def _count(masks: list[Mask], most: int) -> Ints:
 def _sees(findings: Findings, hint: Mask) -> bool:
     """Whether a waterfall has flags under the hint far more often than by chance, or excess power where it has none."""
     stride = int((hint.size / SAMPLED) ** 0.5) | 1
-    found, scores, hint = (part[::stride, ::stride].ravel() for part in (*findings, hint))
+    some = np.s_[::stride, ::stride]
+    found, scores, hint = findings.found[some].ravel(), findings.scores[some].ravel(), hint[some].ravel()
     measured = scores != MISSING
     hinted = hint & measured
     left = scores[hinted & ~found] / STEPS

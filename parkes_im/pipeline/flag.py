@@ -1,5 +1,6 @@
 """The stage that finds RFI, and its summary of occupancy."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -10,6 +11,8 @@ from parkes_im.flagging.paper import sigma_clip
 from parkes_im.pipeline.cores import spare_map
 from parkes_im.scan import HI_REST_HZ, Floats, Ints, Layout, Mask, Scan
 from parkes_im.selection.picks import runs, select_channels
+
+log = logging.getLogger(__name__)
 
 Band = tuple[float, float]  # Hz
 
@@ -68,7 +71,10 @@ class Flag:
         found, searched = np.zeros(unused.shape, bool), np.zeros(unused.shape[:2], bool)
 
         def search(place: tuple[int, int]) -> Findings | None:
-            return find_rfi(scan.data[place], unused[place], signed=signed[place[1]], nsigma=self.nsigma or NSIGMA)
+            # What a cross-product sees is in the total power too, where it is far easier to tell from the instrument.
+            lenient = signed[place[1]] and not all(signed)
+            nsigma = (self.nsigma or NSIGMA) * (1.5 if lenient else 1)
+            return find_rfi(scan.data[place], unused[place], signed=signed[place[1]], nsigma=nsigma, steady=not lenient)
 
         places = [(beam, pol) for beam, pol in np.ndindex(searched.shape)]
         findings = {place: result for place, result in zip(places, spare_map(search, places), strict=True) if result}
@@ -121,6 +127,13 @@ def _tally(scan: Scan, added: int, searched: Mask, protected: Mask) -> Tally:
 def summarise(tallies: Sequence[Tally]) -> dict[str, Any]:
     """Shares of the selected samples. Occupancy counts every flag, old or new."""
     totals = [tally.spectra * tally.freq.size for tally in tallies]
+    skipped, waterfalls = sum(tally.skipped for tally in tallies), sum(tally.waterfalls for tally in tallies)
+    if skipped:
+        log.warning(
+            "%d of %d waterfalls have too few measurements to search; joinscans=true joins short scans",
+            skipped,
+            waterfalls,
+        )
     samples = max(sum(int(total.sum()) for total in totals), 1)
     flagged = sum(int(tally.by_channel.sum()) for tally in tallies)
     beams, by_beam = _shares(
@@ -138,8 +151,8 @@ def summarise(tallies: Sequence[Tally]) -> dict[str, Any]:
         "flagged": flagged / samples,
         "added": sum(tally.added for tally in tallies) / samples,
         "protected": sum(tally.protected for tally in tallies) / samples,
-        "waterfalls": sum(tally.waterfalls for tally in tallies),
-        "skipped": sum(tally.skipped for tally in tallies),
+        "waterfalls": waterfalls,
+        "skipped": skipped,
         "occupancy": {
             "beam": beams,
             "by_beam": by_beam,
