@@ -36,7 +36,7 @@ def test_every_module_and_data_file_is_shipped():
 
 def test_the_dependencies_are_those_that_are_imported_and_each_has_a_tested_version():
     modules = {name for top in ("parkes_im", "tasks") for path in (ROOT / top).rglob("*.py") for name in imported(path)}
-    modules -= {*sys.stdlib_module_names, "parkes_im", "yaml"}  # only `make docs` needs that
+    modules -= {*sys.stdlib_module_names, "parkes_im", "yaml", "camb"}  # these two only remake files that are shipped
     owners = {"casacore": "python-casacore", "erfa": "pyerfa", "sklearn": "scikit-learn"}
     declared = SETUP["options"]["install_requires"].split() + SETUP["options.extras_require"]["cluster"].split()
     assert {normal(owners.get(name, name)) for name in modules} == set(map(normal, declared))

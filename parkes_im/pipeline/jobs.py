@@ -1,8 +1,10 @@
 """Independent jobs in other processes, here or on a Dask cluster. A failure or a lost worker costs only its own job."""
 
 import logging
+import os
 import signal
 import threading
+import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from functools import partial
@@ -19,7 +21,6 @@ Work = Callable[[J, int], None]  # does a job, on the given number of cores
 
 _LOST = "its worker died each time, perhaps for lack of memory"
 _ATTEMPTS = 2
-_IDLE_S = 60  # after which a worker whose parent was killed ends too
 
 _ALONE = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}  # the libraries' own threads would only compete
 
@@ -75,7 +76,9 @@ def _in_processes(attempt: Callable[[J], str], jobs: Sequence[J], count: int) ->
                 if stopped.is_set():
                     break
                 if thread not in pools:
-                    pools[thread] = ProcessPoolExecutor(1, timeout=_IDLE_S, initializer=_prepare_worker, env=_ALONE)
+                    pools[thread] = ProcessPoolExecutor(
+                        1, initializer=_prepare_worker, initargs=[os.getpid()], env=_ALONE
+                    )
                 future = pools[thread].submit(attempt, jobs[number])
             try:
                 return Outcome(number, future.result())
@@ -95,7 +98,13 @@ def _in_processes(attempt: Callable[[J], str], jobs: Sequence[J], count: int) ->
                 pool.shutdown(kill_workers=True)
 
 
-def _prepare_worker() -> None:
+def _prepare_worker(parent: int) -> None:
+    def end_with_parent() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    threading.Thread(target=end_with_parent, daemon=True).start()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches every process of the terminal; the parent answers it
     process.tune()
 

@@ -2,7 +2,7 @@
 
 import atexit
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -21,6 +21,8 @@ from parkes_im.selection.picks import Pick
 
 PART_SAMPLES, PART_BLOCKS = 2**24, 64  # smaller blocks share a part, up to these limits
 _EXAMPLE_SAMPLES = 2**18
+
+Shortcut = Callable[[], Scan] | None  # from `Spectra.reader`
 
 
 @dataclass(frozen=True)
@@ -41,19 +43,23 @@ class File:
 
 
 class _Reader:
-    """Reads blocks, and keeps the last file open: indexing a large one again for each of its parts would be slow."""
+    """Reads blocks. A file that must be indexed to find one stays open, as the next block is likely to be in it."""
 
     def __init__(self) -> None:
         self._lock, self._stack = threading.RLock(), ExitStack()
         self._open: tuple[File, Spectra] | None = None
 
-    def read(self, file: File, number: int) -> Scan:
+    def read(self, file: File, number: int, shortcut: Shortcut) -> Scan:
+        scan = shortcut() if shortcut else self._indexed(file, number)
+        if File.of(file.path, file.join) != file:
+            raise TaskError(f"{file.path}: changed during the run; run again")
+        return scan
+
+    def _indexed(self, file: File, number: int) -> Scan:
         with self._lock:
             if not self._open or self._open[0] != file:
                 self.close()
                 self._open = file, self._stack.enter_context(open_spectra(file.path, join=file.join))
-            if File.of(file.path, file.join) != file:
-                raise TaskError(f"{file.path}: changed during the run; run again")
             return self._open[1].read(self._open[1].layouts[number])
 
     def close(self) -> None:
@@ -72,6 +78,7 @@ class Part:
 
     file: File
     picks: dict[int, Pick]  # by block number
+    shortcuts: dict[int, Shortcut]
     stages: dict[str, Stage[Any]]
     path: Path
 
@@ -111,7 +118,7 @@ def process(part: Part, cores: int) -> None:
         return _plain(after), tallies, _example(before, after, part.picks[number]) if number == min(part.picks) else ()
 
     with naming(part.file.path):
-        jobs = ((number, reader.read(part.file, number)) for number in part.picks)
+        jobs = ((number, reader.read(part.file, number, part.shortcuts[number])) for number in part.picks)
         blocks, tallies, examples = zip(*ordered_map(work, jobs, cores), strict=True)
     values: dict[str, Any] = {f"block{number}": block for number, block in zip(part.picks, blocks, strict=True)}
     named = [dict(zip(part.stages, piece, strict=True)) for pieces in tallies for piece in pieces]

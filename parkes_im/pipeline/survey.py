@@ -20,7 +20,7 @@ from parkes_im.imaging.provenance import Source, describe, fits_unit
 from parkes_im.pipeline import calibrate, workdir
 from parkes_im.pipeline.cores import ordered_map
 from parkes_im.pipeline.jobs import explain, run_jobs
-from parkes_im.pipeline.parts import File, Part, process, reader, share_out
+from parkes_im.pipeline.parts import File, Part, Shortcut, process, reader, share_out
 from parkes_im.pipeline.scales import Calibration, choose_calibration, measure_scales
 from parkes_im.pipeline.steps import Steps
 from parkes_im.pipeline.stream import Stage, refuse_stride
@@ -45,6 +45,7 @@ class Input:
     file: File
     side: int  # of the cross-spectrum
     source: Source  # all of its blocks, as they are on disk
+    shortcuts: Sequence[Shortcut]
     selected: Sequence[Pick] = ()  # from each block
     lost: set[int] = field(default_factory=set)  # the numbers of the blocks that failed
     parts: list[Part] = field(default_factory=list)
@@ -67,7 +68,7 @@ class Input:
     def block(self, number: int) -> Scan:
         """A block as flagging and restoring left it."""
         part = next((part for part in self.parts if number in part.picks), None)
-        return part.block(number) if part else reader.read(self.file, number)
+        return part.block(number) if part else reader.read(self.file, number, self.shortcuts[number])
 
     def measure_scales(self, settings: Calibration | None) -> None:
         if self.calibration and settings:
@@ -101,7 +102,8 @@ class Survey:
             with self._sparing(str(path)):
                 file = File.of(path, selection.joinscans)
                 with open_spectra(path, join=file.join) as spectra:
-                    self.inputs.append(Input(file, side, describe(path, spectra.layouts, spectra.history)))
+                    source = describe(path, spectra.layouts, spectra.history)
+                    self.inputs.append(Input(file, side, source, [spectra.reader(block) for block in spectra.layouts]))
         self._need_every_side()
         with naming(self.inputs[0].name + " and the other inputs" * (len(self.inputs) > 1)):
             picks = iter(select(selection, [layout for each in self.inputs for layout in each.source.layouts]))
@@ -170,7 +172,8 @@ class Survey:
             stages["restore"] = restore = replace(restore, model=str(model.path)) if model else restore
             facts += [replace(restore, device=""), model]
         for run in share_out(layouts, picks) if stages else ():
-            each.parts.append(Part(each.file, run, stages, workdir.entry(self.folder, facts, _codes(run))))
+            shortcuts = {number: each.shortcuts[number] for number in run}
+            each.parts.append(Part(each.file, run, shortcuts, stages, workdir.entry(self.folder, facts, _codes(run))))
 
     def _source(self, each: Input) -> Source:
         """The file as the gridder will see it."""

@@ -49,3 +49,15 @@ def test_a_cluster_that_loses_a_worker_finishes(tmp_path):
     ) as cluster:
         errors = outcomes(tmp_path, ["a", "dies once", "bad"], scheduler=cluster.scheduler_address)
     assert errors == {"a": "", "dies once": "", "bad": "bad: truncated"}
+
+
+KILLED = """
+import os, time
+from parkes_im.pipeline.jobs import run_jobs
+parent = os.getpid()
+list(run_jobs(lambda job, cores: (job and os.kill(parent, 9), time.sleep(1000)), [0, 1], workers=2))
+"""
+
+
+def test_workers_end_with_a_killed_parent(python):
+    assert python(KILLED, timeout=300).returncode == -9  # the workers hold its output open for as long as they live

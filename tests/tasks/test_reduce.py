@@ -14,7 +14,6 @@ from astropy.io import fits
 from parkes_im import tasks
 from parkes_im.errors import TaskError
 from parkes_im.formats.cubes import read_cube
-from parkes_im.formats.sdfits import Sdfits
 from parkes_im.formats.spectra import create, open_spectra
 from parkes_im.pipeline import parts, reduce, restore, workdir
 from parkes_im.scan import make_scan
@@ -119,8 +118,8 @@ def test_results_do_not_depend_on_the_workers(nights, tmp_path):
 
 
 def test_each_block_is_read_once_and_only_what_changed_is_redone(nights, tmp_path, monkeypatch):
-    reads, read = [], Sdfits.read
-    monkeypatch.setattr(Sdfits, "read", lambda self, layout: reads.append(self.path.name) or read(self, layout))
+    reads, read = [], parts.reader.read
+    monkeypatch.setattr(parts.reader, "read", lambda file, *rest: reads.append(file.path.name) or read(file, *rest))
 
     def redone(paths=nights, **changes):
         reads.clear()
@@ -215,6 +214,17 @@ def test_wrong_settings_are_refused_before_any_work(nights, tmp_path, changes, m
     with pytest.raises(TaskError, match=message):
         run(nights, tmp_path / "out", **changes)
     assert not list(tmp_path.glob("out*"))
+
+
+def test_a_measurement_set_gives_the_same_maps_and_its_changes_are_seen(nights, tmp_path):
+    tasks.convert(nights[0], tmp_path / "night.ms")
+    run(nights[0], tmp_path / "fits")
+    run(tmp_path / "night.ms", tmp_path / "ms")
+    ours, theirs = (read_cube(tmp_path / f"{name}.healpix.fits").data for name in ("ms", "fits"))
+    np.testing.assert_allclose(ours, theirs, atol=1e-5)
+    assert run(tmp_path / "night.ms", tmp_path / "ms")["parts_reused"] == 2
+    os.utime(tmp_path / "night.ms/POINTING/table.dat")
+    assert run(tmp_path / "night.ms", tmp_path / "ms")["parts_reused"] == 0
 
 
 def test_two_runs_do_not_share_a_work_folder(nights, tmp_path):
