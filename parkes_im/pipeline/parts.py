@@ -4,7 +4,7 @@ import atexit
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -81,6 +81,7 @@ class Part:
     shortcuts: dict[int, Shortcut]
     stages: dict[str, Stage[Any]]
     path: Path
+    code: str = field(default_factory=workdir.code_digest)
 
     def block(self, number: int) -> Scan:
         return workdir.load(self.path, f"block{number}")
@@ -110,6 +111,8 @@ def share_out(layouts: Sequence[Layout], picks: Sequence[Pick]) -> Iterator[dict
 
 def process(part: Part, cores: int) -> None:
     """Pass a part through its stages, and keep the result."""
+    if part.code != workdir.code_digest():
+        raise TaskError("its worker has another version of parkes_im; install the same everywhere, and restart Python")
     chain = Chain(list(part.stages.values()))
 
     def work(job: tuple[int, Scan]) -> tuple[Scan, list[tuple[Any, ...]], tuple[Scan, ...]]:

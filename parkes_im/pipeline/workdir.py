@@ -45,7 +45,8 @@ def claimed(folder: Path) -> Iterator[None]:
 
 def entry(folder: Path, *facts: object) -> Path:
     """Where work that follows from these facts, and from this very code, is kept."""
-    return folder.resolve() / f"{hashlib.sha256(repr((_code(), facts)).encode()).hexdigest()[:_DIGITS]}.npz"
+    digest = hashlib.sha256(repr((code_digest(), facts)).encode()).hexdigest()
+    return folder.resolve() / f"{digest[:_DIGITS]}.npz"
 
 
 def is_done(path: Path) -> bool:
@@ -117,7 +118,7 @@ def _decode(tree: Any, arrays: Mapping[str, Any]) -> Any:
 
 
 @cache
-def _code() -> str:
+def code_digest() -> str:
     """A digest of the package, so that an upgrade never mixes old results with new."""
     digest = hashlib.sha256()
     for path in sorted(Path(parkes_im.__file__).parent.glob("*/*")):

@@ -227,6 +227,12 @@ def test_a_measurement_set_gives_the_same_maps_and_its_changes_are_seen(nights, 
     assert run(tmp_path / "night.ms", tmp_path / "ms")["parts_reused"] == 0
 
 
+def test_a_worker_with_other_code_is_refused(nights, tmp_path, monkeypatch):
+    monkeypatch.setattr(workdir, "code_digest", lambda: "an older one")
+    with pytest.raises(TaskError, match="another version of parkes_im"):
+        run(nights, tmp_path / "out")
+
+
 def test_two_runs_do_not_share_a_work_folder(nights, tmp_path):
     with workdir.claimed(tmp_path / "out.work"), pytest.raises(TaskError, match="another run is using it"):
         run(nights, tmp_path / "out")
