@@ -1,6 +1,6 @@
 """Other people's tools, each in an environment of its own, and our outputs for them to read.
 
-`make test-clients` installs them on first use, about 3 GB, in .clients/ or wherever PARKES_IM_CLIENTS points.
+`make test-clients` installs them on first use, about 4 GB, in .clients/ or wherever PARKES_IM_CLIENTS points.
 """
 
 import json
@@ -42,9 +42,9 @@ iers.conf.iers_degraded_accuracy, iers.conf.auto_max_age = "ignore", None
 
 def installed(name):
     """The bin folder of an environment, which is made if it is missing or out of date."""
-    folder, wanted = HOME / name, json.dumps(ENVIRONMENTS[name])
+    folder, wanted = HOME / name, json.dumps([ENVIRONMENTS[name], (ROOT / "constraints.txt").read_text()])
     if not (stamp := folder / "installed.json").exists() or stamp.read_text() != wanted:
-        subprocess.run([sys.executable, "-m", "venv", "--clear", "--without-pip", folder], check=True)
+        subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
         pip = [sys.executable, "-m", "pip", "--python", folder / "bin/python"]
         subprocess.run([*pip, "install", "--quiet", "--no-compile", *ENVIRONMENTS[name]], check=True)
         stamp.write_text(wanted)

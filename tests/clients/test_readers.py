@@ -33,7 +33,8 @@ def test_dysh_has_our_samples_and_flags(client, outputs):
         assert np.array_equal(data, rows["DATA"], equal_nan=True)
         assert np.array_equal(mask, rows["FLAGS"] > 0)
         assert np.any(picked)
-        assert np.array_equal(picked, scan.flagged[3, 1, [0, 100]])
+        flags = scan.flagged[3, 1]
+        assert np.array_equal(picked, flags[~flags.all(1)][[0, 100]])  # gettp drops wholly flagged integrations
         assert freq == pytest.approx(scan.layout.freq, abs=1)
 
 

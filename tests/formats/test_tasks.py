@@ -13,10 +13,10 @@ from parkes_im.formats.spectra import create
 
 FORMATS = ["atnf", "gbt", "ms", "sdhdf"]
 SHAPE = 4, 48, 2, 32  # beam, cycle, pol, channel; there are two windows
-RA, DEC = 20 + 0.08 * np.arange(SHAPE[1]), -5 + 0.2 * np.arange(SHAPE[0])[:, None]
+RA, DEC = 20 + 0.4 * np.arange(SHAPE[1]), -5 + 1.0 * np.arange(SHAPE[0])[:, None]
 BANDPASS = 100 + 10 * np.cos(np.arange(SHAPE[3]) / 9)
 ONE = {"beam": "1", "pol": "XX", "spw": "0"}
-MAPS = {"spw": "0", "width": 8, "outframe": "TOPO", "beamfwhm": "22arcmin"}
+MAPS = {"spw": "0", "width": 8, "outframe": "TOPO", "beamfwhm": "1deg"}
 CHAIN = MAPS | {"tsys": 65, "nmodes": 1, "workers": 1}
 
 # The parameters of each call; for those that write no spectra, also the name of the output.
@@ -39,6 +39,7 @@ OTHERS = {
     "reduce": ("reduced", CHAIN),
     "signal_loss": ("loss.fits", CHAIN | {"nmocks": 2}),
 }
+SLOW = {"reduce": ["ms"], "signal_loss": ["sdhdf"]}  # they only chain the others, so each tries one format
 
 
 def test_no_task_that_takes_spectra_is_left_out():
@@ -136,8 +137,7 @@ def test_spectra_do_not_depend_on_the_format_or_on_what_is_flagged(survey, expec
         assert ours.layout.unit == theirs.layout.unit
 
 
-@pytest.mark.parametrize("format", FORMATS[1:])
-@pytest.mark.parametrize("name", OTHERS)
+@pytest.mark.parametrize(("name", "format"), [(name, own) for name in OTHERS for own in SLOW.get(name, FORMATS[1:])])
 def test_products_do_not_depend_on_the_format_or_on_what_is_flagged(survey, expected, tmp_path, name, format):
     (summary, reference), (filename, parameters) = expected(name), OTHERS[name]
     seed = None if name == "plotdata" else len(name)  # it is there to show what was flagged
