@@ -91,6 +91,6 @@ LABELS = {
     "default": "Default model",
     "dpss": "DPSS",
     "mean": "Cycle mean",
-    "unrestored": "Unrestored",
+    "unrestored": "Gaps given no weight",
     "rfi-free": "No RFI",
 }

@@ -3,12 +3,14 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.polynomial.legendre import legvander
 from scipy.ndimage import uniform_filter
 
 from parkes_im.foregrounds.cleaner import Cleaner
 from parkes_im.scan import Floats, Mask
 
 _SSIM_WINDOW = 7
+_MOST_LEVERAGE = 10  # times that at the band's edge in a cycle without gaps
 
 
 class Measures(NamedTuple):
@@ -20,15 +22,24 @@ class Measures(NamedTuple):
 def paper_measures(filled: Floats, measured: Mask, restored: Mask, order: int = 2) -> Measures:
     """C_m/C_u, PSNR and SSIM against the polynomial foreground that each cycle's measured samples give.
 
-    Samples that are neither measured nor restored, and cycles with too few measured ones for a fit, are left out.
+    Samples that are neither measured nor restored are left out, and so are those where the polynomial is a wild guess.
     """
     fit = Cleaner("poly", order=order).fit(filled, measured, np.arange(filled.shape[1], dtype=float))
-    foreground, scored = fit.model(), (measured | restored) & fit.covered
+    foreground, scored = fit.model(), (measured | restored) & fit.covered & _constrained(measured, order)
     return Measures(
         cm_cu(filled, foreground, restored & scored, measured & scored),
         psnr(filled, foreground, scored),
         ssim(filled, foreground, scored),
     )
+
+
+def _constrained(measured: Mask, order: int) -> Mask:
+    """Where each cycle's polynomial is well known. A burst may leave a few channels, from which it runs far away."""
+    basis = np.linalg.qr(legvander(np.linspace(-1, 1, measured.shape[1]), order))[0]
+    pairs = (basis[:, :, None] * basis[:, None]).reshape(len(basis), -1)
+    normal = (measured @ pairs).reshape(-1, basis.shape[1], basis.shape[1]) + 1e-9 * np.eye(basis.shape[1])
+    leverage = np.linalg.inv(normal).reshape(len(measured), -1) @ pairs.T  # the fit's variance over the noise's
+    return leverage <= min(1, _MOST_LEVERAGE * basis[0] @ basis[0])
 
 
 def cm_cu(filled: Floats, foreground: Floats, masked: Mask, unmasked: Mask) -> float:

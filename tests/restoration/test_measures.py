@@ -31,3 +31,16 @@ def test_ssim_of_noise_on_a_flat_image_is_its_structure_term():
 
 def test_nothing_to_score_gives_no_number():
     assert np.isnan(paper_measures(RAMP, ~EVERYWHERE, ~EVERYWHERE)).all()
+
+
+def test_a_burst_that_leaves_a_cycle_a_few_channels_does_not_spoil_the_measures():
+    rng = np.random.default_rng(0)
+    truth = np.broadcast_to(np.linspace(2.5, 3.5, 64)[:, None], (64, 256))
+    gaps = np.zeros(truth.shape, bool)
+    gaps[:, 100:130] = True
+    data = truth + 0.2 * rng.normal(size=truth.shape)
+    before = paper_measures(np.where(gaps, truth, data), ~gaps, gaps)
+    gaps[20, 6:] = True
+    after = paper_measures(np.where(gaps, truth, data), ~gaps, gaps)
+    assert after.cm_cu == pytest.approx(1, abs=0.002)
+    assert after == pytest.approx(before, rel=0.01)
