@@ -72,19 +72,13 @@ class Background:
         strays = (self.cycle_misfit > 0.35 * self.sigma) | (self.loudness > 1.3)
         return bool(self.scatter < 1.12 * self.sigma and strays.mean() < 0.03)
 
-    def outliers(self, nsigma: float) -> Mask:
-        """The samples that are missing or stand far from the fit."""
-        factors = 100 / (nsigma * max(self.scatter, 1) * self.loudness)
-        scores = self._scaled(np.array([factors, 0 * factors]), np.array([self.unit**0, 0 * self.unit], np.float32))
-        return ((scores > 100) | (scores < -100))[: len(factors)]
-
     def scores(self, sign: int = 1) -> Scores:
         """The residual in steps of sigma, less a margin for misfit, in a whole number of cells each way."""
-        by_cycle = np.array([sign * STEPS / self.loudness, _margin(self.cycle_misfit / (self.sigma * self.loudness))])
+        # What makes a cycle loud may be a fine pattern that the fit lacks, which would pass for runs along time.
+        doubt = np.where(self.loudness > 1.3, 0.7 * np.sqrt(1 - self.loudness**-2), 0)
+        misfit = np.maximum(self.cycle_misfit / (self.sigma * self.loudness), doubt)
+        by_cycle = np.array([sign * STEPS / self.loudness, _margin(misfit)])
         by_channel = np.array([1 / self.by_channel, _margin(self.channel_misfit / self.by_channel)])
-        return self._scaled(by_cycle, by_channel)
-
-    def _scaled(self, by_cycle: Floats, by_channel: Floats) -> Scores:
         scores = np.full((-(-len(self.residual) // CELL) * CELL, self.unit.size), MISSING)
         kernels.standardise(self.residual, self.missing, by_cycle, by_channel, scores)
         return scores
@@ -96,7 +90,7 @@ class Background:
         if room < 1 or usable.size < 6:
             return False
         rows = np.union1d(usable[spread_out(usable.size, 40)], usable[self.loudness[usable].argsort()[-6:]])
-        limits = (CLIP * self.scatter * self.loudness[rows])[:, None]
+        limits = (CLIP * self.scatter * self.loudness[rows] * np.minimum(self.loudness[rows], 2))[:, None]
         used = ~masked[rows]
         sample = np.clip(self.residual[rows], -limits, limits) * used
         sample -= used * (sample.sum(0) / np.maximum(used.sum(0, np.float32), 1))
@@ -169,7 +163,7 @@ class Background:
         )
         for part, new in zip(blocks, afresh, strict=True):
             part[scarce] = new
-        self.restless = blocks.restless(self.by_channel)
+        self.restless = blocks.restless(self.by_channel, self.nsigma)
         bandpass = channel_levels(blocks, self.bandpass, self.unit, self.sigma, signed=self.signed)
         self.known = np.isfinite(bandpass) & ~self.restless
         left = blocks.means - ((bandpass - self.bandpass) / self.unit).astype(np.float32)[:, None]

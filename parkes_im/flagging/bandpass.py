@@ -35,10 +35,10 @@ class Blocks(NamedTuple):
         counts = np.where(np.isfinite(self.means), self.counts, 0).sum(1)
         return counts <= 0.25 * counts.max()
 
-    def restless(self, sigma: Floats) -> Mask:
+    def restless(self, sigma: Floats, nsigma: float) -> Mask:
         """The channels that scatter too much even at their quietest."""
         length = max(float(self.counts.max()), 2.0)
-        allowed = 1 + 1.2 / np.sqrt(length) + 4 / np.sqrt(length * self.means.shape[1])
+        allowed = 1 + nsigma * (0.27 + 0.9 / np.sqrt(self.means.shape[1])) / np.sqrt(length)
         return quantile(self.deviations, QUIETEST) > allowed * sigma
 
 

@@ -12,7 +12,7 @@ from parkes_im.flagging.modes import robust_fit
 from parkes_im.flagging.statistics import bridge, quantile, running_quantile, step_scatter
 from parkes_im.scan import Floats, Mask
 
-WIDEST = 160  # channels
+WIDEST = 400  # channels
 
 
 def find_carriers(steps: Floats, ripples: Floats, known: Mask, nsigma: float, least: float, *, signed: bool) -> Mask:
@@ -33,7 +33,7 @@ def find_carriers(steps: Floats, ripples: Floats, known: Mask, nsigma: float, le
     limit = np.maximum(nsigma * step_scatter(steps, measured), least)
     found, steep = _bright_plateaus(curve, known, limit, window, signed=signed)
     usable = measured & ~(steep | found[1:] | found[:-1])
-    found |= faint_plateaus(steps, usable, nsigma, 0.8 * least, window, signed=signed)
+    found |= faint_plateaus(steps, usable, nsigma, 0.8 * least, min(window, WIDEST // 4), signed=signed)
     return _above_flanks(curve, found, known)
 
 
@@ -47,7 +47,9 @@ def _bright_plateaus(curve: Floats, known: Mask, limit: Floats, window: int, *, 
     least, found = np.append(limit, limit[-1]), np.zeros_like(known)
     for sign in (1, -1) if signed else (1,):
         heights = _heights(sign * jumps, window, signed)
-        raised = (heights > 1.4 * least) | (_heights(sign * jumps, 5, signed) > least)
+        raised = heights > 3 * least  # the wider the window, the more chance jumps add up in it
+        for width, factor in (min(window, WIDEST // 4 + 1), 1.4), (5, 1):
+            raised |= (heights if width == window else _heights(sign * jumps, width, signed)) > factor * least
         # Errors in the jumps add up, so the curve itself must bear them out.
         above = sign * (curve - bridge(curve, known & ~raised))
         if signed:  # nor is it the valley between two plateaus of the other sign

@@ -36,7 +36,7 @@ def find_rfi(
     if not _large_enough(unused):
         return None
     fit = Background(data, unused, unused, signed=signed, nsigma=nsigma)
-    _refit(fit, fit.outliers(6), 0, blind=True)
+    _refit(fit, fit.missing, 0)
     early = _search(fit, fit.missing, thorough=False).found
     found, scores = _converge(fit, early)
     if np.count_nonzero(found > early) > TAINT * data.size:
@@ -80,22 +80,20 @@ def _converge(fit: Background, found: Mask) -> Findings:
     return Findings(found, scores)
 
 
-def _refit(fit: Background, masked: Mask, turn: int, *, blind: bool = False) -> bool:
-    """One round of fitting, and whether another may do better. The parts that could absorb RFI wait for good masks.
-
-    If `blind`, the mask is only of outliers from a rough bandpass, so it may hide a channel's true level.
-    """
+def _refit(fit: Background, masked: Mask, turn: int) -> bool:
+    """One round of fitting, and whether another may do better. The parts that could absorb RFI wait for good masks."""
     before, shunned = fit.scatter * fit.sigma, masked | fit.restless
-    rough = not turn or not fit.close
+    # Far from the truth, one clipped step is not enough, and the amounts must follow the bandpass.
+    rough, twice = not turn or not fit.close, not turn and fit.scatter > 2
     grown = rough and fit.add_spectra(shunned, 4 if turn < 2 else 0)
-    if grown and not turn and fit.scatter > 2:
-        fit.fit_amounts(shunned, search=False)
-    fit.fit_amounts(shunned, search=rough)
+    fit.fit_amounts(shunned, search=not twice)
     if turn and rough:
         fit.fit_spectra(masked, fine=not grown)
     if turn:
         fit.fit_surface(shunned, 2 if turn == 1 else len(SCALES))
-    fit.fit_bandpass(fit.missing if blind else masked)
+    fit.fit_bandpass(masked)
+    if twice:
+        fit.fit_amounts(shunned | fit.restless, search=True)
     fit.measure(shunned)
     return grown or fit.scatter * fit.sigma < 0.8 * before
 
