@@ -115,6 +115,10 @@ def krige(value: Tensor, variance: Tensor) -> Kriged:
     """Fill and denoise float64 sequences [count, position], given each sample's noise variance (inf in gaps)."""
     noise = variance.nan_to_num(posinf=torch.nan).nanmedian(-1, keepdim=True)[0].nan_to_num(1.0)
     known = variance < NOISY * noise
+    if value.shape[-1] > 4:
+        # Samples that are noisier than most, yet precise beside the sequence's own roughness, need no solving for.
+        rough = torch.diff(torch.where(known, value, torch.nan), n=4).square().nanmedian(-1, keepdim=True)[0] / 32
+        known |= variance < 0.1 * rough
     group = GPU_GROUP if value.is_cuda else CPU_GROUP
     if len(value) <= group:
         return _krige(value, variance, noise, known)

@@ -5,6 +5,7 @@ residual is float32 and only ever changes by increments, so a bright baseline co
 """
 
 import copy
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -14,6 +15,9 @@ from torch.nn import functional
 # The rank in each sweep. Bright modes settle first, or the fainter ones would fit their errors at the gaps' edges.
 RANKS = (1, 4, 6)
 FURTHER_RANKS = (6, 9, 12, 15, 15, 15)  # for waterfalls that those sweeps leave unsettled
+# Under a dazzling sky even a slight error in one mode outshines the next, so the fit starts again and goes slowly.
+SLOW_RANKS, LAST_RANKS = (1, 1, 1, 2, 2, 2, 3, 3, 4, 6, 9), (12, 15, 18, 18)
+DAZZLING = 1e5  # times the noise power
 NOISY_CYCLE = 4.0  # cycles with more than this many times the noise power count for less
 BRIGHT = 1e3  # a mode with this many times the noise power needs its normal equations in float64
 TINY_VARIANCE = 1e-15  # float32 round-off, on a residual scaled to 1
@@ -69,6 +73,7 @@ class _Fit:
         )
         self.chance = self.cycles**-0.5 + self.channels**-0.5  # the Marchenko-Pastur edge
         self.rank = torch.zeros_like(self.cycles)  # modes in use; the rest of a batch's columns are zero
+        self.least_variance = torch.zeros_like(self.per_channel)
         self.weigh()
 
     def weigh(self) -> None:
@@ -77,6 +82,7 @@ class _Fit:
         spare = (1 - rank / self.cycles - rank / self.channels).clamp_min(0.3)
         total = (self.cycle_weight[:, None].float() @ squares)[:, 0].double() / spare
         count = self.per_channel
+        total = torch.maximum(total, self.least_variance * count)
         own = (total / count.clamp_min(1)).clamp_min(TINY_VARIANCE)
         typical = smooth_along(own.log(), (count - rank).clamp_min(0) + 1e-3 * count, 8).exp().clamp_min(TINY_VARIANCE)
         # The floor stops a mode from claiming one channel for itself and calling it noise-free.
@@ -181,12 +187,17 @@ class _Fit:
             self.scale,
         )
 
+    def dazzled(self) -> Tensor:
+        return self.power[:, 1] > torch.where(self.falling > 0.15, DAZZLING / 10, DAZZLING)
+
     def unsettled(self) -> Tensor:
         """Which waterfalls have more modes to find, or have not converged."""
         full = (self.power[:, 1:] > (2.5 * self.chance) ** 2).sum(1) >= RANKS[-1]
         return full | (self.falling > 0.02) | (self.power[:, 1] > BRIGHT)
 
     def select(self, chosen: Tensor) -> "_Fit":
+        if chosen.all():
+            return self
         part = copy.copy(self)
         vars(part).update({name: value[chosen] for name, value in vars(self).items()})
         return part
@@ -223,11 +234,25 @@ def _merged(whole: Any, part: Any, chosen: Tensor) -> Any:
     return whole.index_put_((chosen,), part)
 
 
+def _refitted(modes: Modes, chosen: Tensor, refit: Callable[[], Modes]) -> Modes:
+    if chosen.all():
+        return refit()
+    return _merged(modes, refit(), chosen) if chosen.any() else modes
+
+
+def _fit_slowly(data: Tensor, missing: Tensor) -> Modes:
+    fit = _Fit(data, missing)
+    fit.sweep(SLOW_RANKS)
+    # Where there is no noise, its estimate would fall for ever, and nothing would restrain modes that hide in gaps.
+    fit.least_variance = fit.noise**2
+    return fit.sweep(LAST_RANKS)
+
+
 def fit_modes(data: Tensor, missing: Tensor) -> Modes:
     """Fit waterfalls [batch, cycle, channel] that are zero where missing. None affects the fit of another."""
     fit = _Fit(data, missing)
     modes = fit.sweep(RANKS)
-    unsettled = fit.unsettled()
-    if unsettled.all():
-        return fit.sweep(FURTHER_RANKS)
-    return _merged(modes, fit.select(unsettled).sweep(FURTHER_RANKS), unsettled) if unsettled.any() else modes
+    dazzled = fit.dazzled()
+    unsettled = fit.unsettled() & ~dazzled
+    modes = _refitted(modes, unsettled, lambda: fit.select(unsettled).sweep(FURTHER_RANKS))
+    return _refitted(modes, dazzled, lambda: _fit_slowly(data[dazzled], missing[dazzled]))

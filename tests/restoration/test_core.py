@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from scipy.ndimage import gaussian_filter
 
 from parkes_im.errors import TaskError
 from parkes_im.restoration import core
@@ -154,3 +155,15 @@ def test_the_gpu_agrees_with_the_cpu_to_a_hundredth_of_the_noise(scene):
     case = scene((400, 1080))
     on_cpu, on_gpu = (restore(case.data, case.missing, load_model("default"), device=at)[0] for at in ("cpu", "cuda"))
     assert np.abs((on_gpu - on_cpu) / case.noise).max() < 0.01
+
+
+def test_a_noise_free_signal_is_recovered_under_a_steep_ladder_of_bright_modes(scene, model):
+    rng, missing = np.random.default_rng(3), scene((200, 400), lost=0.3).missing
+    signal = gaussian_filter(rng.standard_normal(missing.shape), (8, 20))
+    ladder = sum(
+        strength * np.outer(np.sin(np.arange(200) / period + 1), np.linspace(-0.5, 1, 400) ** power)
+        for power, (strength, period) in enumerate([(1e5, 31), (3e3, 17), (100, 11)])
+    )
+    sky = ladder + signal / signal.std()
+    filled, marks = restore(sky, missing, model)
+    assert np.std((filled - sky)[marks & ~missing.all(1, keepdims=True)]) < 0.4
