@@ -54,46 +54,47 @@ class Clean:
 
     def __call__(self, scan: Scan) -> tuple[Scan, Tally]:
         whole = Pick(*(np.ones(length, bool) for length in scan.layout.shape))
-        return self.within(scan, whole, fit_windows(self.fitspw, [scan.layout])[0])
+        own = Scan(scan.layout, scan.data.copy(), scan.flagged.copy(), scan.restored.copy())
+        return own, self.in_place(own, whole, fit_windows(self.fitspw, [scan.layout])[0])
 
-    def within(self, scan: Scan, pick: Pick, window: Mask) -> tuple[Scan, Tally]:
+    def in_place(self, scan: Scan, pick: Pick, window: Mask) -> Tally:
         """Clean the picked samples and flag the others. Separate ranges of channels or cycles are fitted together."""
-        layout, data, flagged = scan.layout, np.empty_like(scan.data), np.empty_like(scan.flagged)
-        whole = pick.cycles.all() and pick.channels.all()
-        area, freq = (...,) if whole else np.ix_(pick.cycles, pick.channels), layout.freq[pick.channels]
-        picked = pick.beams[:, None] & pick.pols & bool(pick)
-        rest = ~picked if whole else ...
-        data[rest], flagged[rest] = scan.data[rest], True
+        layout, picked = scan.layout, pick.beams[:, None] & pick.pols & bool(pick)
+        area = (...,) if pick.cycles.all() and pick.channels.all() else np.ix_(pick.cycles, pick.channels)
+        freq = layout.freq[pick.channels]
+        scan.flagged[~picked], scan.restored[~picked] = True, False
 
         def clean(index: tuple[int, int]) -> Tally:
-            values, usable, result = scan.data[index][area], ~scan.flagged[index][area], data[index][area]
+            data, flagged, restored = scan.data[index], scan.flagged[index], scan.restored[index]
+            values, usable = data[area], ~flagged[area]
             fit = self.cleaner.fit(values, usable, freq, window[pick.channels])
             kept = usable if fit.spectra.all() and fit.channels.all() else usable & fit.covered
             tally = Tally(self.cleaner, newly_flagged=int(np.count_nonzero(usable) - np.count_nonzero(kept)))
             if kept.any():
-                self._subtract(fit, values, kept, scan.restored[index][area], result, tally)
+                self._subtract(fit, values, kept, restored[area], tally)
                 tally.cleaned, tally.unconverged = 1, int(not fit.converged)
                 if self.keep_modes:
                     beam, pol = layout.beams[index[0]], layout.pols[index[1]]
                     origin: dict[str, int | str] = {"SCAN": layout.scan, "SPW": layout.spw, "BEAM": beam, "POL": pol}
                     tally.modes.append(Modes.of(fit, freq, fit.eigenvalues, origin))
             else:
-                result, tally.too_few = values, int(layout.present[index].any())
-            data[index][area], flagged[index][area] = result, ~kept
+                tally.too_few = int(layout.present[index].any())
+            flagged[:] = True
+            data[area], flagged[area] = values, ~kept
+            restored &= ~flagged
             return tally
 
-        tally = sum(spare_map(clean, zip(*np.nonzero(picked), strict=True)), Tally(self.cleaner))
-        return replace(scan, data=data, flagged=flagged, restored=scan.restored & ~flagged), tally
+        return sum(spare_map(clean, zip(*np.nonzero(picked), strict=True)), Tally(self.cleaner))
 
-    def _subtract(self, fit: Fit, values: Floats, kept: Mask, restored: Mask, result: Floats, tally: Tally) -> None:
+    def _subtract(self, fit: Fit, values: Floats, kept: Mask, restored: Mask, tally: Tally) -> None:
         with np.errstate(over="ignore", invalid="ignore"):  # anything may lie under a flag
             for rows in strips(values.shape):
                 model = fit.amplitudes[rows] @ fit.modes
                 residual = np.subtract(values[rows], model, out=None if self.give_model else model)
-                result[rows] = model if self.give_model else residual
+                values[rows] = model if self.give_model else residual
                 tally.add(residual, kept[rows], restored[rows])
         if self.give_model:
-            result[~fit.covered] = np.nan
+            values[~fit.covered] = np.nan
 
 
 def fit_windows(fitspw: str, layouts: Sequence[Layout]) -> list[Mask]:

@@ -104,7 +104,7 @@ class Cleaning:
             picks, windows = select(self.selection, spectra.layouts), fit_windows(self.fitspw, spectra.layouts)
 
         def work(number: int, scan: Scan) -> tuple[Scan, Tally]:
-            return stage.within(scan, picks[number], windows[number])
+            return scan, stage.in_place(scan, picks[number], windows[number])
 
         return edit(spectra, destination, work, range(len(picks)), workers=self.workers)
 
