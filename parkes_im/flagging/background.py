@@ -64,13 +64,19 @@ class Background:
     @property
     def close(self) -> bool:
         """Whether all that the fit lacks is faint, and the same in all cycles."""
-        return bool(self.scatter < 1.12 * self.sigma and self.loudness.max() < 1.35)
+        return bool(self.scatter < 1.15 * self.sigma and self.loudness.max() < 1.5)
 
     @property
     def settled(self) -> bool:
         """Whether the residual is close to white noise in nearly all cycles."""
         strays = (self.cycle_misfit > 0.35 * self.sigma) | (self.loudness > 1.3)
         return bool(self.scatter < 1.12 * self.sigma and strays.mean() < 0.03)
+
+    def outliers(self) -> Mask:
+        """The wild samples of the cycles that fit well. Elsewhere they may be a pattern yet to be learnt."""
+        scale = max(self.scatter, 1) * self.loudness
+        limits = np.where(scale < 2, 6 * scale, kernels.HUGE)[:, None]
+        return (self.residual > limits) | (self.residual < -limits)
 
     def scores(self, sign: int = 1) -> Scores:
         """The residual in steps of sigma, less a margin for misfit, in a whole number of cells each way."""

@@ -8,7 +8,7 @@ from parkes_im.flagging import kernels
 from parkes_im.flagging.statistics import bridge, quantile, ranked, scatter
 from parkes_im.scan import Floats, Mask
 
-BLOCK = 16  # cycles
+BLOCK = 16  # cycles; up to four times as many in a long scan
 QUIETEST = 0.06  # the share of the time for which a channel must be free of RFI to be worth keeping
 
 
@@ -23,7 +23,7 @@ class Blocks(NamedTuple):
     def of(cls, residual: Floats, masked: Mask, skipped: Mask, length: int) -> "Blocks":
         """For channels that hold about `length` measurements, leaving out the `skipped` cycles."""
         ncycle, nchan = residual.shape
-        nblock = max(length // BLOCK, min(length // 6, 8), 1)
+        nblock = max(min(length // BLOCK, 32), length // (4 * BLOCK), min(length // 6, 8), 1)
         block_of = np.where(skipped, -1, np.arange(ncycle) * nblock // ncycle)
         stats = np.zeros((3, nblock, nchan), np.float32)
         kernels.block_statistics(residual, masked, block_of, stats)

@@ -21,7 +21,7 @@ import numpy as np
 from llvmlite import binding as llvm
 
 P = ParamSpec("P")
-Kinds = tuple[tuple[str, int], ...]  # each argument's type and number of axes
+Kinds = tuple[tuple[type, int], ...]  # each argument's type and number of axes
 
 _OPTIONS: dict[str, Any] = {"fastmath": {"reassoc", "contract", "nsz", "arcp"}, "error_model": "numpy", "_nrt": False}
 _LOCK = threading.Lock()
@@ -33,13 +33,14 @@ def compiled(kernel: Callable[P, None]) -> Callable[P, None]:
 
     @wraps(kernel)
     def call(*args: Any) -> None:
-        kinds, values = [], []
+        kinds: list[tuple[type, int]] = []
+        values = []
         for arg in args:
             if not isinstance(arg, np.ndarray):
-                kinds.append(("float32", 0))
+                kinds.append((np.float32, 0))
                 values.append(float(arg))
             elif arg.flags.c_contiguous and arg.dtype.isnative:
-                kinds.append((arg.dtype.type.__name__, arg.ndim))
+                kinds.append((arg.dtype.type, arg.ndim))
                 values += arg.ctypes.data, *arg.shape
             else:
                 raise ValueError(f"{kernel.__name__} needs C-ordered arrays in this machine's byte order")

@@ -36,7 +36,7 @@ def find_rfi(
     if not _large_enough(unused):
         return None
     fit = Background(data, unused, unused, signed=signed, nsigma=nsigma)
-    _refit(fit, fit.missing, 0)
+    _refit(fit, fit.missing, 0, fit.outliers())
     early = _search(fit, fit.missing, thorough=False).found
     found, scores = _converge(fit, early)
     if np.count_nonzero(found > early) > TAINT * data.size:
@@ -80,9 +80,12 @@ def _converge(fit: Background, found: Mask) -> Findings:
     return Findings(found, scores)
 
 
-def _refit(fit: Background, masked: Mask, turn: int) -> bool:
-    """One round of fitting, and whether another may do better. The parts that could absorb RFI wait for good masks."""
-    before, shunned = fit.scatter * fit.sigma, masked | fit.restless
+def _refit(fit: Background, masked: Mask, turn: int, outliers: Mask | None = None) -> bool:
+    """One round of fitting, and whether another may do better. The parts that could absorb RFI wait for good masks.
+
+    `outliers` count for the bandpass alone, since they may be a channel's true level.
+    """
+    before, shunned = fit.scatter * fit.sigma, masked | (fit.restless if outliers is None else outliers)
     # Far from the truth, one clipped step is not enough, and the amounts must follow the bandpass.
     rough, twice = not turn or not fit.close, not turn and fit.scatter > 2
     grown = rough and fit.add_spectra(shunned, 4 if turn < 2 else 0)
