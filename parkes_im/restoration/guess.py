@@ -75,8 +75,10 @@ def first_guess(data: Tensor, missing: Tensor) -> Guess:
     ).all(1, keepdim=True)
     divisor = torch.where(total_power & channels, level, sign)[..., None]
     value = modes.spectra.value / divisor
+    variance = modes.spectra.variance / divisor**2
+    variance[..., 1:] += value[..., 1:] ** 2 * variance[..., :1] * (total_power & channels)[..., None]  # the divisor's
     value[..., 0] = torch.where(total_power, (level * sign).clamp_min(1e-30).log(), value[..., 0])
-    relative = Factor(modes.spectra.fitted, value, modes.spectra.variance / divisor**2)
+    relative = Factor(modes.spectra.fitted, value, variance)
 
     series, in_time = _profiles(modes.series, cycles, keep)
     spectra, in_frequency = _profiles(relative, channels, functional.pad(keep, (1, 0), value=1.0))

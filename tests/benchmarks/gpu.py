@@ -2,7 +2,8 @@
 
     python tests/benchmarks/gpu.py [MODEL]
 
-Needs only torch, numpy and safetensors. Exits 0 if the fills agree to a hundredth of the noise.
+Needs only torch, numpy and safetensors. Exits 0 if the fills agree to a hundredth of the noise in every Parkes
+waterfall, and in the median one of the training simulator's, some of which have next to no noise.
 """
 
 import sys
@@ -39,9 +40,7 @@ def main(name="default"):
         model = load_model(name)
         on_gpu, filled = restore(data, missing, model, device="cuda")
         apart = np.sqrt((((on_gpu - on_cpu) / noise) ** 2).sum((-2, -1), where=filled) / filled.sum((-2, -1)).clip(1))
-        print(
-            f"{label}: rms GPU - CPU in each waterfall, over the noise: median {np.median(apart):.1e}, worst {apart.max():.1e}"
-        )
+        print(f"{label}: rms (GPU - CPU) / noise: median {np.median(apart):.1e}, worst {apart.max():.1e}")
         worst = max(worst, apart.max() if label == "Parkes" else np.median(apart))
         for copies in (1, 12):
             many = [np.concatenate([part] * copies) for part in (data, missing)]
@@ -50,9 +49,8 @@ def main(name="default"):
                 start = time.perf_counter()
                 restore(*many, model, device="cuda")
                 seconds.append(time.perf_counter() - start)
-            print(
-                f"{label}: {many[0].size / 1e6:.0f} Msamples, host to host: {many[0].size / min(seconds) / 1e6:.0f} Msamples/s"
-            )
+            size = many[0].size / 1e6
+            print(f"{label}: {size:.0f} Msamples, host to host: {size / min(seconds):.0f} Msamples/s")
     return worst > 0.01
 
 
