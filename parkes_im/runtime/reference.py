@@ -20,6 +20,7 @@ parkes-im listobs infile=scan.sdfits beam=1~4      # or --infile scan.sdfits --b
 ```
 ```python
 from parkes_im.tasks import listobs
+
 summary = listobs(infile="scan.sdfits", beam="1~4")
 ```
 
