@@ -232,9 +232,9 @@ def scaling(bench, names):
         row(label(name), *times, f"{hour.megabytes:.0f}", f"{ten.megabytes:.0f}")
 
 
-def cores(bench, names, sizes):
+def cores(bench, runs):
     table("Two cores against one", "Task", "Size", "One core, s", "Two cores, s", "Speed-up", "Two cores, MB")
-    for size, name in product(sizes, names):
+    for size, name in runs:
         one = bench.best(bench.ours, name, size, "atnf", "shell")
         two = bench.best(bench.shell, name, size, "atnf", 2)
         times = f"{one.seconds:.2f}", f"{two.seconds:.2f}", f"{one.seconds / two.seconds:.2f}"
@@ -263,9 +263,10 @@ def startup(bench):
 
 def compiling(bench):
     table("First use, with nothing compiled", "Task", "First run, s", "Second run, s", "Compiling, s")
-    cache = {"NUMBA_CACHE_DIR": str(bench.place("compiled"))}
-    first, second = (bench.shell("flagdata_sigma", "small", "atnf", **cache).seconds for _ in range(2))
-    row("`flagdata_sigma`", f"{first:.1f}", f"{second:.1f}", f"{first - second:.1f}")
+    for name in "flagdata_sigma", "imaging_cl":
+        cache = {"NUMBA_CACHE_DIR": str(bench.place("compiled"))}
+        first, second = (bench.shell(name, "small", "atnf", **cache).seconds for _ in range(2))
+        row(label(name), f"{first:.1f}", f"{second:.1f}", f"{first - second:.1f}")
 
 
 def warm_up(bench, names, formats):
@@ -290,8 +291,7 @@ def brief(bench):
     tasks(bench, ["listobs", "flagdata", "svd", "poly"], ["hour"], ["ms"], ["shell"], heading=False)
     lama(bench)
     scaling(bench, main)
-    cores(bench, main, ["ten"])
-    cores(bench, ["reduce"], ["hour"])
+    cores(bench, [*product(["ten"], main), ("hour", "reduce")])
 
 
 def selected(bench, options):
@@ -302,7 +302,7 @@ def selected(bench, options):
         "tasks": lambda: tasks(bench, options.tasks, options.sizes, options.formats, options.ways),
         "lama": lambda: lama(bench),
         "scaling": lambda: scaling(bench, large),
-        "cores": lambda: cores(bench, large, [size for size in options.sizes if size != "small"]),
+        "cores": lambda: cores(bench, product(options.sizes, large)),
     }
     chosen = options.parts or list(parts)
     if {"tasks", "scaling", "cores"} & set(chosen) and not options.cold:
