@@ -86,7 +86,8 @@ def _compile(kernel: Callable[..., None], kinds: Kinds) -> Any:
     import numba
 
     names: list[str] = []
-    types, passed = [], []
+    types: list[Any] = []
+    passed = []
     for number, (kind, axes) in enumerate(kinds):
         element, shape = numba.from_dtype(np.dtype(kind)), [f"n{number}_{axis}" for axis in range(axes)]
         names += f"a{number}", *shape

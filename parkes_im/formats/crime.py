@@ -40,7 +40,8 @@ def read_maps(paths: Sequence[Path], channels: Sequence[int]) -> Iterator[Floats
     for channel in channels:
         maps = [_read_map(path) for path in groups[channel]]
         nside = healpy.npix2nside(max(values.size for values in maps))
-        yield 1e-3 * sum(values if values.size == 12 * nside**2 else healpy.ud_grade(values, nside) for values in maps)
+        alike = [values if values.size == 12 * nside**2 else healpy.ud_grade(values, nside) for values in maps]
+        yield 1e-3 * np.sum(alike, axis=0)
 
 
 def _read_map(path: Path) -> Floats:

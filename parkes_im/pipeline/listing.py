@@ -60,7 +60,7 @@ def _scan(layouts: Sequence[Layout]) -> dict[str, Any]:
 
 def _cycles(layouts: Sequence[Layout]) -> int:
     """The length of the longest waterfall, which may come as several blocks."""
-    parts = defaultdict(dict[bytes, int])
+    parts: dict[tuple[object, ...], dict[bytes, int]] = defaultdict(dict)
     for layout in layouts:
         parts[layout.spw, layout.beams, layout.diode, layout.reference][layout.mjd.tobytes()] = layout.mjd.size
     return max(sum(sizes.values()) for sizes in parts.values())

@@ -58,7 +58,7 @@ def slepian_fit(data: Floats, missing: Mask, half_widths: tuple[float, float]) -
 def iterated_svd(data: Floats, missing: Mask, rank: int) -> Floats:
     """The missing-data SVD: the gaps take the values of the strongest modes, which are then found again."""
     # Spare modes describe whatever the gaps hold at first and keep it there, so they must not start empty.
-    filled = (interpolate(data, missing, 0) + interpolate(data, missing, 1)) / 2
+    filled: Floats = (interpolate(data, missing, 0) + interpolate(data, missing, 1)) / 2
     modes: Floats = np.random.default_rng(0).standard_normal((data.shape[1], min(rank, *data.shape)))
     for _ in range(_ITERATIONS):
         # The means along each axis are found again too, as the gaps biased the first ones.
