@@ -71,14 +71,14 @@ class Restore:
             scan.data, missing, self.load(), wanted=wanted, maxgap=self.maxgap, device=self.device, mapper=spare_map
         )
         done = Scan(layout, data, scan.flagged ^ filled, scan.restored | filled)
-        held, changed = present.any((2, 3)), filled.any((2, 3))
+        held, changed = present.any((2, 3)), np.asarray(filled.any((2, 3)))
         idle = zip(*np.nonzero(held & ~changed), strict=True)
-        absent = np.count_nonzero(~present) * layout.freq.size
+        absent = int(np.count_nonzero(~present)) * layout.freq.size
         return done, Tally(
             layout.scan,
             data.size - absent,
-            np.count_nonzero(filled),
-            np.count_nonzero(done.flagged) - absent,
+            int(np.count_nonzero(filled)),
+            int(np.count_nonzero(done.flagged)) - absent,
             int(held.sum()),
             sum(not gaps.workable(torch.from_numpy(missing[index][None])) for index in idle),
             self.checks(scan, missing, changed),

@@ -5,7 +5,7 @@ never measured. One reads the residual at reduced resolution. The last weighs, s
 around the gap; it runs only where the residual has structure finer than the second can see.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -20,8 +20,10 @@ from parkes_im.restoration.overview import Overview, Sequences
 CPU_POINTS = 8192  # filled at a time, to stay in the processor's cache
 GPU_POINTS = 1 << 22
 
+Layer = TypeVar("Layer", bound=nn.Module)
 
-def _quiet(layer: nn.Conv2d | nn.Linear) -> nn.Module:
+
+def _quiet(layer: Layer) -> Layer:
     """Start a layer at zero, so that an untrained network returns the first guess."""
     for parameter in layer.parameters():
         nn.init.zeros_(parameter)

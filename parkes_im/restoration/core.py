@@ -81,7 +81,7 @@ def restore(
     native = np.result_type(data.dtype, np.float32).newbyteorder("=")
 
     def stack(array: Any, dtype: Any) -> Tensor:
-        return torch.from_numpy(np.require(array, dtype, "CW")).view(-1, *shape[-2:])
+        return torch.from_numpy(np.require(array, dtype, ["C", "W"])).view(-1, *shape[-2:])
 
     values, gaps = stack(data, native), stack(missing, bool)
     asked = None if wanted is None else stack(np.broadcast_to(wanted, shape), bool)
@@ -99,7 +99,7 @@ def restore(
             predicted = predict(model, given, unknown)
             if not predicted.sum().isfinite():
                 chosen &= predicted.isfinite()
-            given = torch.where(chosen, predicted, given)
+            given = torch.where(chosen, predicted, given, out=None if on_gpu else filled[batch])
         filled[batch].copy_(given)
         was_filled[batch].copy_(chosen)
 

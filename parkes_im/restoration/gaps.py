@@ -13,6 +13,10 @@ def _all(mask: Tensor, axis: int) -> Tensor:
     return mask.view(torch.uint8).amin(axis, keepdim=True).bool()  # much faster than `all` on a CPU
 
 
+def _any(mask: Tensor) -> bool:
+    return bool(mask.numel() and mask.view(torch.uint8).amax())
+
+
 def _all_within(mask: Tensor, axis: int, length: int) -> Tensor:
     """Whether each window of `length` samples is all true; by doubling."""
     covered = 1
@@ -33,6 +37,8 @@ def _in_long_run(missing: Tensor, axis: int, maxgap: int) -> Tensor:
 
     margin = (maxgap + 1) // 2
     starts = _all_within(padded(missing, margin), axis, maxgap + 1)
+    if not _any(starts):
+        return _all(missing, axis).expand_as(missing).clone()
     inside = ~_all_within(padded(~starts, maxgap), axis, maxgap + 1)
     return inside.narrow(axis, margin, size) | _all(missing, axis)
 
@@ -48,7 +54,8 @@ def fillable(missing: Tensor, maxgap: int = MAXGAP) -> Tensor:
     """The missing samples of waterfalls [batch, cycle, channel] whose gap is short in time or in frequency."""
     far = missing
     for _ in range(2):  # where a dead channel crosses a dead cycle is near once both are filled
-        far = _in_long_run(far, 1, maxgap) & _in_long_run(far, 2, maxgap)
+        in_time = _in_long_run(far, 1, maxgap)
+        far = in_time & _in_long_run(far, 2, maxgap) if _any(in_time) else in_time
     dead = _all(missing, 1).int()
     for edge in (dead.cumprod(2), dead.flip(2).cumprod(2).flip(2)):
         far |= (edge > 0) & (edge.sum(2, keepdim=True) > EDGE_CHANNELS)

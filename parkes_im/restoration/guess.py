@@ -98,7 +98,7 @@ def first_guess(data: Tensor, missing: Tensor) -> Guess:
     ]
     noise = modes.noise * sign
     residual = modes.residual.baddbmm_(torch.cat(left, -1).float(), torch.cat(right, -1).float().mT)
-    residual.div_(noise.float()[:, None]).mul_(measured)
+    residual.div_(noise.float()[:, None]).mul_(modes.measured)
     scale = modes.scale[:, None]
     return Guess(
         level * scale,

@@ -34,6 +34,11 @@ def hide(missing: Mask, rng: np.random.Generator, fraction: float) -> Mask:
     return hidden & ~missing
 
 
+def dead(missing: Mask) -> tuple[Mask, Mask]:
+    """The channels, and the cycles, of one waterfall that were never measured."""
+    return np.asarray(missing.all(0)), np.asarray(missing.all(1))
+
+
 def mimic(missing: Mask, rng: np.random.Generator, fraction: float) -> Mask:
     """Measured samples of one waterfall in the shapes of its own gaps, moved elsewhere and thinned to `fraction`."""
     share = fraction / max(np.count_nonzero(missing) / missing.size, 1e-9)
@@ -50,7 +55,7 @@ def mimic(missing: Mask, rng: np.random.Generator, fraction: float) -> Mask:
             blocks = blocks.repeat(stretch, axis).take(np.arange(size), axis)
         return mask & blocks
 
-    channels, cycles = missing.all(0), missing.all(1)
+    channels, cycles = dead(missing)
     rest = missing & ~channels & ~cycles[:, None]
     return (moved(rest, 64) | moved(channels, 32) | moved(cycles, 16)[:, None]) & ~missing
 
@@ -67,8 +72,8 @@ def noise_level(data: Floats, missing: Mask) -> Floats:
     squares = np.square(np.where(absent, 0, steps[..., 2:] - steps[..., :-2]), dtype=np.float64) / 4
     used = ~absent
     for _ in range(3):
-        sums = [_pooled(part.sum(-2, keepdims=True)) for part in (squares, used)]
-        variance = np.divide(*sums, out=np.full(sums[0].shape, np.nan), where=sums[1] > 0)
+        total, count = (_pooled(part.sum(-2, keepdims=True)) for part in (squares, used))
+        variance = total / np.where(count > 0, count, np.nan)
         used &= squares <= CLIP**2 * variance
         squares *= used
     if variance.size == 0:

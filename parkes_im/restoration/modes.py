@@ -38,6 +38,7 @@ class Modes(NamedTuple):
     series: Factor
     spectra: Factor
     residual: Tensor  # [batch, cycle, channel], zero where missing
+    measured: Tensor  # like the residual: 1 or 0
     noise: Tensor  # [batch, channel]: the residual's rms, smooth in frequency
     strength: Tensor  # [batch, mode]: each mode's rms over the noise
     chance: Tensor  # [batch, 1]: the strength that pure noise gives its first mode
@@ -105,7 +106,7 @@ class _Fit:
         series = torch.cos(torch.outer(steps, steps[:count] + 0.5) * (torch.pi / cycles))[None]
         weights = self.channel_weight[..., None].float()
         for _ in range(2):
-            found = ((weights.mT * (series.mT @ self.residual)) @ self.residual.mT).mT.double()
+            found = (self.residual @ (weights * (series.mT @ self.residual).mT)).double()
             series = _whiten(found * self.cycle_weight[..., None])[0].float()
         spectra = (series.mT @ self.residual).mT / cycles
         power, turn = _eigh((spectra.mT @ (weights * spectra)).double() / self.channels[..., None])
@@ -143,7 +144,8 @@ class _Fit:
         residual, measured = (plane if by_channel else plane.mT for plane in (self.residual, self.measured))
         bright = self.power[:, 1, None, None] > BRIGHT
         precision = torch.float64 if bright.any() else torch.float32
-        weighted, rank = (basis * weights[..., None]).mT, basis.shape[-1]
+        # In the other memory layout the products with a transposed waterfall take ten times as long.
+        weighted, rank = (basis * weights[..., None]).mT.contiguous(), basis.shape[-1]
         row, column = torch.tril_indices(rank, rank, device=basis.device)
         pairs = (weighted[:, row] * basis.mT[:, column]).to(precision) @ measured.to(precision)
         system = basis.new_zeros(*current.shape, rank)
@@ -181,6 +183,7 @@ class _Fit:
             _unshrunk(self.series[..., 1:], *in_time, weights[0]),
             _unshrunk(self.spectra, *in_frequency, weights[1]),
             self.residual,
+            self.measured,
             self.noise,
             self.power[:, 1:].sqrt(),
             self.chance,

@@ -70,10 +70,13 @@ def _sequences(profiles: Profiles, strength: Tensor, is_frequency: bool) -> Sequ
     return Sequences(profiles.kept, features, choices, unit.float())
 
 
+def _on_grid(plane: Tensor) -> Tensor:
+    return functional.pad(plane, (0, -plane.shape[2] % GRID, 0, -plane.shape[1] % GRID))
+
+
 def _quarter_sums(plane: Tensor) -> Tensor:
     """Sums over the four quarters of each cell, [batch, 4, cycle / CELL, channel / CELL]."""
     half = CELL // 2
-    plane = functional.pad(plane, (0, -plane.shape[2] % GRID, 0, -plane.shape[1] % GRID))
     for axis in (1, 2):
         first, *rest = plane.unflatten(axis, (-1, half)).unbind(axis + 1)
         plane = sum(rest, first)
@@ -101,8 +104,8 @@ def survey(guess: Guess, missing: Tensor) -> Overview:
     whole = spectra * keep * to_noise
     faint = whole / (1 + (strength[:, None].float() / FAINT) ** 2)
 
-    residual = guess.residual.clamp(-CLIP, CLIP)
-    counts = _quarter_sums((~missing).view(torch.uint8))
+    residual = _on_grid(guess.residual).clamp_(-CLIP, CLIP)
+    counts = _quarter_sums(_on_grid((~missing).view(torch.uint8)))
     texture = _texture(residual, counts.sum((1, 2, 3)))
     means = 2 * _quarter_sums(residual) / (counts + 2)
     rms = (_quarter_sums(residual.abs_()).sum(1, keepdim=True) + 1) / (counts.sum(1, keepdim=True) + 1)

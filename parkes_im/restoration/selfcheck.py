@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from parkes_im.restoration.holdout import mimic, noise_level
+from parkes_im.restoration.holdout import dead, mimic, noise_level
 from parkes_im.scan import Floats, Ints, Mask
 
 HIDDEN = 0.08  # share of a waterfall
@@ -24,7 +24,8 @@ class Check(NamedTuple):
 
 def _kinds(missing: Mask, where: tuple[Ints, ...]) -> Ints:
     """2 in a dead channel, 1 elsewhere in a dead cycle, and 0 in other gaps."""
-    return np.maximum(2 * missing.all(0)[where[1]], missing.all(1)[where[0]])
+    channels, cycles = dead(missing)
+    return np.maximum(2 * channels[where[1]], cycles[where[0]])
 
 
 def check(data: Floats, missing: Mask, model: Fill, first_guess: Fill | None, rng: np.random.Generator) -> Check:

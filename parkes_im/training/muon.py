@@ -3,6 +3,8 @@
 PyTorch's takes no convolutions, and goes through the layers one by one, which would leave a GPU idle.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -30,7 +32,10 @@ class Muon(torch.optim.AdamW):
         self.matrices = [weight for weight in model.parameters() if weight.ndim > 1 and weight.any()]
         rest = [weight for weight in model.parameters() if not (weight.ndim > 1 and weight.any())]
         # At a rate of zero, AdamW only keeps the matrices' momentum.
-        groups = [{"params": rest}, {"params": self.matrices, "lr": 0.0, "betas": (MOMENTUM, 0.98)}]
+        groups: list[dict[str, Any]] = [
+            {"params": rest},
+            {"params": self.matrices, "lr": 0.0, "betas": (MOMENTUM, 0.98)},
+        ]
         super().__init__(groups, learning_rate, (0.9, 0.98), weight_decay=0.02, fused=rest[0].is_cuda)
 
     @torch.no_grad()
