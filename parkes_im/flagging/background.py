@@ -64,13 +64,13 @@ class Background:
     @property
     def close(self) -> bool:
         """Whether all that the fit lacks is faint, and the same in all cycles."""
-        return bool(self.scatter < 1.15 * self.sigma and self.loudness.max() < 1.5)
+        return bool(max(self.scatter / self.sigma, self.sigma) < 1.15 and self.loudness.max() < 1.5)
 
     @property
     def settled(self) -> bool:
         """Whether the residual is close to white noise in nearly all cycles."""
         strays = (self.cycle_misfit > 0.35 * self.sigma) | (self.loudness > 1.3)
-        return bool(self.scatter < 1.12 * self.sigma and strays.mean() < 0.03)
+        return bool(max(self.scatter / self.sigma, self.sigma) < 1.12 and strays.mean() < 0.03)
 
     def outliers(self) -> Mask:
         """The wild samples of the cycles that fit well. Elsewhere they may be a pattern yet to be learnt."""
@@ -78,12 +78,12 @@ class Background:
         limits = np.where(scale < 2, 6 * scale, kernels.HUGE)[:, None]
         return (self.residual > limits) | (self.residual < -limits)
 
-    def scores(self, sign: int = 1) -> Scores:
-        """The residual in steps of sigma, less a margin for misfit, in a whole number of cells each way."""
+    def scores(self, factor: float = 1) -> Scores:
+        """The residual in steps of sigma, times a factor, less a margin for misfit; padded to whole cells."""
         # What makes a cycle loud may be a fine pattern that the fit lacks, which would pass for runs along time.
         doubt = np.where(self.loudness > 1.3, 0.7 * np.sqrt(1 - self.loudness**-2), 0)
         misfit = np.maximum(self.cycle_misfit / (self.sigma * self.loudness), doubt)
-        by_cycle = np.array([sign * STEPS / self.loudness, _margin(misfit)])
+        by_cycle = np.array([factor * STEPS / self.loudness, _margin(misfit)])
         by_channel = np.array([1 / self.by_channel, _margin(self.channel_misfit / self.by_channel)])
         scores = np.full((-(-len(self.residual) // CELL) * CELL, self.unit.size), MISSING)
         kernels.standardise(self.residual, self.missing, by_cycle, by_channel, scores)

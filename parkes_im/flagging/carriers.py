@@ -26,9 +26,9 @@ def find_carriers(steps: Floats, ripples: Floats, known: Mask, nsigma: float, le
         return np.zeros_like(known)
     if len(ripples):
         amounts = robust_fit(np.diff(steps)[None], ~(measured[1:] & measured[:-1])[None], np.diff(ripples), 0)
-        steps = _without(amounts[0] @ ripples, steps, measured, 0.9)
-    steps = _without(_scallops(steps, measured), steps, measured, 1.1)
-    curve = np.append(0, np.cumsum(steps, dtype=np.float64))
+        steps = _without(amounts[0] @ ripples, steps, measured)
+    steps = _without(_scallops(steps, measured), steps, measured)
+    curve = bridge(np.append(0, np.cumsum(steps, dtype=np.float64)), known)
     window = min(max(known.size // 27, 8), known.size // 4, WIDEST) + 1 | 1
     limit = np.maximum(nsigma * step_scatter(steps, measured), least)
     found, steep = _bright_plateaus(curve, known, limit, window, signed=signed)
@@ -75,11 +75,11 @@ def _above_flanks(curve: Floats, found: Mask, known: Mask) -> Mask:
     return kept
 
 
-def _without(pattern: Floats, steps: Floats, measured: Mask, tolerance: float) -> Floats:
-    """The steps less a pattern, unless that leaves them rougher than the tolerance."""
+def _without(pattern: Floats, steps: Floats, measured: Mask) -> Floats:
+    """The steps less a pattern, unless that leaves them rougher."""
     values = np.where(measured, steps, kernels.NAN)
     before, after = quantile(np.abs(np.diff([values, values - pattern])), 0.75)
-    return steps - pattern if after < tolerance * before else steps
+    return steps - pattern if after < 1.05 * before else steps
 
 
 def _scallops(steps: Floats, measured: Mask) -> Floats:

@@ -13,7 +13,8 @@ from parkes_im.flagging.surface import SCALES
 from parkes_im.scan import Floats, Ints, Mask
 
 MOST_ROUNDS = 7
-TAINT = 0.05  # the share of the samples that, if found only after the first round, calls for a fresh fit
+TAINT = 0.05  # the share of the samples that, if found late in a fit, calls for a fresh one
+CROWDED = 0.28  # and the share that does so however early it is found
 FEWEST_CYCLES, FEWEST_CHANNELS = 6, 16  # with fewer, RFI cannot be told from the bandpass or from the sky
 
 
@@ -39,14 +40,17 @@ def find_rfi(
     _refit(fit, fit.missing, 0, fit.outliers())
     early = _search(fit, fit.missing, thorough=False).found
     found, scores = _converge(fit, early)
-    if np.count_nonzero(found > early) > TAINT * data.size:
-        # So much RFI hid in the first fits that they will have absorbed some. Start again, without it.
-        found &= np.abs(fit.residual) > fit.sigma
-        suspect = found[:, :nchan] | unused
+    crowded = np.count_nonzero(found[:, :nchan] > unused) > CROWDED * data.size
+    for taint in 0 if crowded else TAINT, TAINT / 2:
+        if np.count_nonzero(found > early) < taint * data.size:
+            break
+        # So much RFI hid in the last fit that it will have absorbed some. Start again, without it.
+        early, trusted = found, found & (np.abs(fit.residual) > fit.sigma)
+        suspect = trusted[:, :nchan] | unused
         if _large_enough(suspect):
             fit = Background(data, unused, suspect, signed=signed, nsigma=nsigma)
-            _refit(fit, found | fit.missing, 0)
-        found, scores = _converge(fit, found)
+            _refit(fit, trusted | fit.missing, 0)
+            found, scores = _converge(fit, trusted)
     found[_spoilt_cycles(fit, found)] = True
     found |= (fit.carriers() if steady else fit.restless) | _spoilt_channels(fit, found)
     return Findings((found[:, :nchan] | unused) & ~missing, scores[:ncycle, :nchan])
@@ -122,9 +126,11 @@ def _spoilt_channels(fit: Background, found: Mask) -> Mask:
 
 def _search(fit: Background, masked: Mask, *, thorough: bool) -> Findings:
     widening = noise.correlations(fit.residual, masked)
+    # A residual that is smooth from channel to channel is sky, as in a mock without noise, and has very high peaks.
+    caution = 15 if thorough and fit.sigma > 2 and widening[runs.FREQUENCY] > 2.7 else 1
 
     def marked(sign: int, *, faint: bool) -> Scores:
-        search = Search(fit.scores(sign), fit.nsigma * (1 if faint else 1.5), widening)
+        search = Search(fit.scores(sign / caution), fit.nsigma * (1 if faint else 1.5), widening)
         search.spikes()
         search.lines(runs.BRIGHT)
         if faint:

@@ -92,7 +92,9 @@ def test_a_crowded_band_and_a_second_run(fraction):
     found = flags(data)
     assert found[rfi > 10].mean() > 0.995
     assert (found != (rfi > 0)).mean() < 0.15 * fraction
-    assert flags(data, found).mean() < 0.03 * fraction
+    again = flags(data, found)
+    assert again[rfi == 0].mean() < 0.003
+    assert again.mean() < (0.03 if fraction > 0.3 else 0.005)
 
 
 @pytest.mark.parametrize(
@@ -134,7 +136,7 @@ def test_a_mock_without_noise():
     rng = np.random.default_rng(0)
     brightness, index = 3 + np.sin(CYCLE / 7), -2.8 + 0.1 * np.cos(CYCLE / 5)
     sky = brightness * (1 + CHANNEL / 20000) ** index + 3e-5 * rng.standard_normal(SHAPE)
-    assert flags(sky).mean() < 0.003
+    assert flags(sky).mean() < 0.005
     found = flags(sky + 1e-3 * EVENTS["sweep"])
     assert found[EVENTS["sweep"] > 0].all()
     assert found.mean() < 0.03

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy import ndimage
 
 from parkes_im.errors import TaskError
 from parkes_im.formats.spectra import create
@@ -159,3 +160,10 @@ def test_short_scans_are_counted_and_left(run, caplog):
     summary, scan = run(make_scan(data))
     assert (summary["skipped"], scan.flagged.sum()) == (1, 0)
     assert "joinscans" in caplog.text
+
+
+def test_the_hi_of_a_mock_without_noise_is_not_taken_for_rfi():
+    rng = np.random.default_rng(0)
+    hi = np.exp(5 * ndimage.gaussian_filter1d(rng.standard_normal((96, 1080)), 5))
+    sky = (3 + np.sin(np.arange(96) / 7))[:, None] * np.linspace(1, 1.025, 1080) ** -2.8
+    assert flags(sky + 1e-4 * hi).mean() < 0.005
