@@ -2,9 +2,11 @@
 
 Numba's own cache needs numba, which takes longer to start than a small file takes to flag. This one needs only LLVM's
 loader. In return a kernel takes nothing but C-ordered arrays and numbers, and may not allocate, raise or return.
+If numba or LLVM will not play along, the kernel runs through plain `numba.njit`.
 """
 
 import ctypes
+import logging
 import os
 import re
 import tempfile
@@ -23,7 +25,8 @@ from llvmlite import binding as llvm
 P = ParamSpec("P")
 Kinds = tuple[tuple[type, int], ...]  # each argument's type and number of axes
 
-_OPTIONS: dict[str, Any] = {"fastmath": {"reassoc", "contract", "nsz", "arcp"}, "error_model": "numpy", "_nrt": False}
+_OPTIONS: dict[str, Any] = {"fastmath": {"reassoc", "contract", "nsz", "arcp"}, "error_model": "numpy"}
+_BARE: dict[str, Any] = {"_nrt": False}  # without numba's memory manager
 _LOCK = threading.Lock()
 
 
@@ -47,8 +50,11 @@ def compiled(kernel: Callable[P, None]) -> Callable[P, None]:
         key = tuple(kinds)
         if key not in entries:
             with _LOCK:
-                entries[key] = entries.get(key) or _entry(kernel, key)
-        entries[key](*values)
+                entries[key] = entries[key] if key in entries else _entry(kernel, key)
+        if entry := entries[key]:
+            entry(*values)
+        else:
+            _plain(kernel)(*(arg if isinstance(arg, np.ndarray) else np.float32(arg) for arg in args))
 
     return call  # type: ignore[return-value]
 
@@ -61,10 +67,12 @@ def _entry(kernel: Callable[..., None], kinds: Kinds) -> Any:
     paths = [folder / name for folder in _cache_folders(source)]
     code = next(filter(None, map(_read, paths)), None)
     if code is None:
-        function = _compile(kernel, kinds)
-        code = _machine_code(function, name)
+        try:
+            code = _machine_code(_compile(kernel, kinds), name)
+        except Exception:  # this leans on numba's internals, which another version may have moved
+            logging.getLogger(__name__).debug("%s is left to numba's own cache", kernel.__name__, exc_info=True)
         if code is None:
-            return prototype(function.address)
+            return None
         any(_write(path, code) for path in paths)
     engine = _engine()
     engine.add_object_file(llvm.ObjectFileRef.from_data(code))
@@ -81,8 +89,15 @@ def _cache_folders(source: Path) -> list[Path]:
 
 
 @cache
+def _plain(kernel: Callable[..., None]) -> Any:
+    """The same kernel by numba's public route, which is only slower to start."""
+    import numba
+
+    return numba.njit(cache=True, nogil=True, **_OPTIONS)(kernel)
+
+
 def _compile(kernel: Callable[..., None], kinds: Kinds) -> Any:
-    """A C function that takes each array as its address and shape. The cache keeps it alive."""
+    """A C function that takes each array as its address and shape."""
     import numba
 
     names: list[str] = []
@@ -93,10 +108,10 @@ def _compile(kernel: Callable[..., None], kinds: Kinds) -> Any:
         names += f"a{number}", *shape
         types += [numba.types.CPointer(element)] + [numba.intp] * axes if axes else [element]
         passed.append(f"carray(a{number}, ({', '.join(shape)},))" if axes else f"a{number}")
-    inner = numba.njit(inline="always", **_OPTIONS)(kernel)
+    inner = numba.njit(inline="always", **_OPTIONS, **_BARE)(kernel)
     scope = {"kernel": inner, "carray": _array_view(), "__name__": __name__}
     outer = eval(f"lambda {', '.join(names)}: kernel({', '.join(passed)})", scope)
-    return numba.cfunc(numba.void(*types), **_OPTIONS)(outer)
+    return numba.cfunc(numba.void(*types), **_OPTIONS, **_BARE)(outer)
 
 
 @cache

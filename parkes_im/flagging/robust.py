@@ -93,7 +93,7 @@ def _refit(fit: Background, masked: Mask, turn: int, outliers: Mask | None = Non
     # Far from the truth, one clipped step is not enough, and the amounts must follow the bandpass.
     rough, twice = not turn or not fit.close, not turn and fit.scatter > 2
     grown = rough and fit.add_spectra(shunned, 4 if turn < 2 else 0)
-    fit.fit_amounts(shunned, search=not twice)
+    fit.fit_amounts(shunned, search=rough and not twice)
     if turn and rough:
         fit.fit_spectra(masked, fine=not grown)
     if turn:

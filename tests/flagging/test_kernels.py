@@ -72,3 +72,9 @@ def test_compiled_code_is_kept_and_a_damaged_copy_replaced(python, tmp_path):
 def test_a_cache_that_cannot_be_written_is_done_without(python, tmp_path):
     (tmp_path / "file").touch()
     assert python(ONE_KERNEL, env=os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "file")}).stdout == "2.0 True\n"
+
+
+def test_kernels_still_run_if_numbas_internals_move(python, tmp_path):
+    moved = "from parkes_im.flagging import native; native._array_view = None"
+    assert python(moved + ONE_KERNEL, env=os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}).stdout == "2.0 True\n"
+    assert not list(tmp_path.rglob("*.o"))
