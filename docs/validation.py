@@ -1,6 +1,6 @@
 """Pass simulated surveys through the whole chain, and compare what comes out with the HI that went in.
 
-python docs/validation.py    prints the tables of validation.md and draws validation.png
+python docs/validation.py    prints the table of validation.md and draws validation.png
 """
 
 import argparse
@@ -50,7 +50,9 @@ class Result(NamedTuple):
         if not known.any():
             return "no band left | "
         mean, chi2 = np.average(ratio, weights=weight), weight @ (ratio - expected) ** 2
-        return f"{mean:.3f} ± {weight.sum() ** -0.5:.3f} | {chi2:.1f} / {known.sum()}"
+        err = weight.sum() ** -0.5
+        digits = 3 if err < 1 else 0
+        return f"{mean:z.{digits}f} ± {err:.{digits}f} | {chi2:.1f} / {known.sum()}"
 
 
 def run(folder, rfi, nmocks):
@@ -79,12 +81,11 @@ def run(folder, rfi, nmocks):
 
 
 def tabulate(results):
-    print("| Spectrum | RFI | Chain | Mean over input | χ² / bands | Bands | T |\n" + "|---" * 7 + "|")
-    for spectrum, name, rfi in ((s, n, r) for s in EXPECTED for n in CHAINS for r in results):
-        result = results[rfi][spectrum, name]
-        bands = ", ".join(f"{ratio:.2f} ± {err:.2f}" for ratio, err in zip(result.ratio, result.err, strict=True))
-        transfer = ", ".join(f"{value:.2f}" for value in result.transfer) * EXPECTED[spectrum]
-        print(f"| {spectrum} | {rfi:.0%} | {name} | {result.verdict(EXPECTED[spectrum])} | {bands} | {transfer} |")
+    print("| Spectrum | RFI | Restored | χ² / bands | Not restored | χ² / bands |\n" + "|---" * 6 + "|")
+    for spectrum, expected in EXPECTED.items():
+        for rfi, found in results.items():
+            verdicts = " | ".join(found[spectrum, name].verdict(expected) for name in CHAINS)
+            print(f"| {spectrum} | {rfi:.0%} | {verdicts} |")
 
 
 def draw(results, path):
@@ -103,7 +104,7 @@ def draw(results, path):
                     axes.set_ylim(0, 2)
             axes.set_title(f"{spectrum}, {name}".replace(" x ", " \u00d7 "))
         row[0].set_ylabel("C\u2113 / input C\u2113")
-    figure.axes[0].legend(ncols=2, loc="upper right")
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), ncols=4, loc="outside upper center")
     figure.supxlabel("multipole \u2113", fontsize="medium")
     figure.savefig(path, dpi=90)
 
