@@ -66,10 +66,11 @@ def iterated_svd(data: Floats, missing: Mask, rank: int) -> Floats:
         centred -= centred.mean(1, keepdims=True)
         amplitudes = np.linalg.qr(centred @ modes)[0]
         modes = centred.T @ amplitudes
-        np.copyto(filled, filled - centred + amplitudes @ modes.T, where=missing)
+        model = filled - centred + amplitudes @ modes.T
+        np.copyto(filled, model, where=missing)
     for axis in (0, 1):  # the modes say nothing of cycles and channels that are never measured
-        filled = interpolate(filled, np.broadcast_to(np.all(missing, 1 - axis, keepdims=True), data.shape), axis)
-    return filled
+        model = interpolate(model, np.broadcast_to(np.all(missing, 1 - axis, keepdims=True), data.shape), axis)
+    return model
 
 
 CANDIDATES: dict[str, list[Fill]] = {

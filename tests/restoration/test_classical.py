@@ -46,6 +46,11 @@ def test_the_svd_fill_recovers_a_matrix_of_low_rank():
     assert iterated_svd(data * ~missing, missing, 2) == pytest.approx(data, abs=1e-3)
 
 
+def test_the_svd_fill_does_not_copy_the_neighbours_noise_into_a_dead_channel():
+    noise, missing = np.random.default_rng(5).normal(size=CYCLE.shape), CHANNEL == 60
+    assert iterated_svd(noise * ~missing, missing, 1)[missing].std() < 0.4  # their mean would have 0.71
+
+
 @pytest.mark.parametrize("name", ["dpss", "svd"])
 @pytest.mark.parametrize("level", [0.0, 1000.0], ids=["calibrated", "total power"])
 def test_fills_tune_themselves_to_a_moving_ripple_under_a_bandpass(name, level):
