@@ -62,6 +62,18 @@ def predict(model: Restorer, data: Tensor, missing: Tensor) -> Tensor:
     return blended
 
 
+def _within_memory(work: Callable[[slice], None], batch: slice, device: torch.device) -> None:
+    """Work on the batch, in halves if it does not fit."""
+    try:
+        return work(batch)
+    except torch.OutOfMemoryError:
+        if batch.stop - batch.start == 1:
+            raise TaskError(f"device={device}: too little free memory for one waterfall; try device=cpu") from None
+    middle = (batch.start + batch.stop) // 2
+    _within_memory(work, slice(batch.start, middle), device)
+    _within_memory(work, slice(middle, batch.stop), device)
+
+
 def restore(
     data: Floats,
     missing: Mask,
@@ -104,15 +116,8 @@ def restore(
         was_filled[batch].copy_(chosen)
 
     def attempt(batch: slice) -> None:
-        try:
-            with torch.inference_mode(), torch.cuda.stream(torch.cuda.Stream(device)) if on_gpu else nullcontext():
-                return work(batch)
-        except torch.OutOfMemoryError:
-            if batch.stop - batch.start == 1:
-                raise TaskError(f"device={device}: too little free memory for one waterfall; try device=cpu") from None
-        middle = (batch.start + batch.stop) // 2
-        attempt(slice(batch.start, middle))
-        attempt(slice(middle, batch.stop))
+        with torch.inference_mode(), torch.cuda.stream(torch.cuda.Stream(device)) if on_gpu else nullcontext():
+            _within_memory(work, batch, device)
 
     on_gpu = device.type == "cuda"
     step = max((GPU_SAMPLES if on_gpu else CPU_SAMPLES) // max(shape[-2] * shape[-1], 1), 1)

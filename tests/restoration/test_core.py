@@ -1,3 +1,6 @@
+import gc
+import weakref
+
 import numpy as np
 import pytest
 import torch
@@ -142,6 +145,16 @@ def test_a_batch_shrinks_until_it_fits_in_memory(scene):
     model.room = 0
     with pytest.raises(TaskError, match="too little free memory"):
         restore(data, missing, model)
+
+
+def test_a_result_is_freed_without_the_garbage_collector(scene, network):
+    case = scene((32, 64))
+    gc.disable()
+    try:
+        result = weakref.ref(restore(case.data, case.missing, network)[0])
+        assert result() is None
+    finally:
+        gc.enable()
 
 
 @pytest.mark.parametrize("name", ["gpu", "cuda:99", "cuda:x"])
