@@ -93,7 +93,7 @@ def _incomplete(data: Floats, weight: Floats | Mask, rank: int, center: bool) ->
     while wanted := rank + fixed - factors.modes.shape[1]:
         power = _residual(data, root, factors, scale, residual)
         scale = 1 / (np.sqrt(power) or 1.0)
-        seeds, strength = leading_vectors(residual, wanted if factors.modes.size else 1, 3e-2)
+        seeds, strength = leading_vectors(residual, wanted if factors.modes.size else 1, 3e-3)
         seeds = seeds[:, strength >= _ALIKE * strength[0]] / np.sqrt(by_channel)
         grown = Factors(np.pad(factors.amplitudes, [(0, 0), (0, seeds.shape[1])]), np.hstack([factors.modes, seeds]))
         tolerance = _TOLERANCE if seeds.shape[1] == wanted else _LOOSE_TOLERANCE
