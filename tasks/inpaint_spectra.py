@@ -15,7 +15,7 @@ def inpaint_spectra(
     *,
     model: str = "default",
     restore: Literal["all", "channels", "outliers"] = "all",
-    maxgap: Count = 64,
+    maxgap: Count = 128,
     check: Literal["pooled", "beams", "none"] = "pooled",
     device: str = "auto",
     seed: Whole = 0,

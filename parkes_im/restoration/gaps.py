@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-MAXGAP = 64
+MAXGAP = 128
 EDGE_CHANNELS = 8  # the most that are extrapolated at a band edge that was never measured
 FEWEST_CYCLES, FEWEST_CHANNELS, LEAST_MEASURED = 6, 16, 0.05
 

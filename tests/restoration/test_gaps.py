@@ -3,10 +3,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from parkes_im.restoration.gaps import fillable
+from parkes_im.restoration.gaps import MAXGAP, fillable
 
 
-def filled(missing, maxgap=64):
+def filled(missing, maxgap=MAXGAP):
     return fillable(torch.from_numpy(missing)[None], maxgap)[0].numpy()
 
 
@@ -25,6 +25,12 @@ def test_a_narrow_dead_band_is_filled_and_a_wide_one_is_not():
 def test_a_dead_channel_is_filled_where_it_crosses_a_dead_cycle():
     missing = np.zeros((50, 60), bool)
     missing[20:23] = missing[:, 30:34] = True
+    assert np.array_equal(filled(missing), missing)
+
+
+def test_by_default_a_transmitter_of_2_mhz_for_20_minutes_is_filled():
+    missing = np.zeros((800, 1080), bool)
+    missing[100:370, 400:508] = True
     assert np.array_equal(filled(missing), missing)
 
 
