@@ -19,7 +19,7 @@ demo: $(READY)
 	"$(BIN)/python" docs/demo.py
 
 test: $(READY)
-	"$(BIN)/pytest" --quiet
+	OMP_NUM_THREADS=1 "$(BIN)/pytest" --quiet --numprocesses auto --maxprocesses 4 --dist loadfile
 
 # Other people's programs on our outputs; it installs them under .clients/.
 test-clients: $(READY)

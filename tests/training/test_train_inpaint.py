@@ -78,7 +78,8 @@ def test_a_lama_network_learns_to_fill(tmp_path):
     assert summary["error"] < 0.6 * summary["error_before"]
 
 
-def test_a_killed_run_resumes_to_the_same_weights(patches, tmp_path):
+def test_a_killed_run_resumes_to_the_same_weights(patches, tmp_path, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", str(torch.get_num_threads()))  # sums are ordered by thread
     options = CONTEST | {"checkevery": 3, "resume": True}
     command = [sys.executable, "-m", "parkes_im", "train_inpaint", f"infiles={patches}", f"outfile={tmp_path / 'm'}"]
     with subprocess.Popen([*command, *(f"{name}={value}" for name, value in options.items())]) as process:
