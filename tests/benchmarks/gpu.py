@@ -2,7 +2,7 @@
 
     python tests/benchmarks/gpu.py [MODEL]
 
-Needs only torch, numpy and safetensors. Exits 0 if the fills agree to a hundredth of the noise in every Parkes
+Needs only torch, numpy, scipy and safetensors. Exits 0 if the fills agree to a hundredth of the noise in every Parkes
 waterfall, and in the median one of the training simulator's, some of which have next to no noise.
 """
 
