@@ -7,9 +7,10 @@ from parkes_im.flagging.bandpass import Blocks, channel_levels
 from parkes_im.flagging.bursts import find_bursts, find_jolts
 from parkes_im.flagging.carriers import find_carriers
 from parkes_im.flagging.kernels import CELL, MISSING, STEPS, Scores
-from parkes_im.flagging.statistics import bridge, quantile, running_quantile, scattered, spread_out
+from parkes_im.flagging.statistics import quantile, running_quantile, scattered, spread_out
 from parkes_im.flagging.surface import fit_surface
 from parkes_im.scan import Floats, Mask
+from parkes_im.series import bridge
 
 MOST_SPECTRA, SAMPLED_CHANNELS = 12, 128
 CLIP = 3.0  # times the scatter, beyond which a sample pulls no harder on a fit
@@ -54,11 +55,11 @@ class Background:
         masked[:, :nchan] = suspect
         response = np.maximum(self.spectra.reshape(-1, CELL).mean(1), np.float32(0.05))
         level = quantile(self._cells(masked)[0] / response, 0.5 if signed else 0.35)
-        self.amounts = bridge(level, np.isfinite(level))[:, None]
+        self.amounts = bridge(level)[:, None]
         kernels.subtract_modes(self.residual, self.amounts, self.spectra)
         rows = np.flatnonzero(self.cycles)[spread_out(self.cycles.sum(), noise.SAMPLED_CYCLES)]
         left = quantile(np.where(masked[rows], kernels.NAN, self.residual[rows]).T.copy(), 0.5 if signed else 0.4)
-        self._move_bandpass(self.bandpass + bridge(left, np.isfinite(left)) * self.unit)
+        self._move_bandpass(self.bandpass + bridge(left) * self.unit)
         self.scatter, self.loudness = noise.cycle_scatter(self._cells(masked, SAMPLED_CHANNELS)[2], signed=signed)
 
     @property
@@ -175,7 +176,7 @@ class Background:
         left = blocks.means - ((bandpass - self.bandpass) / self.unit).astype(np.float32)[:, None]
         self.channel_misfit = noise.misfit(left, blocks.counts, self.by_channel, 101, signed=self.signed)
         if self.known.any():
-            self._move_bandpass(bridge(bandpass, np.isfinite(bandpass)))
+            self._move_bandpass(bridge(bandpass))
 
     def _move_bandpass(self, bandpass: Floats) -> None:
         response = ((bandpass - self.bandpass) * self.gain).astype(np.float32)

@@ -5,8 +5,9 @@ A source crossing the beam is broadband too, but it has wings.
 
 import numpy as np
 
-from parkes_im.flagging.statistics import bridge, quantile, running_quantile, step_scatter
+from parkes_im.flagging.statistics import quantile, running_quantile, step_scatter
 from parkes_im.scan import Floats, Mask
+from parkes_im.series import bridge
 
 LONGEST = 8  # cycles
 

@@ -3,8 +3,9 @@
 import numpy as np
 
 from parkes_im.flagging.kernels import CELL, NAN
-from parkes_im.flagging.statistics import MAD_TO_SIGMA, bridge, quantile, ranked, running_quantile, scatter, spread_out
+from parkes_im.flagging.statistics import MAD_TO_SIGMA, quantile, ranked, running_quantile, scatter, spread_out
 from parkes_im.scan import Floats, Mask
+from parkes_im.series import bridge
 
 SAMPLED_CYCLES = 48
 WINDOW = 41  # channels over which the noise is taken to be smooth
@@ -18,7 +19,7 @@ def first_guess(data: Floats, missing: Mask, *, signed: bool) -> tuple[Floats, F
     first, second = (np.where(missing[rows], NAN, data[rows]) for rows in (live[chosen], live[chosen + 1]))
     ordered = np.sort(first.T.astype(np.float64, order="C"))
     level, spread = ranked(ordered, 0.5 if signed else 0.3), quantile(ranked(ordered, 0.7) - ranked(ordered, 0.1))
-    level = bridge(level, np.isfinite(level))
+    level = bridge(level)
     # The residual is kept in float32, so its own rounding counts as well as the data's.
     rounding = 4 * np.finfo(data.dtype).eps * np.abs(level) + 1e-6 * np.nan_to_num(spread)
     noise = _white_noise(second.astype(np.float64) - first)
@@ -35,7 +36,7 @@ def _white_noise(changes: Floats) -> Floats:
     step = nonzero.min() if nonzero.size > 0.2 * np.isfinite(sizes).sum() else 0  # of data stored as whole numbers
     noise, unit = np.full(live.size, np.nan), quantile(nonzero[:: nonzero.size // 256 + 1])
     noise[np.flatnonzero(live)[1:]] = np.maximum(quantile(sizes, 0.35) / (2 * 0.454), step / 2) / unit
-    return running_quantile(running_quantile(bridge(noise, np.isfinite(noise)), 5), WINDOW, mirror=False) * unit
+    return running_quantile(running_quantile(bridge(noise), 5), WINDOW, mirror=False) * unit
 
 
 def low_side(values: Floats, *, signed: bool) -> Floats:
@@ -46,7 +47,7 @@ def low_side(values: Floats, *, signed: bool) -> Floats:
 def cycle_scatter(sample: Floats, *, signed: bool) -> tuple[float, Floats]:
     """The usual scatter of some channels, and by how much each cycle exceeds it, as on a bright source; at least 1."""
     noise = low_side(sample, signed=signed)
-    noise = bridge(noise, np.isfinite(noise))
+    noise = bridge(noise)
     usual = max(float(quantile(noise)), 0.5)
     error = 1.5 * sample.shape[1] ** -0.5
     return usual, np.maximum(np.maximum(running_quantile(noise, 7) / (1 + error), noise / (1 + 3 * error)) / usual, 1)
@@ -55,7 +56,7 @@ def cycle_scatter(sample: Floats, *, signed: bool) -> tuple[float, Floats]:
 def misfit(means: Floats, counts: Floats, sigma: Floats, window: int, *, signed: bool) -> Floats:
     """How far each row's means of `counts` samples stray beyond their noise, smoothed over `window` rows."""
     low = low_side(means, signed=signed)
-    low = running_quantile(bridge(low, np.isfinite(low)), window)
+    low = running_quantile(bridge(low), window)
     return np.sqrt(np.maximum(low**2 - 1.2 * sigma**2 / max(float(counts.max()), 1), 0))
 
 

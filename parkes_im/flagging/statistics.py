@@ -6,6 +6,7 @@ import numpy as np
 
 from parkes_im.flagging import kernels
 from parkes_im.scan import Floats, Ints, Mask
+from parkes_im.series import bridge
 
 MAD_TO_SIGMA = 1.4826
 
@@ -56,14 +57,6 @@ def spread_out(size: int, count: int) -> Ints:
     """At most `count` indices, evenly spaced below `size`."""
     count = min(count, size)
     return (2 * np.arange(count) + 1) * size // max(2 * count, 1)
-
-
-def bridge(values: Floats, known: Mask) -> Floats:
-    """A series with straight lines across its unknown values; zero if none is known."""
-    places, gaps = np.flatnonzero(known), np.flatnonzero(~known)
-    bridged = values.copy()
-    bridged[gaps] = np.interp(gaps, places, values[places]) if places.size else 0
-    return bridged
 
 
 def step_scatter(steps: Floats, measured: Mask) -> Floats:

@@ -18,6 +18,7 @@ from parkes_im.restoration.base import Restorer
 from parkes_im.restoration.holdout import mimic
 from parkes_im.restoration.models import load_model
 from parkes_im.scan import Floats, Mask
+from parkes_im.series import bridge
 
 Fill = Callable[[Floats, Mask], Floats]  # from a waterfall that is zero where it is missing, to a whole one
 
@@ -31,13 +32,13 @@ _RIDGE = 1e-3  # keeps DPSS tame in wide gaps
 def cycle_mean(data: Floats, missing: Mask) -> Floats:
     """The mean of each cycle's measured samples: the paper's stand-in for empty channels."""
     count = (~missing).sum(1)
-    return np.broadcast_to(_bridged(data.sum(1) / np.maximum(count, 1), count > 0)[:, None], data.shape)
+    return np.broadcast_to(bridge(data.sum(1) / np.maximum(count, 1), count > 0)[:, None], data.shape)
 
 
 def interpolate(data: Floats, missing: Mask, axis: int) -> Floats:
     """Straight lines across the gaps along one axis."""
     lines = zip(np.moveaxis(data, axis, 1), np.moveaxis(~missing, axis, 1), strict=True)
-    return np.stack([_bridged(values, known) for values, known in lines], axis=1 - axis)
+    return np.stack([bridge(values, known) for values, known in lines], axis=1 - axis)
 
 
 def slepian_fit(data: Floats, missing: Mask, half_widths: tuple[float, float]) -> Floats:
@@ -130,12 +131,8 @@ def _background(data: Floats, missing: Mask) -> tuple[Floats, Floats]:
         else:
             spectrum = (data.sum(0) - level @ known) / (known.sum(0) + tiny)
         level = (data @ scale - known @ (spectrum * scale)) / (known @ scale**2 + tiny)
-    spectrum, scale = _bridged(spectrum, channels), _bridged(scale, channels)
-    return spectrum + np.outer(_bridged(level, cycles), scale), np.where(scale == 0, 1, scale)
-
-
-def _bridged(values: Floats, known: Mask) -> Floats:
-    return np.interp(np.arange(values.size), np.flatnonzero(known), values[known]) if known.any() else values
+    spectrum, scale = bridge(spectrum, channels), bridge(scale, channels)
+    return spectrum + np.outer(bridge(level, cycles), scale), np.where(scale == 0, 1, scale)
 
 
 @lru_cache(maxsize=32)

@@ -8,6 +8,7 @@ import numpy as np
 
 from parkes_im.errors import TaskError
 from parkes_im.scan import Floats, Mask, Scan
+from parkes_im.series import bridge
 from parkes_im.simulation.instrument import wander
 
 FAINTEST, BRIGHTEST = 4.0, 400.0
@@ -124,7 +125,6 @@ def _excess(data: Floats, mask: Mask) -> Floats:
 
 
 def _bridged(values: np.ma.MaskedArray) -> Floats:
-    known = np.flatnonzero(~np.ma.getmaskarray(values))
-    if not known.size:
+    if not values.count():
         raise TaskError("its waterfalls have no noise to measure the interference against")
-    return np.interp(np.arange(values.size), known, values.data[known])
+    return bridge(values.data, ~np.ma.getmaskarray(values))
