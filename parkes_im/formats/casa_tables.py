@@ -55,6 +55,16 @@ def is_filled(table: Any, column: str, row: int = 0) -> bool:
     return column in table.colnames() and table.nrows() > row and table.iscelldefined(column, int(row))
 
 
+def sole_shapes(table: Any) -> dict[str, tuple[int, int]]:
+    """The polarisations and channels of the columns whose storage shows that every row has a cell of that shape."""
+    shapes: dict[str, tuple[int, int]] = {}
+    for manager in table.getdminfo().values() if table.partnames() == [table.name()] else ():
+        match [stack["CubeShape"].tolist() for stack in manager["SPEC"].get("HYPERCUBES", {}).values()]:
+            case [[npol, nchan, nrow]] if nrow == table.nrows():
+                shapes |= dict.fromkeys(manager["COLUMNS"], (npol, nchan))
+    return shapes
+
+
 def chunks(nrow: int, cell_samples: int) -> list[slice]:
     return shares(nrow, CHUNK_SAMPLES // cell_samples)
 

@@ -26,12 +26,15 @@ class Rows(NamedTuple):
     table: Any
     start: int
     shape: tuple[int, int, int]
+    known: dict[str, tuple[int, int]]  # from `sole_shapes`, as it is slow to ask each cell for its own
 
     def get(self, name: str) -> NDArray[Any]:
         return self.table.getcol(name, self.start, self.shape[0])
 
     def fits(self, name: str) -> bool:
         nrow, npol, nchan = self.shape
+        if name in self.known:
+            return self.known[name] == (npol, nchan)
         return set(self.table.getcolshapestring(name, self.start, nrow)) == {f"[{nchan}, {npol}]"}
 
     def cells(self, name: str) -> NDArray[Any]:
@@ -100,7 +103,7 @@ class MeasurementSet:
             self.column = next((name for name in ("FLOAT_DATA", "DATA") if casa.is_filled(main, name)), "")
             if not self.column:
                 raise ValueError("it holds no spectra: it has no rows of FLOAT_DATA or DATA")
-            self.marked = "RESTORED" in main.colnames()
+            self.marked, self._shapes = "RESTORED" in main.colnames(), casa.sole_shapes(main)
             with casa.subtable(main, "HISTORY") as history:
                 self.history = list(history.getcol("MESSAGE")) if history.nrows() else []
             found = list(ms_index.blocks(main, self.column, join, limits))
@@ -114,10 +117,10 @@ class MeasurementSet:
         for part in casa.chunks(scatter.rows.size, npol * nchan):
             numbers = scatter.rows[part]
             if numbers[-1] - numbers[0] < numbers.size:
-                yield scatter, part, Rows(main, int(numbers[0]), (numbers.size, npol, nchan))
+                yield scatter, part, Rows(main, int(numbers[0]), (numbers.size, npol, nchan), self._shapes)
             else:
                 with main.selectrows(numbers) as picked:
-                    yield scatter, part, Rows(picked, 0, (numbers.size, npol, nchan))
+                    yield scatter, part, Rows(picked, 0, (numbers.size, npol, nchan), self._shapes)
 
     def read(self, layout: Layout) -> Scan:
         scan = blank(layout, "f4")
