@@ -10,6 +10,8 @@ import numpy as np
 from parkes_im.calibration.bandpass import MIN_CYCLES, solve_bandpass
 from parkes_im.calibration.scale import DiodeScale, GainScale
 from parkes_im.errors import TaskError
+from parkes_im.pipeline.cores import spare_map
+from parkes_im.pipeline.helpers import offload
 from parkes_im.scan import Floats, Layout, Scan
 
 log = logging.getLogger(__name__)
@@ -75,7 +77,8 @@ class Calibrate:
 
         solution = self.solve(scan)
         data, flagged = np.empty_like(scan.data), np.empty_like(scan.flagged)
-        for index in np.ndindex(data.shape[:2]):
+
+        def apply(index: tuple[int, ...]) -> None:
             offset, other, gain = (spectrum[index].astype(data.dtype) for spectrum in solution)
             with np.errstate(all="ignore"):  # anything may lie under a flag
                 values = np.subtract(scan.data[index], offset, out=data[index])
@@ -84,6 +87,7 @@ class Calibrate:
                 values /= gain
             flagged[index] = scan.flagged[index] | ~np.isfinite(values)
 
+        spare_map(apply, np.ndindex(data.shape[:2]))
         done = ~flagged.all(axis=(2, 3))
         power = done & ~np.isin(layout.pols, list(PARENTS))
         tally = Tally(
@@ -107,12 +111,13 @@ class Calibrate:
         layout = scan.layout
         solution = Solution(*np.full((3, *layout.shape[:2], layout.freq.size), np.nan))
         offset, other, gain = solution
-        for index in sorted(np.ndindex(layout.shape[:2]), key=lambda index: layout.pols[index[1]] in PARENTS):
+
+        def solve_one(index: tuple[int, ...]) -> None:
             data, restored = scan.data[index], scan.restored[index]
             measured = ~(scan.flagged[index] | restored)
             parents = PARENTS.get(layout.pols[index[1]])
             if parents is None:
-                offset[index], other[index] = solve_bandpass(data, measured, restored)
+                offset[index], other[index] = offload(solve_bandpass, data, measured, restored)
                 shape = np.where(np.isfinite(offset[index]), offset[index], other[index])
                 if np.isfinite(offset[index]).any():
                     gain[index] = shape / self._system_temperature(layout, index[0], index[1], offset[index])
@@ -120,6 +125,10 @@ class Calibrate:
                 offset[index] = _mean(data, measured)
                 other[index] = np.where(np.isfinite(offset[index]), offset[index], _mean(data, measured | restored))
                 gain[index] = np.sqrt(np.prod([gain[index[0], layout.pols.index(pol)] for pol in parents], axis=0))
+
+        for cross in (False, True):  # a cross-product needs the gains of its parents
+            places = np.ndindex(layout.shape[:2])
+            spare_map(solve_one, [index for index in places if (layout.pols[index[1]] in PARENTS) == cross])
         return solution
 
     def _system_temperature(self, layout: Layout, beam: int, pol: int, bandpass: Floats) -> Floats | float:

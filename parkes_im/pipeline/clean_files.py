@@ -15,6 +15,7 @@ from parkes_im.foregrounds.fit import Modes
 from parkes_im.formats.base import MAX_SAMPLES, Spectra
 from parkes_im.formats.spectra import open_spectra
 from parkes_im.pipeline.clean import Clean, Tally, fit_windows, summarise
+from parkes_im.pipeline.cores import helped
 from parkes_im.pipeline.stream import BY_BEAM, edit
 from parkes_im.runtime.call import history
 from parkes_im.runtime.output import staged_all
@@ -69,7 +70,9 @@ class Cleaning:
                 if not is_cube(self.infile):
                     raise
                 return list(self._cube(outputs))
-            return list(self._spectra(spectra, outputs))
+            # A polynomial is fitted in less time than a waterfall takes to send.
+            with helped([self.infile], 1 if self.cleaners[0].method == "poly" else self.workers, Cleaner.__module__):
+                return list(self._spectra(spectra, outputs))
 
     def _cube(self, outputs: Sequence[Paths]) -> Iterator[Outcome]:
         from parkes_im.formats.cubes import read_cube, write_cube

@@ -1,7 +1,6 @@
 """Work spread over this machine's cores.
 
-Threads, not processes: they start at once, share the model and the arrays, and leave CUDA usable. The numerical
-libraries release the interpreter's lock.
+Threads start at once, share the arrays and leave CUDA usable. On a large input they pass calls on to `helpers`.
 """
 
 import os
@@ -10,14 +9,18 @@ import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from contextvars import ContextVar, copy_context
+from pathlib import Path
 from typing import NamedTuple, TypeVar
+
+from parkes_im.pipeline.helpers import helpers
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 _WORKER_BYTES = 3 << 29
+_INPUT_BYTES = 1 << 23  # for each helper: less is done before one has started
 
 
 class _Crew(NamedTuple):
@@ -41,6 +44,15 @@ def core_count(workers: int = 0) -> int:
         return workers
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     return max(1, min(_usable_cores(), memory // _WORKER_BYTES))
+
+
+def helped(infiles: Iterable[Path], workers: int, *modules: str) -> AbstractContextManager[None]:
+    """As many helpers as the cores allow and the size of the inputs repays."""
+    size = 0
+    for infile in infiles:
+        with suppress(OSError):  # whatever reads it will say what is wrong
+            size += sum(path.stat().st_size for path in (infile, *infile.glob("*")))
+    return helpers(min(core_count(workers) - 1, size // _INPUT_BYTES), *modules)
 
 
 def ordered_map(function: Callable[[T], R], items: Iterable[T], workers: int = 0) -> Generator[R, None, None]:

@@ -22,8 +22,6 @@ Work = Callable[[J, int], None]  # does a job, on the given number of cores
 _LOST = "its worker died each time, perhaps for lack of memory"
 _ATTEMPTS = 2
 
-_ALONE = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}  # the libraries' own threads would only compete
-
 
 class Outcome(NamedTuple):
     number: int
@@ -77,7 +75,7 @@ def _in_processes(attempt: Callable[[J], str], jobs: Sequence[J], count: int) ->
                     break
                 if thread not in pools:
                     pools[thread] = ProcessPoolExecutor(
-                        1, initializer=_prepare_worker, initargs=[os.getpid()], env=_ALONE
+                        1, initializer=_prepare_worker, initargs=[os.getpid()], env=process.ONE_THREAD
                     )
                 future = pools[thread].submit(attempt, jobs[number])
             try:

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,8 @@ from parkes_im.imaging.gridding import Maps
 from parkes_im.imaging.spectrum import Bandpowers, NoBandsError
 from parkes_im.pipeline import calibrate, flag, image, workdir
 from parkes_im.pipeline.clean_cube import Cleaned
-from parkes_im.pipeline.cores import ordered_map
+from parkes_im.pipeline.cores import helped, ordered_map
+from parkes_im.pipeline.helpers import offload
 from parkes_im.pipeline.measure import Measurement
 from parkes_im.pipeline.parts import reader
 from parkes_im.pipeline.steps import Steps
@@ -61,12 +63,13 @@ def reduce_survey(
         check_output(path, overwrite=overwrite)
     with workdir.claimed(resources.workdir), closing(reader):
         survey.restore(resources.workers, resources.scheduler)
-        maps = survey.maps(resources.workers)
-        paths = _paths(prefix, survey)
-        with staged_all(list(paths.values()), overwrite=overwrite) as staged:
-            drafts = dict(zip(paths, staged, strict=True))
-            summary = _finish(survey, maps, other, measure, drafts, resources.workers)
-            written = [paths[ending] for ending, draft in drafts.items() if draft.exists()]
+        with helped(infiles, resources.workers, "parkes_im.calibration.bandpass", "parkes_im.plots.report"):
+            maps = survey.maps(resources.workers)
+            paths = _paths(prefix, survey)
+            with staged_all(list(paths.values()), overwrite=overwrite) as staged:
+                drafts = dict(zip(paths, staged, strict=True))
+                summary = _finish(survey, maps, other, measure, drafts, resources.workers)
+                written = [paths[ending] for ending, draft in drafts.items() if draft.exists()]
         if not survey.failures:
             workdir.prune(resources.workdir, survey.entries if resources.keepwork else ())
     summary = jsonable({"outfiles": written, **summary})
@@ -129,7 +132,7 @@ def _finish(
         power=power,
         **details,
     )
-    write_report(drafts["html"], findings)
+    write_report(drafts["html"], findings, lambda draw, items: ordered_map(partial(offload, draw), items, workers))
     return summary
 
 

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, Literal
@@ -11,11 +11,12 @@ import numpy as np
 import torch
 
 from parkes_im.pipeline.cores import spare_map
+from parkes_im.pipeline.helpers import offload
 from parkes_im.restoration import core, gaps, selfcheck
 from parkes_im.restoration.base import Restorer
 from parkes_im.restoration.guess import Statistical
 from parkes_im.restoration.models import load_model
-from parkes_im.scan import Mask, Scan
+from parkes_im.scan import Floats, Mask, Scan
 
 POOL = 32  # waterfalls that one check stands for
 STRETCH, FEWEST_CYCLES = 1 / 6, 96  # of a waterfall, when every beam is checked
@@ -67,9 +68,7 @@ class Restore:
         wanted = scan.flagged if present.all() else scan.flagged & present
         if self.restore != "all":
             wanted = wanted & (missing.all(2, keepdims=True) == (self.restore == "channels"))
-        data, filled = core.restore(
-            scan.data, missing, self.load(), wanted=wanted, maxgap=self.maxgap, device=self.device, mapper=spare_map
-        )
+        data, filled = self._fill_all(scan.data, missing, wanted)
         done = Scan(layout, data, scan.flagged ^ filled, scan.restored | filled)
         held, changed = present.any((2, 3)), np.asarray(filled.any((2, 3)))
         idle = zip(*np.nonzero(held & ~changed), strict=True)
@@ -84,9 +83,33 @@ class Restore:
             self.checks(scan, missing, changed),
         )
 
+    def _fill(self, data: Floats, missing: Mask, wanted: Mask | None = None) -> tuple[Floats, Mask]:
+        return core.restore(data, missing, self.load(), wanted=wanted, maxgap=self.maxgap, device=self.device)
+
+    def _fill_all(self, *block: Any) -> tuple[Floats, Mask]:
+        """`_fill` for a whole block, on the GPU or on every core that is free."""
+        if self._on_gpu:
+            return self._fill(*block)
+        shape, stacks = block[0].shape, [part.reshape(-1, *part.shape[2:]) for part in block]
+        data, filled = np.empty_like(stacks[0]), np.empty_like(stacks[1])
+
+        def fill(batch: slice) -> None:
+            data[batch], filled[batch] = offload(self._fill, *(stack[batch] for stack in stacks))
+
+        spare_map(fill, core.batches(shape, core.CPU_SAMPLES))
+        return data.reshape(shape), filled.reshape(shape)
+
+    @property
+    def _on_gpu(self) -> bool:
+        return core.choose_device(self.device).type == "cuda"
+
+    def _check(self, data: Floats, missing: Mask, rng: np.random.Generator) -> selfcheck.Check:
+        first_guess = None if isinstance(self.load(), Statistical) else replace(self, model="statistical")._fill
+        return selfcheck.check(data, missing, self._fill, first_guess, rng)
+
     def checks(self, scan: Scan, missing: Mask, changed: Mask) -> tuple[Checked, ...]:
         """Check some of the waterfalls in which anything was filled; other scans draw other ones."""
-        layout, model = scan.layout, self.load()
+        layout = scan.layout
         key = [self.seed, layout.scan % (1 << 32), layout.spw]
         order = np.random.default_rng(key).permutation(np.argwhere(changed))
         length = cycles = layout.mjd.size
@@ -95,16 +118,14 @@ class Restore:
             order = order[np.unique(order[:, 0], return_index=True)[1]]
         else:
             order = order[: 0 if self.check == "none" else -(-len(order) // POOL)]
-        fill = partial(core.restore, maxgap=self.maxgap, device=self.device)
-        first_guess = None if isinstance(model, Statistical) else partial(fill, model=Statistical())
 
         def check(index: list[int]) -> Checked:
             beam, pol = index
             rng = np.random.default_rng(key + index)
             start = rng.integers(cycles - length + 1)
             part = beam, pol, slice(start, start + length)
-            sums = selfcheck.check(scan.data[part], missing[part], partial(fill, model=model), first_guess, rng)
-            return Checked(layout.beams[beam], layout.pols[pol], sums)
+            job = partial(self._check, scan.data[part], missing[part], rng)
+            return Checked(layout.beams[beam], layout.pols[pol], job() if self._on_gpu else offload(job))
 
         return tuple(spare_map(check, order.tolist()))
 

@@ -121,7 +121,7 @@ def _decode(tree: Any, arrays: Mapping[str, Any]) -> Any:
 def code_digest() -> str:
     """A digest of the package, so that an upgrade never mixes old results with new."""
     digest = hashlib.sha256()
-    for path in sorted(Path(parkes_im.__file__).parent.glob("*/*")):
+    for path in sorted(Path(parkes_im.__file__).parent.rglob("*")):
         if path.suffix in (".py", ".safetensors"):
             digest.update(path.read_bytes())
     return digest.hexdigest()

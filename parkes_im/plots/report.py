@@ -2,8 +2,10 @@
 
 import base64
 import io
-from collections.abc import Mapping, Sequence
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -23,6 +25,7 @@ from parkes_im.runtime.display import cell, printable
 from parkes_im.scan import Floats, Scan
 
 _EIGENVALUES = 40
+_DRAWING = threading.Lock()  # matplotlib is not thread-safe
 
 
 class Example(NamedTuple):
@@ -54,26 +57,30 @@ class Checks(NamedTuple):
     error: Floats
 
 
-def write_report(path: Path, findings: Findings) -> None:
+def write_report(path: Path, findings: Findings, mapper: Callable[..., Iterable[str]] = map) -> None:
+    """`mapper` can share out the drawing."""
     checks = _arranged(findings.checked)
     removed = len(findings.summary.get("clean", {}).get("eigenvalues", ()))
-    pictures = {
-        "occupancy": findings.occupancy and _png(_occupancy(findings.occupancy)),
-        "examples": [(example.file, _png(_before_and_after(example))) for example in findings.examples],
-        "checks": checks and _png(_self_check(checks)),
-        "eigenvalues": (findings.eigenvalues > 0).any() and _png(_eigenvalues(findings.eigenvalues, removed)),
-        "maps": _png(_maps(findings.dirty, findings.clean)),
-        "spectrum": findings.power and _png(_spectrum(findings.power)),
+    drawings: dict[int | str, Any] = {
+        **{number: partial(_before_and_after, example) for number, example in enumerate(findings.examples)},
+        "occupancy": findings.occupancy and partial(_occupancy, findings.occupancy),
+        "spectrum": findings.power and partial(_spectrum, findings.power),
+        "eigenvalues": (findings.eigenvalues > 0).any() and partial(_eigenvalues, findings.eigenvalues, removed),
+        "checks": checks and partial(_self_check, checks),
     }
+    wanted = {name: draw for name, draw in drawings.items() if draw}
+    pictures = dict(zip(wanted, mapper(_png, wanted.values()), strict=True))
+    pictures["maps"] = _png(partial(_maps, findings.dirty, findings.clean))  # the cubes are too large to send
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters |= {"cell": cell, "text": printable, "percent": "{:.1%}".format}
     template = environment.from_string(files(__package__).joinpath("report.html").read_text("utf-8"))
     path.write_text(template.render(**vars(findings), pictures=pictures, checks=checks, version=__version__), "utf-8")
 
 
-def _png(figure: Figure) -> str:
+def _png(draw: Callable[[], Figure]) -> str:
     buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=90)
+    with _DRAWING:
+        draw().savefig(buffer, format="png", dpi=90)
     return f"data:image/png;base64,{base64.b64encode(buffer.getvalue()).decode()}"
 
 

@@ -1,9 +1,9 @@
 """The one inference core: any model, any waterfall shape, on the CPU or a GPU."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -12,15 +12,13 @@ import torch
 from torch import Tensor
 
 from parkes_im.errors import TaskError
+from parkes_im.restoration import gpu
 from parkes_im.restoration.base import Restorer
-from parkes_im.restoration.gaps import MAXGAP, fillable
+from parkes_im.restoration.gaps import MAXGAP, any_true, fillable
 from parkes_im.scan import Floats, Mask
 
 CPU_SAMPLES, GPU_SAMPLES = 1 << 20, 1 << 25  # in a batch
-GPU_STREAMS = 3  # so that one batch is computed while others travel
 OVERLAP = 128  # between tiles
-
-Mapper = Callable[[Callable[[slice], None], Iterable[slice]], Iterable[Any]]
 
 
 def choose_device(name: str | torch.device = "auto") -> torch.device:
@@ -32,6 +30,12 @@ def choose_device(name: str | torch.device = "auto") -> torch.device:
     if kind == "cuda" and int(number or 0) >= torch.cuda.device_count():
         raise TaskError(f"device={name}: PyTorch finds {torch.cuda.device_count()} CUDA devices here")
     return torch.device(name)
+
+
+def batches(shape: tuple[int, ...], samples: int) -> list[slice]:
+    """Runs of the waterfalls [..., cycle, channel], counted in order, each with at most `samples` or a single one."""
+    count, step = math.prod(shape[:-2]), max(samples // max(math.prod(shape[-2:]), 1), 1)
+    return [slice(start, min(start + step, count)) for start in range(0, count, step)]
 
 
 def _tiles(size: int, most: int) -> list[tuple[slice, Tensor]]:
@@ -62,7 +66,21 @@ def predict(model: Restorer, data: Tensor, missing: Tensor) -> Tensor:
     return blended
 
 
-def _within_memory(work: Callable[[slice], None], batch: slice, device: torch.device) -> None:
+def _fill_gaps(
+    model: Restorer, maxgap: int, out: Tensor, data: Tensor, missing: Tensor, wanted: Tensor | None = None
+) -> Tensor:
+    """Put the data with their fills in `out`, and return which samples were filled."""
+    if not data.sum().isfinite():
+        missing = missing | ~data.isfinite()
+    chosen = fillable(missing, maxgap) & (missing if wanted is None else wanted)
+    predicted = predict(model, data, missing) if any_true(chosen) else data
+    if not predicted.sum().isfinite():
+        chosen &= predicted.isfinite()
+    torch.where(chosen, predicted, data, out=out)
+    return chosen
+
+
+def _within_memory(work: Callable[[slice], None], device: torch.device, batch: slice) -> None:
     """Work on the batch, in halves if it does not fit."""
     try:
         return work(batch)
@@ -70,8 +88,8 @@ def _within_memory(work: Callable[[slice], None], batch: slice, device: torch.de
         if batch.stop - batch.start == 1:
             raise TaskError(f"device={device}: too little free memory for one waterfall; try device=cpu") from None
     middle = (batch.start + batch.stop) // 2
-    _within_memory(work, slice(batch.start, middle), device)
-    _within_memory(work, slice(middle, batch.stop), device)
+    _within_memory(work, device, slice(batch.start, middle))
+    _within_memory(work, device, slice(middle, batch.stop))
 
 
 def restore(
@@ -82,12 +100,10 @@ def restore(
     wanted: Mask | None = None,
     maxgap: int = MAXGAP,
     device: str | torch.device = "cpu",
-    mapper: Mapper = map,
 ) -> tuple[Floats, Mask]:
     """Waterfalls [..., cycle, channel] with their gaps filled, and which samples were filled.
 
     Non-finite samples count as missing. Only those `wanted` are filled, and all others come back bit for bit.
-    `mapper` can spread the batches over the CPU's cores.
     """
     device, shape = choose_device(device), data.shape
     native = np.result_type(data.dtype, np.float32).newbyteorder("=")
@@ -96,37 +112,25 @@ def restore(
         return torch.from_numpy(np.require(array, dtype, ["C", "W"])).view(-1, *shape[-2:])
 
     values, gaps = stack(data, native), stack(missing, bool)
-    asked = None if wanted is None else stack(np.broadcast_to(wanted, shape), bool)
     result, marks = np.empty(shape, native), np.empty(shape, bool)
     filled, was_filled = stack(result, native), stack(marks, bool)
     model.to(device)
+    inputs = [values, gaps] if wanted is None else [values, gaps, stack(np.broadcast_to(wanted, shape), bool)]
 
-    def work(batch: slice) -> None:
-        given = values[batch].to(device)
-        unknown = gaps[batch].to(device)
-        if not given.sum().isfinite():
-            unknown = unknown | ~given.isfinite()
-        chosen = fillable(unknown, maxgap) & (unknown if asked is None else asked[batch].to(device))
-        if chosen.view(torch.uint8).amax():
-            predicted = predict(model, given, unknown)
-            if not predicted.sum().isfinite():
-                chosen &= predicted.isfinite()
-            given = torch.where(chosen, predicted, given, out=None if on_gpu else filled[batch])
-        filled[batch].copy_(given)
-        was_filled[batch].copy_(chosen)
+    def on_cpu(batch: slice) -> None:
+        was_filled[batch] = _fill_gaps(model, maxgap, filled[batch], *(part[batch] for part in inputs))
 
-    def attempt(batch: slice) -> None:
-        with torch.inference_mode(), torch.cuda.stream(torch.cuda.Stream(device)) if on_gpu else nullcontext():
-            _within_memory(work, batch, device)
+    def on_gpu(batch: slice) -> None:
+        parts = [gpu.upload(part[batch], device) for part in inputs]
+        with gpu.turn(device):
+            chosen = _fill_gaps(model, maxgap, parts[0], *parts)
+        gpu.download(parts[0], filled[batch])
+        gpu.download(chosen, was_filled[batch])
 
-    on_gpu = device.type == "cuda"
-    step = max((GPU_SAMPLES if on_gpu else CPU_SAMPLES) // max(shape[-2] * shape[-1], 1), 1)
-    batches = [slice(start, min(start + step, len(values))) for start in range(0, len(values), step)]
-    if on_gpu:
-        torch.linalg.cholesky_ex(torch.ones(1, 1, device=device))  # its library cannot be loaded from several threads
-        # TensorFloat-32 would put the GPU's fills a hundredth of the noise and more from the CPU's.
-        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False), ThreadPoolExecutor(GPU_STREAMS) as pool:
-            list(pool.map(attempt, batches))
+    attempt = partial(_within_memory, torch.inference_mode()(on_gpu if device.type == "cuda" else on_cpu), device)
+    if device.type == "cuda":
+        with ThreadPoolExecutor(gpu.THREADS) as pool:
+            list(pool.map(attempt, batches(shape, GPU_SAMPLES)))
     else:
-        list(mapper(attempt, batches))
+        list(map(attempt, batches(shape, CPU_SAMPLES)))
     return result, marks

@@ -13,7 +13,7 @@ def _all(mask: Tensor, axis: int) -> Tensor:
     return mask.view(torch.uint8).amin(axis, keepdim=True).bool()  # much faster than `all` on a CPU
 
 
-def _any(mask: Tensor) -> bool:
+def any_true(mask: Tensor) -> bool:
     return bool(mask.numel() and mask.view(torch.uint8).amax())
 
 
@@ -37,7 +37,7 @@ def _in_long_run(missing: Tensor, axis: int, maxgap: int) -> Tensor:
 
     margin = (maxgap + 1) // 2
     starts = _all_within(padded(missing, margin), axis, maxgap + 1)
-    if not _any(starts):
+    if not any_true(starts):
         return _all(missing, axis).expand_as(missing).clone()
     inside = ~_all_within(padded(~starts, maxgap), axis, maxgap + 1)
     return inside.narrow(axis, margin, size) | _all(missing, axis)
@@ -55,7 +55,7 @@ def fillable(missing: Tensor, maxgap: int = MAXGAP) -> Tensor:
     far = missing
     for _ in range(2):  # where a dead channel crosses a dead cycle is near once both are filled
         in_time = _in_long_run(far, 1, maxgap)
-        far = in_time & _in_long_run(far, 2, maxgap) if _any(in_time) else in_time
+        far = in_time & _in_long_run(far, 2, maxgap) if any_true(in_time) else in_time
     dead = _all(missing, 1).int()
     for edge in (dead.cumprod(2), dead.flip(2).cumprod(2).flip(2)):
         far |= (edge > 0) & (edge.sum(2, keepdim=True) > EDGE_CHANNELS)

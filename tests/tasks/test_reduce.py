@@ -38,7 +38,7 @@ def nights(mock, tmp_path):
 def small_parts_and_no_pictures(request, monkeypatch):
     monkeypatch.setattr(parts, "PART_SAMPLES", 1)
     if "report" not in request.node.name:
-        monkeypatch.setattr(reduce, "write_report", lambda path, findings: path.touch())
+        monkeypatch.setattr(reduce, "write_report", lambda path, *_: path.touch())
         monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda self, path, **_: path.touch())
 
 
