@@ -55,8 +55,10 @@ def helped(infiles: Iterable[Path], workers: int, *modules: str) -> AbstractCont
     return helpers(min(core_count(workers) - 1, size // _INPUT_BYTES), *modules)
 
 
-def ordered_map(function: Callable[[T], R], items: Iterable[T], workers: int = 0) -> Generator[R, None, None]:
-    """`map` on several cores, holding at most one item more than there are workers.
+def ordered_map(
+    function: Callable[[T], R], items: Iterable[T], workers: int = 0, breadth: int = 1
+) -> Generator[R, None, None]:
+    """`map` on several cores, holding one item more than keeps them busy. Through `spare_map`, each can busy `breadth`.
 
     `items` is advanced, and results are handed back, in the caller's thread alone, so files need no locks.
     """
@@ -71,7 +73,7 @@ def ordered_map(function: Callable[[T], R], items: Iterable[T], workers: int = 0
             for item in items:
                 pending.append(crew.submit(function, item))
                 del item  # it may be large, and the next is about to be read
-                if len(pending) > workers:
+                if (len(pending) - 1) * breadth >= workers:
                     yield pending.popleft().result()
             while pending:
                 yield pending.popleft().result()

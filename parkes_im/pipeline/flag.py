@@ -87,8 +87,11 @@ class Flag:
 
     def _paper(self, scan: Scan, unused: Mask) -> tuple[Mask, Mask]:
         found, searched = np.zeros_like(unused), np.count_nonzero(~unused.all(2), axis=2) >= FEWEST_CHANNELS
-        for place in zip(*np.nonzero(searched), strict=True):
+
+        def clip(place: tuple[int, int]) -> None:
             found[place] = sigma_clip(scan.data[place], unused[place], self.nsigma or 3.0)
+
+        spare_map(clip, zip(*np.nonzero(searched), strict=True))
         return found, searched
 
 

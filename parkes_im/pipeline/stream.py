@@ -103,7 +103,7 @@ def edit(
     """
     tallies, unit = [], None
     jobs = ((spectra.path, (number, spectra.read(spectra.layouts[number]))) for number in order)
-    results = map_named(lambda job: work(*job), jobs, len(order), workers)
+    results = map_named(lambda job: work(*job), jobs, len(order), workers, min(map(_breadth, spectra.layouts)))
     with spectra.edit(destination, marks=marks) as editor, closing(results):
         editor.add_history(history())
         for scan, tally in results:
@@ -116,6 +116,12 @@ def edit(
         if remark:
             editor.add_history(remark(tallies))
     return tallies
+
+
+def _breadth(layout: Layout) -> int:
+    """How many workers can share a block, with a few waterfalls or millions of samples each."""
+    nbeam, npol, ncycle, nchan = layout.shape
+    return max(min(nbeam * npol, nbeam * npol * ncycle * nchan >> 20) // 4, 1)
 
 
 def apply(stage: Stage[T], scan: Scan, pick: Pick, unselected: Unselected = "keep") -> tuple[Scan, list[T]]:
@@ -183,7 +189,11 @@ def map_blocks(
 
 
 def map_named(
-    function: Callable[[S], T], jobs: Iterable[tuple[Path, S]], total: int | None = None, workers: int = 0
+    function: Callable[[S], T],
+    jobs: Iterable[tuple[Path, S]],
+    total: int | None = None,
+    workers: int = 0,
+    breadth: int = 1,
 ) -> Generator[T, None, None]:
     """`ordered_map` with a progress bar, over jobs that each come with the file to name if they fail."""
 
@@ -191,7 +201,7 @@ def map_named(
         with naming(job[0]):
             return function(job[1])
 
-    with closing(ordered_map(named, jobs, workers)) as results:
+    with closing(ordered_map(named, jobs, workers, breadth)) as results:
         yield from progress(results, running.get().name, total)
 
 
