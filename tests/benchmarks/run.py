@@ -16,6 +16,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 from pathlib import Path
 from typing import NamedTuple
@@ -102,9 +103,9 @@ class Bench:
         self.environment = {name: value for name, value in os.environ.items() if name not in unset}
         self.environment |= {"CASASITECONFIG": str(folder / "offline.py"), "HOME": str(folder)}  # CASA writes there
 
-    def run(self, command, cores=1, **variables):
-        """The time and peak memory of a whole process."""
-        os.sched_setaffinity(0, self.cores[-cores:])
+    def run(self, command, cores=1, first=0, **variables):
+        """The time of a whole process, and the peak memory of it or its largest child."""
+        os.sched_setaffinity(0, self.cores[::-1][first : first + cores])
         with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
             start, streams = time.perf_counter(), {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": errors}
             try:
@@ -148,9 +149,17 @@ class Bench:
             given["outfile"] = self.place(*(label or (name, size, format))) / f"out{case.ending}"
         return given
 
+    def command(self, name, *settings):
+        return [OURS, CASES[name].task, *(f"{key}={value}" for key, value in self.parameters(name, *settings).items())]
+
+    def pair(self, name, size):
+        """Two separate runs at once, on a core each: as much as this machine can gain from its second core."""
+        commands = [self.command(name, size, "atnf", label) for label in ("warm", "timed")]
+        with ThreadPoolExecutor(2) as pool:
+            return max(pool.map(self.run, commands, (1, 1), (0, 1)))
+
     def shell(self, name, size, format, cores=1, **variables):
-        words = [f"{key}={value}" for key, value in self.parameters(name, size, format).items()]
-        cost = self.run([OURS, CASES[name].task, *words], cores, **variables)
+        cost = self.run(self.command(name, size, format), cores, **variables)
         if all(case.source != name for case in CASES.values()):
             self.place(name, size, format)  # nothing reads it, and it may be large
         return cost
@@ -233,12 +242,12 @@ def scaling(bench, names):
 
 
 def cores(bench, runs):
-    table("Two cores against one", "Task", "Size", "One core, s", "Two cores, s", "Speed-up", "Two cores, MB")
+    table("Two cores against one", "Task", "Size", "One core, s", "Two cores, s", "Speed-up", "Machine's limit")
     for size, name in runs:
         one = bench.best(bench.ours, name, size, "atnf", "shell")
-        two = bench.best(bench.shell, name, size, "atnf", 2)
+        two, pair = bench.best(bench.shell, name, size, "atnf", 2), bench.best(bench.pair, name, size)
         times = f"{one.seconds:.2f}", f"{two.seconds:.2f}", f"{one.seconds / two.seconds:.2f}"
-        row(label(name), size, *times, f"{two.megabytes:.0f}")
+        row(label(name), size, *times, f"{2 * one.seconds / pair.seconds:.2f}")
 
 
 def lama(bench):
