@@ -36,13 +36,6 @@ class Tally:
     def __add__(self, other: "Tally") -> "Tally":
         return replace(self, **{key: ours + vars(other)[key] for key, ours in vars(self).items() if key != "cleaner"})
 
-    def add(self, residual: Floats, kept: Mask, restored: Mask) -> None:
-        residual, measured = residual if kept.all() else np.where(kept, residual, 0), kept & ~restored
-        self.samples += int(np.count_nonzero(kept))
-        self.measured += int(np.count_nonzero(measured))
-        self.power += float(np.vdot(residual, residual))
-        self.measured_power += float(np.vdot(residual * measured, residual))
-
 
 @dataclass(frozen=True)
 class Clean:
@@ -80,20 +73,26 @@ class Clean:
                     tally.modes.append(Modes.of(fit, freq, fit.eigenvalues, origin))
             else:
                 tally.too_few = int(layout.present[index].any())
-            flagged[:] = True
-            data[area], flagged[area] = values, ~kept
-            restored &= ~flagged
+            if tally.samples < flagged.size:
+                flagged[:] = True
+                data[area], flagged[area] = values, ~kept
+                restored &= ~flagged
             return tally
 
         return sum(spare_map(clean, zip(*np.nonzero(picked), strict=True)), Tally(self.cleaner))
 
     def _subtract(self, fit: Fit, values: Floats, kept: Mask, restored: Mask, tally: Tally) -> None:
+        tally.samples, tally.measured = int(np.count_nonzero(kept)), int(np.count_nonzero(kept & ~restored))
         with np.errstate(over="ignore", invalid="ignore"):  # anything may lie under a flag
             for rows in strips(values.shape):
-                model = fit.amplitudes[rows] @ fit.modes
-                residual = np.subtract(values[rows], model, out=None if self.give_model else model)
+                model, residual = fit.amplitudes[rows] @ fit.modes, values[rows].astype(float)
+                residual -= model
                 values[rows] = model if self.give_model else residual
-                tally.add(residual, kept[rows], restored[rows])
+                if tally.samples < kept.size:
+                    np.copyto(residual, 0, where=~kept[rows])
+                tally.power += float(np.vdot(residual, residual))
+                np.copyto(residual, 0, where=restored[rows])
+                tally.measured_power += float(np.vdot(residual, residual))
         if self.give_model:
             values[~fit.covered] = np.nan
 
