@@ -1343,8 +1343,8 @@ cabs:
       scale:
         dtype: str
         required: false
-        info: '`tiny` only tries the machinery. `small` suits a CPU. `medium` has the paper''s networks and patches but few
-          steps, for a GPU. `paper` has all the paper''s sizes.'
+        info: '`tiny` only tries the machinery. `small` takes about an hour on one core. `medium` has the paper''s networks
+          and patches but few steps, for a GPU. `paper` has all the paper''s sizes.'
         choices:
         - tiny
         - small

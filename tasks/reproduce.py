@@ -36,8 +36,8 @@ def reproduce(
     outfile
         The folder for results, models, `tables.md` and figures.
     scale
-        `tiny` only tries the machinery. `small` suits a CPU. `medium` has the paper's networks and patches but few
-        steps, for a GPU. `paper` has all the paper's sizes.
+        `tiny` only tries the machinery. `small` takes about an hour on one core. `medium` has the paper's networks and
+        patches but few steps, for a GPU. `paper` has all the paper's sizes.
     only
         The experiments to run, as patterns of KIND-FILL. The kinds are `train`, `fills`, `rms` and `cl`.
     width

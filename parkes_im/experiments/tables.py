@@ -41,7 +41,7 @@ def tables(results: Results) -> str:
             {"half-patch": "worse", "dilated": "best", "double-patch": "worse"},
         ),
         "RMS after cleaning, and its change from the unrestored data (Figs 5 to 7)": _rms(results),
-        "C_l over the HI's: geometric mean of the bands, and range (Fig. 11)": _spectra(results),
+        "|C_l| over the HI's: geometric mean of the bands, and range (Fig. 11)": _spectra(results),
     }
     return "\n".join(f"## {title}\n\n{table}\n" for title, rows in sections.items() if (table := _markdown(rows)))
 

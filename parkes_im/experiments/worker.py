@@ -29,6 +29,7 @@ class Worker:
         """`pace` is told each step of training, and then infinity."""
         for name in names:
             started = time.time()
+            log.info("%s: started", name)
             try:
                 self.store.save(name, self._experiment(name, started + self.seconds, pace))
                 log.info("%s: done in %.0f s", name, time.time() - started)

@@ -101,13 +101,16 @@ def _residuals(results: Results) -> Figure:
 
 
 def _spectra(results: Results) -> Figure:
+    from parkes_im.plots.bandpowers import draw_cl  # it needs astropy, as the other figures do not
+
     figure = Figure(figsize=(11, 4.6), layout="constrained")
     ell, titles = results["cl-none"]["ell"], {"poly": "Polynomial, order 2", "svd": "SVD, 4 modes", "ica": "FastICA, 4"}
     for axes, (method, title) in zip(figure.subplots(1, 3, sharey=True), titles.items(), strict=True):
         axes.plot(ell, results["cl-none"]["hi"], color="black", linewidth=2.5, label="HI")
         for name, spectra in spectra_of(results).items():
-            axes.plot(ell, np.abs(spectra[method]), marker=".", linewidth=1, label=LABELS[name])
-        axes.set(title=title, xlabel=r"$\ell$", yscale="log")
-    figure.axes[0].set_ylabel(r"$C_\ell$ (K$^2$)")
-    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
+            draw_cl(axes, ell, np.array(spectra[method]), unit="K**2", linestyle="-", linewidth=1, label=LABELS[name])
+        axes.set_title(title)
+        axes.label_outer()
+    entries = figure.axes[0].get_legend_handles_labels()
+    figure.legend(*entries, loc="outside lower center", ncols=4, frameon=False, title="hollow: negative")
     return figure
