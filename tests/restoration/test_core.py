@@ -1,5 +1,6 @@
 import gc
 import weakref
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -7,7 +8,7 @@ import torch
 from scipy.ndimage import gaussian_filter
 
 from parkes_im.errors import TaskError
-from parkes_im.restoration import core
+from parkes_im.restoration import core, gpu
 from parkes_im.restoration.core import choose_device, restore
 from parkes_im.restoration.guess import Statistical
 from parkes_im.restoration.models import load_model
@@ -161,6 +162,28 @@ def test_a_result_is_freed_without_the_garbage_collector(scene, network):
 def test_an_unknown_device_is_refused(name):
     with pytest.raises(TaskError, match=name):
         choose_device(name)
+
+
+def test_the_gpu_route_with_its_copies_faked_gives_the_same_fills(scene, monkeypatch):
+    case, model = scene((60, 90)), load_model("default")
+    data, missing = np.stack([case.data * gain for gain in range(1, 6)]), np.stack([case.missing] * 5)
+    missing[4], wanted, given = False, np.arange(90) < 70, data.copy()
+    monkeypatch.setattr(core, "CPU_SAMPLES", 2 * 60 * 90)
+    expected = restore(data, missing, model, wanted=wanted)
+    monkeypatch.setattr(core, "GPU_SAMPLES", 2 * 60 * 90)
+    monkeypatch.setattr(core, "choose_device", torch.device)
+    monkeypatch.setattr(model, "to", lambda device: model)
+    monkeypatch.setattr(gpu, "upload", lambda source, device: source.clone())
+    monkeypatch.setattr(gpu, "download", lambda source, destination: destination.copy_(source))
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda device: Mock())
+    rounded = []
+    model.field.register_forward_hook(lambda *_: rounded.append(torch.backends.cudnn.allow_tf32))
+    filled, marks = restore(data, missing, model, wanted=wanted, device="cuda")
+    np.testing.assert_allclose(filled, expected[0], rtol=1e-6)
+    np.testing.assert_array_equal(marks, expected[1])
+    np.testing.assert_array_equal(data, given)
+    assert rounded == [False, False]
+    assert torch.backends.cudnn.allow_tf32
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
