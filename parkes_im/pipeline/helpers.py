@@ -11,8 +11,8 @@ import pickle
 import subprocess
 import sys
 import tempfile
-import threading
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from queue import Empty, SimpleQueue
@@ -57,18 +57,11 @@ _idle: ContextVar[SimpleQueue[_Line] | None] = ContextVar("idle", default=None)
 def helpers(count: int, *modules: str) -> Iterator[None]:
     """Start `count` helpers for `offload`. They import `modules` while this process makes its own start."""
     idle = SimpleQueue[_Line]()
-
-    def greet(line: _Line) -> None:
-        with suppress(EOFError, OSError, ValueError):  # it failed to start, or the work was over first
-            if line.receive() == __version__:  # a long session may have seen an upgrade
-                idle.put(line)
-
     with ExitStack() as stack:
         stack.callback(_idle.reset, _idle.set(idle))
         with suppress(OSError):  # as when the system allows no more processes
             for _ in range(count):
-                greeter = threading.Thread(target=greet, args=[stack.enter_context(_started(modules))], daemon=True)
-                greeter.start()
+                stack.enter_context(_helper(modules, idle))
         yield
 
 
@@ -89,19 +82,28 @@ def offload(function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
 
 
 @contextmanager
-def _started(modules: Sequence[str]) -> Iterator[_Line]:
-    environment = os.environ | process.ONE_THREAD | {"PYTHONPATH": os.pathsep.join(sys.path)}
+def _helper(modules: Sequence[str], idle: SimpleQueue[_Line]) -> Iterator[None]:
+    """Run one helper, which joins the idle ones when it is ready."""
+    environment = os.environ | process.ONE_THREAD | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))}
     with (
         tempfile.TemporaryFile() as box,
         subprocess.Popen(
             [sys.executable, "-P", "-m", __name__, str(box.fileno()), *modules], env=environment, bufsize=0,
             stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, pass_fds=[box.fileno()],
-        ) as helper,
+        ) as child,
+        ThreadPoolExecutor(1) as greeter,
     ):  # fmt: skip
         try:
-            yield _Line(box.fileno(), helper.stdout, helper.stdin)
+            greeter.submit(_greet, _Line(box.fileno(), child.stdout, child.stdin), idle)
+            yield
         finally:
-            helper.kill()
+            child.kill()
+
+
+def _greet(line: _Line, idle: SimpleQueue[_Line]) -> None:
+    with suppress(EOFError):  # it failed to start, or the work was over first
+        if line.receive() == __version__:  # a long session may have seen an upgrade
+            idle.put(line)
 
 
 def _serve(box: str, *modules: str) -> None:

@@ -24,7 +24,8 @@ def helper_pid():
     return pid
 
 
-def test_arrays_go_and_come_back_whole_whatever_is_printed():
+def test_arrays_go_and_come_back_whole_whatever_is_printed(monkeypatch, tmp_path):
+    monkeypatch.setattr(sys, "path", [*sys.path, tmp_path])  # not a string, as scripts often leave it
     large, small = np.arange(3e6).reshape(-1, 1000)[:, ::2], np.arange(3, dtype="u1")
     with helpers.helpers(1):
         pid = helper_pid()
