@@ -3,7 +3,8 @@
     python tests/benchmarks/gpu.py [MODEL]
 
 Needs only torch, numpy, scipy and safetensors. Exits 0 if the fills agree to a hundredth of the noise in every
-waterfall. Some of the training simulator's have next to no noise; there the fill's own error stands in for it.
+waterfall. Some of the training simulator's have next to no noise; there the fill's own error stands in for it,
+though the median one must still agree to a hundredth of its noise.
 """
 
 import sys
@@ -45,6 +46,7 @@ def main(name="default"):
         on_gpu, filled = restore(data, missing, model, device="cuda")
         apart = rms((on_gpu - on_cpu) / noise, filled)
         print(f"{label}: rms (GPU - CPU) / noise: median {np.median(apart):.1e}, worst {apart.max():.1e}")
+        worst = max(worst, np.median(apart))
         if truth is not None:
             apart /= rms((on_cpu - truth) / noise, filled).clip(1)
             print(f"{label}: over the fill's error, where that is larger: worst {apart.max():.1e}")
