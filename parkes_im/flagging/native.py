@@ -50,7 +50,8 @@ def compiled(kernel: Callable[P, None]) -> Callable[P, None]:
         key = tuple(kinds)
         if key not in entries:
             with _LOCK:
-                entries[key] = entries[key] if key in entries else _entry(kernel, key)
+                if key not in entries:
+                    entries[key] = _entry(kernel, key)
         if entry := entries[key]:
             entry(*values)
         else:

@@ -73,7 +73,7 @@ class Clean:
                     tally.modes.append(Modes.of(fit, freq, fit.eigenvalues, origin))
             else:
                 tally.too_few = int(layout.present[index].any())
-            if tally.samples < flagged.size:
+            if tally.samples < flagged.size:  # else it was all cleaned in place, and no flag changes
                 flagged[:] = True
                 data[area], flagged[area] = values, ~kept
                 restored &= ~flagged

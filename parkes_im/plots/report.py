@@ -57,8 +57,8 @@ class Checks(NamedTuple):
     error: Floats
 
 
-def write_report(path: Path, findings: Findings, mapper: Callable[..., Iterable[str]] = map) -> None:
-    """`mapper` can share out the drawing."""
+def write_report(path: Path, findings: Findings, mapper: Callable[..., Iterable[str]]) -> None:
+    """`mapper` is a `map` that shares out the drawing."""
     checks = _arranged(findings.checked)
     removed = len(findings.summary.get("clean", {}).get("eigenvalues", ()))
     drawings: dict[int | str, Any] = {

@@ -66,6 +66,7 @@ def predict(model: Restorer, data: Tensor, missing: Tensor) -> Tensor:
     return blended
 
 
+@torch.inference_mode()
 def _fill_gaps(
     model: Restorer, maxgap: int, out: Tensor, data: Tensor, missing: Tensor, wanted: Tensor | None = None
 ) -> Tensor:
@@ -127,10 +128,10 @@ def restore(
         gpu.download(parts[0], filled[batch])
         gpu.download(chosen, was_filled[batch])
 
-    attempt = partial(_within_memory, torch.inference_mode()(on_gpu if device.type == "cuda" else on_cpu), device)
     if device.type == "cuda":
         with ThreadPoolExecutor(gpu.THREADS) as pool:
-            list(pool.map(attempt, batches(shape, GPU_SAMPLES)))
+            list(pool.map(partial(_within_memory, on_gpu, device), batches(shape, GPU_SAMPLES)))
     else:
-        list(map(attempt, batches(shape, CPU_SAMPLES)))
+        for batch in batches(shape, CPU_SAMPLES):
+            _within_memory(on_cpu, device, batch)
     return result, marks
