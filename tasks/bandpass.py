@@ -67,9 +67,8 @@ def bandpass(
     parkes-im bandpass infile=raw.fits outfile=kelvin.fits tcal=2.1
     parkes-im bandpass infile=raw.ms outfile=kelvin.ms calscan=1~2 calposition=9h18m06s,-12d05m44s fluxdensity=70
     """
-    from parkes_im.pipeline.calibrate import summarise
-    from parkes_im.pipeline.cores import helped
-    from parkes_im.pipeline.scales import Calibration, plan_calibration
+    from parkes_im.calibration.scales import Calibration, plan_calibration
+    from parkes_im.calibration.stage import summarise
     from parkes_im.pipeline.stream import rewrite
     from parkes_im.runtime.output import check_output
 
@@ -78,9 +77,8 @@ def bandpass(
         scale=scale, tsys=tsys, tcal=tcal, fitorder=fitorder, calscan=calscan, calfile=calfile, calposition=calposition,
         fluxdensity=fluxdensity, reffreq=reffreq, spix=spix, beamfwhm=beamfwhm,
     )  # fmt: skip
-    with helped([infile], workers, "parkes_im.calibration.bandpass"):
-        stage = plan_calibration(infile, settings, selection)
-        return rewrite(
-            infile, outfile, stage, summarise, selection=selection, unselected="flag", overwrite=overwrite,
-            workers=workers,
-        )  # fmt: skip
+    stage = plan_calibration(infile, settings, selection)
+    return rewrite(
+        infile, outfile, stage, summarise, selection=selection, unselected="flag", overwrite=overwrite,
+        workers=workers,
+    )  # fmt: skip

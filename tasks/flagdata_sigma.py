@@ -43,14 +43,11 @@ def flagdata_sigma(
     parkes-im flagdata_sigma infile=night.ms outfile=flagged.ms protect=HI,1665~1668MHz
     """
     from parkes_im.errors import naming
-    from parkes_im.pipeline.cores import helped
+    from parkes_im.flagging.stage import Flag, protected_bands, summarise
+    from parkes_im.pipeline.stream import plan, rewrite
 
-    with helped([infile], workers if mode == "robust" else 1, "parkes_im.flagging.robust"):
-        from parkes_im.pipeline.flag import Flag, protected_bands, summarise
-        from parkes_im.pipeline.stream import plan, rewrite
-
-        named_only = protect.lower() in ("hi", "none", "")
-        layouts = [] if named_only else plan([infile], selection)[0][0]
-        with naming(infile):
-            stage = Flag(mode, nsigma, protected_bands(protect, layouts))
-        return rewrite(infile, outfile, stage, summarise, selection=selection, overwrite=overwrite, workers=workers)
+    named_only = protect.lower() in ("hi", "none", "")
+    layouts = [] if named_only else plan([infile], selection)[0][0]
+    with naming(infile):
+        stage = Flag(mode, nsigma, protected_bands(protect, layouts))
+    return rewrite(infile, outfile, stage, summarise, selection=selection, overwrite=overwrite, workers=workers)

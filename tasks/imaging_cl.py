@@ -124,9 +124,9 @@ def imaging_cl(
     parkes-im imaging_cl infiles=clean.fits cross=galaxies.fits randoms=randoms.fits outfile=galaxies
     """
     from parkes_im.errors import TaskError
-    from parkes_im.imaging.frames import parse_direction
     from parkes_im.imaging.settings import MapSettings, SpectrumSettings
     from parkes_im.pipeline.measure import Measurement, Request, image_and_measure
+    from parkes_im.sky import parse_direction
 
     if randoms and len(cross) != 1:
         raise TaskError("randoms= goes with one galaxy catalogue, given as cross=")

@@ -51,17 +51,15 @@ def inpaint_spectra(
     parkes-im inpaint_spectra infile=flagged.sdfits outfile=filled.sdfits
     parkes-im inpaint_spectra infile=flagged.sdfits outfile=filled.sdfits model=tuned.safetensors beam=1~4 check=beams
     """
-    from parkes_im.pipeline.cores import helped
     from parkes_im.runtime.output import check_output
 
     check_output(outfile, overwrite=overwrite, inputs=[Path(model)])
-    with helped([infile], 1 if device.startswith("cuda") else workers, "parkes_im.pipeline.restore"):
-        from parkes_im.pipeline.restore import Restore, remark, summarise
-        from parkes_im.pipeline.stream import rewrite
+    from parkes_im.pipeline.stream import rewrite
+    from parkes_im.restoration.stage import Restore, remark, summarise
 
-        stage = Restore(model, restore, maxgap, check, device, seed)
-        stage.load()
-        return rewrite(
-            infile, outfile, stage, summarise, remark=remark, selection=selection, marks=True, overwrite=overwrite,
-            workers=workers,
-        )  # fmt: skip
+    stage = Restore(model, restore, maxgap, check, device, seed)
+    stage.load()
+    return rewrite(
+        infile, outfile, stage, summarise, remark=remark, selection=selection, marks=True, overwrite=overwrite,
+        workers=workers,
+    )  # fmt: skip

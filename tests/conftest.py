@@ -8,6 +8,10 @@ import pytest
 from hypothesis import settings
 
 from parkes_im.formats.spectra import create, open_spectra
+from parkes_im.imaging.gridding import Accumulator, grid_block
+from parkes_im.imaging.plan import plan_maps
+from parkes_im.imaging.settings import MapSettings
+from parkes_im.provenance import Source
 from parkes_im.runtime import cli as command_line
 from parkes_im.scan import make_scan
 
@@ -58,3 +62,15 @@ def python():
         return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False, **options)
 
     return run
+
+
+@pytest.fixture(scope="session")
+def grid():
+    def maps_of(*scans, **settings):
+        settings = MapSettings(**{"outframe": "TOPO", "beamfwhm": 0.4, "beamindex": 0} | settings)
+        total = Accumulator(plan := plan_maps([Source("mock", [scan.layout for scan in scans])], settings))
+        for scan in scans:
+            total.add(grid_block(plan, scan, "mock"))
+        return total.maps()
+
+    return maps_of

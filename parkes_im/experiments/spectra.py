@@ -10,12 +10,12 @@ from astropy.wcs import WCS
 from parkes_im.experiments.data import paper_mock
 from parkes_im.experiments.design import AVERAGED_CHANNELS, METHODS, Scale
 from parkes_im.foregrounds.cleaner import Cleaner
+from parkes_im.foregrounds.cubes import clean_cube
 from parkes_im.imaging.cube import Cube
 from parkes_im.imaging.grids import WcsGrid
 from parkes_im.imaging.settings import SpectrumSettings
-from parkes_im.imaging.spectrum import Bandpowers, auto_spectrum
-from parkes_im.pipeline.clean_cube import clean_cube
-from parkes_im.pipeline.cores import ordered_map
+from parkes_im.parallel import ordered_map
+from parkes_im.power.spectrum import Bandpowers, auto_spectrum
 from parkes_im.restoration.classical import cycle_mean
 from parkes_im.restoration.selfcheck import Fill
 from parkes_im.scan import Floats, Mask, Scan

@@ -8,8 +8,8 @@ import numpy as np
 from parkes_im.experiments.data import filled_cases, patches, quartiles
 from parkes_im.experiments.design import MODE_SWEEP, Scale
 from parkes_im.foregrounds.cleaner import Cleaner
-from parkes_im.pipeline.clean import Clean, summarise
-from parkes_im.pipeline.cores import ordered_map
+from parkes_im.foregrounds.stage import Clean, summarise
+from parkes_im.parallel import ordered_map
 from parkes_im.restoration.measures import paper_measures
 from parkes_im.restoration.selfcheck import Fill
 from parkes_im.scan import Floats, Mask, Scan, make_scan

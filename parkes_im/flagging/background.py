@@ -10,7 +10,7 @@ from parkes_im.flagging.kernels import CELL, MISSING, STEPS, Scores
 from parkes_im.flagging.statistics import quantile, running_quantile, scattered, spread_out
 from parkes_im.flagging.surface import fit_surface
 from parkes_im.scan import Floats, Mask
-from parkes_im.series import bridge
+from parkes_im.stats import bridge
 
 MOST_SPECTRA, SAMPLED_CHANNELS = 12, 128
 CLIP = 3.0  # times the scatter, beyond which a sample pulls no harder on a fit

@@ -7,7 +7,7 @@ import numpy as np
 from parkes_im.flagging import kernels
 from parkes_im.flagging.statistics import quantile, ranked, scatter
 from parkes_im.scan import Floats, Mask
-from parkes_im.series import bridge
+from parkes_im.stats import bridge
 
 BLOCK = 16  # cycles; up to four times as many in a long scan
 QUIETEST = 0.06  # the share of the time for which a channel must be free of RFI to be worth keeping

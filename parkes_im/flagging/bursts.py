@@ -7,7 +7,7 @@ import numpy as np
 
 from parkes_im.flagging.statistics import quantile, running_quantile, step_scatter
 from parkes_im.scan import Floats, Mask
-from parkes_im.series import bridge
+from parkes_im.stats import bridge
 
 LONGEST = 8  # cycles
 

@@ -11,7 +11,7 @@ from parkes_im.flagging.edges import faint_plateaus
 from parkes_im.flagging.modes import robust_fit
 from parkes_im.flagging.statistics import quantile, running_quantile, step_scatter
 from parkes_im.scan import Floats, Mask
-from parkes_im.series import bridge
+from parkes_im.stats import bridge
 
 WIDEST = 400  # channels
 

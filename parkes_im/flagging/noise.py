@@ -5,7 +5,7 @@ import numpy as np
 from parkes_im.flagging.kernels import CELL, NAN
 from parkes_im.flagging.statistics import MAD_TO_SIGMA, quantile, ranked, running_quantile, scatter, spread_out
 from parkes_im.scan import Floats, Mask
-from parkes_im.series import bridge
+from parkes_im.stats import bridge
 
 SAMPLED_CYCLES = 48
 WINDOW = 41  # channels over which the noise is taken to be smooth

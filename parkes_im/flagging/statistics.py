@@ -6,7 +6,7 @@ import numpy as np
 
 from parkes_im.flagging import kernels
 from parkes_im.scan import Floats, Ints, Mask
-from parkes_im.series import bridge
+from parkes_im.stats import bridge
 
 MAD_TO_SIGMA = 1.4826
 

@@ -11,8 +11,8 @@ from astropy.io import fits
 from parkes_im.errors import TaskError
 from parkes_im.formats.products import check_version, new_header, open_fits, table
 from parkes_im.imaging.grids import HealpixGrid, lon_lat
-from parkes_im.imaging.spectrum import Bandpowers
-from parkes_im.imaging.transfer import Transfer
+from parkes_im.power.spectrum import Bandpowers
+from parkes_im.power.transfer import Transfer
 
 _NULLS = {"cross": "power in half the difference: noise, no sky", "galaxies": "with shuffled redshifts"}
 

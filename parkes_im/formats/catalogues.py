@@ -14,7 +14,7 @@ from astropy.io import ascii as text_tables
 from astropy.table import Table
 
 from parkes_im.errors import TaskError, naming
-from parkes_im.imaging.galaxies import Catalogue
+from parkes_im.power.galaxies import Catalogue
 from parkes_im.scan import Floats
 
 log = logging.getLogger(__name__)

@@ -20,10 +20,10 @@ from astropy.wcs import WCS, FITSFixedWarning
 from parkes_im.errors import TaskError
 from parkes_im.formats.products import check_version, new_header, open_fits, read_history, table
 from parkes_im.imaging.cube import Cube
-from parkes_im.imaging.frames import convert
 from parkes_im.imaging.grids import Grid, HealpixGrid, WcsGrid, healpix
-from parkes_im.imaging.provenance import ScanRecord
+from parkes_im.provenance import ScanRecord
 from parkes_im.scan import HI_REST_HZ, Floats
+from parkes_im.sky import convert
 
 UNSEEN = -1.6375e30
 MAPS_PER_TABLE = 998  # FITS allows 999 columns, and the first is PIXEL

@@ -7,7 +7,7 @@ import numpy as np
 
 from parkes_im.errors import TaskError
 from parkes_im.imaging.grids import FWHM_PER_SIGMA, Grid
-from parkes_im.imaging.provenance import Processing, ScanRecord
+from parkes_im.provenance import Processing, ScanRecord
 from parkes_im.scan import HI_REST_HZ, Floats, Ints, Mask
 
 
@@ -78,3 +78,11 @@ class Cube:
         """[channel, l]: what the beam and the gridding together leave of each multipole's amplitude."""
         sigma = np.radians(self.beam)[:, None] / FWHM_PER_SIGMA
         return np.exp(-0.5 * ell * (ell + 1.0) * sigma**2) * self.window[np.minimum(ell, self.window.size - 1)]
+
+
+def per_gridded_beam(image: Cube) -> Cube:
+    """Jy/beam must refer to the beam on the cards, which gridding has widened, or viewers get fluxes wrong."""
+    if image.unit != "Jy/beam":
+        return image
+    gain = 1 + (image.kernel_fwhm / np.median(image.beam)) ** 2
+    return replace(image, data=image.data * gain, window=image.window * gain)

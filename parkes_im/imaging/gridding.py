@@ -7,14 +7,15 @@ from typing import NamedTuple
 import numba
 import numpy as np
 
+from parkes_im import sky
 from parkes_im.errors import TaskError
-from parkes_im.imaging import channels, footprint, frames
+from parkes_im.imaging import channels, footprint
 from parkes_im.imaging.channels import MEASURED, VALUE, WEIGHT
-from parkes_im.imaging.cube import Cube
+from parkes_im.imaging.cube import Cube, per_gridded_beam
 from parkes_im.imaging.grids import Grid, HealpixGrid
 from parkes_im.imaging.kernels import PROFILE_NODES, radial_profile
 from parkes_im.imaging.plan import Plan, located
-from parkes_im.imaging.provenance import ScanRecord, fits_unit, record
+from parkes_im.provenance import ScanRecord, fits_unit, record
 from parkes_im.scan import Floats, Ints, Mask, Scan
 
 _CACHE_BYTES = 1 << 20  # spectra are gridded in runs that fit the processor's cache
@@ -50,16 +51,16 @@ def grid_block(plan: Plan, scan: Scan, source: str = "") -> Sums:
     layout, axis = located(scan.layout, plan.settings), plan.axis
     if not plan.includes(layout):
         return Sums()
-    vectors = frames.pointing(layout)
+    vectors = sky.pointing(layout)
     known = np.isfinite(vectors[..., 0])
-    start, stride = axis.place(layout, np.where(known, frames.doppler(layout, vectors, plan.specsys), 1))
+    start, stride = axis.place(layout, np.where(known, sky.doppler(layout, vectors, plan.specsys), 1))
     first, last = np.clip(axis.spanned(layout, start, stride), *plan.span)
     pols, weight = channels.hands(layout), channels.inverse_variance(layout, plan.tsys)
     descending = bool(layout.freq[-1] < layout.freq[0])
 
     half = plan.half(source, layout)
     beam, cycle = np.nonzero(known)
-    points = frames.convert(vectors[known], "icrs", plan.sphere.frame)
+    points = sky.convert(vectors[known], "icrs", plan.sphere.frame)
     run = np.cumsum((np.diff(beam, prepend=0) > 0) | (np.arange(beam.size) % _run_length(axis.size) == 0)) - 1
     bounds = np.searchsorted(run, np.arange(run[-1] + 2))
     grids: dict[int, Grid] = {half: plan.sphere, **dict(enumerate(plan.images, 2))}
@@ -128,7 +129,7 @@ class Accumulator:
             raise TaskError("no data fall on the given grid; check phasecenter, imsize and cell")
         for n, grid in enumerate(self.plan.images, 2):
             if self.profiles[n].any():
-                yield _per_gridded_beam(self._cube(grid, np.arange(grid.size), [n]))
+                yield per_gridded_beam(self._cube(grid, np.arange(grid.size), [n]))
 
     def _deep_enough(self, grid: Grid, profile: Floats) -> Mask:
         """Pixels with `minweight` of their field's median weight: the others hold the sky from some way off."""
@@ -200,14 +201,6 @@ class _Target:
     def layer(self, totals: Floats) -> Layer:
         profile = radial_profile(self.row, self.offset, self.kernel * totals[self.point], len(self.planes))
         return Layer(self.pixels, self.planes, profile)
-
-
-def _per_gridded_beam(image: Cube) -> Cube:
-    """Jy/beam must refer to the beam on the cards, which gridding has widened, or viewers get fluxes wrong."""
-    if image.unit != "Jy/beam":
-        return image
-    gain = 1 + (image.kernel_fwhm / np.median(image.beam)) ** 2
-    return replace(image, data=image.data * gain, window=image.window * gain)
 
 
 def _run_length(nchan: int) -> int:

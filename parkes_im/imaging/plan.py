@@ -8,16 +8,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from parkes_im import sky
 from parkes_im.errors import TaskError, naming
-from parkes_im.imaging import channels, footprint, frames
-from parkes_im.imaging.channels import Axis
+from parkes_im.imaging import channels, footprint
+from parkes_im.imaging.axis import Axis, band, lattice
 from parkes_im.imaging.cube import Cube
 from parkes_im.imaging.grids import HealpixGrid, WcsGrid, healpix, healpix_cell, nside_for
 from parkes_im.imaging.kernels import Kernel
-from parkes_im.imaging.provenance import Processing, Source, common_state
 from parkes_im.imaging.settings import MapSettings
-from parkes_im.imaging.telescopes import find_telescope
+from parkes_im.provenance import Processing, Source, common_state
 from parkes_im.scan import Floats, Ints, Layout, Site
+from parkes_im.telescopes import find_telescope
 
 MAX_FIELDS = 99
 _PIXELS_PER_BEAM = 3
@@ -64,21 +65,17 @@ def plan_maps(sources: Sequence[Source], settings: MapSettings, like: Cube | Non
         raise TaskError(f"{sources[0].name}: holds no spectra to map")
     processing = common_state(sources, kept)
     name, first = blocks[0]
-    specsys = like.specsys if like else frames.SPECSYS.get(settings.outframe, first.specsys)
+    specsys = like.specsys if like else sky.SPECSYS.get(settings.outframe, first.specsys)
     with naming(name):
-        axis = (
-            _axis_like(like, first, settings)
-            if like
-            else channels.lattice(first, settings.width, settings.interpolation)
-        )
+        axis = _axis_like(like, first, settings) if like else lattice(first, settings.width, settings.interpolation)
     tracks, tsys = [], []
     spans: set[tuple[int, int]] = set()
     for source, layout in blocks:
         with naming(source):
-            vectors = frames.pointing(layout)
+            vectors = sky.pointing(layout)
             known = np.isfinite(vectors[..., 0])
-            low, high = axis.spanned(layout, *axis.place(layout, frames.doppler(layout, vectors, specsys)[known]))
-            tracks.append(frames.convert(vectors[known], "icrs", like.grid.frame if like else settings.frame))
+            low, high = axis.spanned(layout, *axis.place(layout, sky.doppler(layout, vectors, specsys)[known]))
+            tracks.append(sky.convert(vectors[known], "icrs", like.grid.frame if like else settings.frame))
             spans |= {(low.min(), high.min()), (low.max(), high.max())}
             values = channels.valid_tsys(layout)
             tsys += [np.median(values[values > 0])] if (values > 0).any() else []
@@ -147,8 +144,8 @@ def _left_out(sources: Sequence[Source]) -> frozenset[tuple[str, str, bool, bool
 def _axis_like(like: Cube, layout: Layout, settings: MapSettings) -> Axis:
     if not np.isfinite(like.freq).all():
         raise TaskError("cannot be gridded like maps that have no frequencies")
-    width = max(1, round(like.channel_width / channels.band(layout)[1]))
-    own = channels.lattice(layout, width, settings.interpolation)
+    width = max(1, round(like.channel_width / band(layout)[1]))
+    own = lattice(layout, width, settings.interpolation)
     return replace(own, edge=like.freq.min() - like.channel_width / 2, step=like.channel_width, size=like.freq.size)
 
 
@@ -222,10 +219,10 @@ def _halves(
         parts[_part(split, *blocks[number])].append(healpix(nside).vec2pix(tracks[number]))
     if len(parts) < 2:
         raise TaskError(f"split={split} needs at least two {split}s")
-    sky = np.unique(np.concatenate([pixels for part in parts.values() for pixels in part]))
-    excess, halves = np.zeros(sky.size), {}
+    covered = np.unique(np.concatenate([pixels for part in parts.values() for pixels in part]))
+    excess, halves = np.zeros(covered.size), {}
     for key, part in parts.items():
-        seen, hits = np.unique(np.searchsorted(sky, np.concatenate(part)), return_counts=True)
+        seen, hits = np.unique(np.searchsorted(covered, np.concatenate(part)), return_counts=True)
         halves[key] = int((excess[seen] @ hits or excess.sum()) > 0)
         excess[seen] += -hits if halves[key] else hits
     return halves

@@ -9,7 +9,7 @@ import numpy as np
 
 from parkes_im.errors import TaskError, naming
 from parkes_im.formats.spectra import open_spectra
-from parkes_im.pipeline.cores import ordered_map
+from parkes_im.parallel import ordered_map
 from parkes_im.restoration.base import Restorer
 from parkes_im.restoration.core import restore
 from parkes_im.restoration.holdout import hide, noise_level

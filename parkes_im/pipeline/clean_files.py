@@ -12,10 +12,9 @@ from typing import Any
 from parkes_im.errors import TaskError, naming
 from parkes_im.foregrounds.cleaner import Cleaner
 from parkes_im.foregrounds.fit import Modes
+from parkes_im.foregrounds.stage import Clean, Tally, fit_windows, summarise
 from parkes_im.formats.base import MAX_SAMPLES, Spectra
 from parkes_im.formats.spectra import open_spectra
-from parkes_im.pipeline.clean import Clean, Tally, fit_windows, summarise
-from parkes_im.pipeline.cores import helped
 from parkes_im.pipeline.stream import BY_BEAM, edit
 from parkes_im.runtime.call import history
 from parkes_im.runtime.output import staged_all
@@ -70,13 +69,11 @@ class Cleaning:
                 if not is_cube(self.infile):
                     raise
                 return list(self._cube(outputs))
-            # A polynomial is fitted in less time than a waterfall takes to send.
-            with helped([self.infile], 1 if self.cleaners[0].method == "poly" else self.workers, Cleaner.__module__):
-                return list(self._spectra(spectra, outputs))
+            return list(self._spectra(spectra, outputs))
 
     def _cube(self, outputs: Sequence[Paths]) -> Iterator[Outcome]:
+        from parkes_im.foregrounds.cubes import clean_cube, keep_channels
         from parkes_im.formats.cubes import read_cube, write_cube
-        from parkes_im.pipeline.clean_cube import clean_cube, keep_channels
 
         if others := str(replace(self.selection, spw="")):
             raise TaskError(f"{self.infile}: is a cube, where only spw can select; {others} needs spectra")

@@ -17,10 +17,10 @@ from parkes_im.imaging.cube import Cube
 from parkes_im.imaging.gridding import Accumulator, Maps, Sums, grid_block
 from parkes_im.imaging.grids import HealpixGrid
 from parkes_im.imaging.plan import Plan
-from parkes_im.imaging.provenance import Source, describe
-from parkes_im.imaging.spectrum import Bandpowers
+from parkes_im.parallel import ordered_map
 from parkes_im.pipeline import stream
-from parkes_im.pipeline.cores import ordered_map
+from parkes_im.power.spectrum import Bandpowers
+from parkes_im.provenance import Source, describe
 from parkes_im.runtime.progress import progress
 from parkes_im.scan import Scan
 from parkes_im.selection import Selection

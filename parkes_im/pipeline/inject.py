@@ -7,14 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from parkes_im import sky
 from parkes_im.calibration.scale import Calibrator
+from parkes_im.calibration.stage import RELATIVE_UNIT, Calibrate
 from parkes_im.errors import TaskError, naming
 from parkes_im.formats.spectra import open_spectra
-from parkes_im.imaging import channels, frames
+from parkes_im.imaging import channels
 from parkes_im.imaging.gridding import Accumulator, Maps, Sums, grid_block
 from parkes_im.imaging.plan import Plan, located
-from parkes_im.pipeline.calibrate import RELATIVE_UNIT, Calibrate
-from parkes_im.pipeline.cores import ordered_map
+from parkes_im.parallel import ordered_map
 from parkes_im.pipeline.stream import Chain
 from parkes_im.pipeline.survey import Input, Survey
 from parkes_im.runtime.progress import progress
@@ -38,23 +39,23 @@ def per_kelvin(unit: str, plan: Plan) -> float:
 def observe(signal: Signal, layout: Layout, plan: Plan) -> Floats:
     """The signal [beam, cycle, channel] in K as a block sees it, Doppler shift included; zero without a pointing."""
     layout = located(layout, plan.settings)
-    vectors = frames.pointing(layout)
-    doppler = frames.doppler(layout, vectors, plan.specsys if plan.settings.outframe == "native" else "BARYCENT")
+    vectors = sky.pointing(layout)
+    doppler = sky.doppler(layout, vectors, plan.specsys if plan.settings.outframe == "native" else "BARYCENT")
     steps = np.where(np.isfinite(vectors[..., 0]), np.rint(doppler / _DOPPLER_STEP), np.nan)
-    sky = np.zeros((*steps.shape, layout.freq.size), np.float32)
+    signal_k = np.zeros((*steps.shape, layout.freq.size), np.float32)
     for step in np.unique(steps[np.isfinite(steps)]):
         alike = steps == step
-        points = frames.convert(vectors[alike], "icrs", signal.grid.frame)
-        sky[alike] = signal.observe(points, layout.freq * doppler[alike].mean(), layout.channel_width)
-    return sky
+        points = sky.convert(vectors[alike], "icrs", signal.grid.frame)
+        signal_k[alike] = signal.observe(points, layout.freq * doppler[alike].mean(), layout.channel_width)
+    return signal_k
 
 
-def inject(scan: Scan, sky: Floats, gain: Floats) -> Scan:
-    """The block with an unpolarised `sky` [beam, cycle, channel] added, through `gain` [beam, pol, channel]."""
+def inject(scan: Scan, signal_k: Floats, gain: Floats) -> Scan:
+    """The block with an unpolarised `signal_k` [beam, cycle, channel] added, through `gain` [beam, pol, channel]."""
     data = scan.data.copy()
     for pol in channels.hands(scan.layout):
         with np.errstate(all="ignore"):  # anything may lie under a flag
-            data[:, pol] += sky * gain[:, pol, None].astype(data.dtype)
+            data[:, pol] += signal_k * gain[:, pol, None].astype(data.dtype)
     return replace(scan, data=data)
 
 

@@ -17,17 +17,17 @@ from parkes_im.formats.bandpowers import write_transfer
 from parkes_im.formats.cubes import is_cube, read_cube, read_mask
 from parkes_im.imaging import footprint
 from parkes_im.imaging.cube import Cube
-from parkes_im.imaging.galaxies import GalaxyField
 from parkes_im.imaging.gridding import Maps
-from parkes_im.imaging.spectrum import Bandpowers, align, auto_spectrum, cross_spectrum
-from parkes_im.imaging.transfer import Transfer
-from parkes_im.pipeline.cores import core_count
+from parkes_im.parallel import core_count
 from parkes_im.pipeline.inject import Injection, per_kelvin
 from parkes_im.pipeline.measure import Measurement
 from parkes_im.pipeline.parts import reader
 from parkes_im.pipeline.steps import Steps
 from parkes_im.pipeline.survey import Survey, describe_failure
 from parkes_im.pipeline.workdir import claimed
+from parkes_im.power.galaxies import GalaxyField
+from parkes_im.power.spectrum import Bandpowers, align, auto_spectrum, cross_spectrum
+from parkes_im.power.transfer import Transfer
 from parkes_im.runtime.call import has_run, history
 from parkes_im.runtime.output import staged
 from parkes_im.runtime.task import Summary

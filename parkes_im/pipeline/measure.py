@@ -8,19 +8,19 @@ from typing import Any
 
 import numpy as np
 
+from parkes_im import sky
 from parkes_im.errors import TaskError, naming
 from parkes_im.formats.bandpowers import read_transfer
 from parkes_im.formats.cubes import is_cube, read_cube, read_mask, write_cube
-from parkes_im.imaging import frames
 from parkes_im.imaging.cube import Cube
-from parkes_im.imaging.galaxies import galaxy_spectrum
 from parkes_im.imaging.plan import beam_widths, plan_maps
-from parkes_im.imaging.provenance import Source, differences
 from parkes_im.imaging.settings import MapSettings, SpectrumSettings
-from parkes_im.imaging.spectrum import AUTOMATIC, Bandpowers, NoBandsError, auto_spectrum, cross_spectrum
-from parkes_im.imaging.transfer import apply_transfer
+from parkes_im.parallel import core_count
 from parkes_im.pipeline import image
-from parkes_im.pipeline.cores import core_count
+from parkes_im.power.galaxies import galaxy_spectrum
+from parkes_im.power.spectrum import AUTOMATIC, Bandpowers, NoBandsError, auto_spectrum, cross_spectrum
+from parkes_im.power.transfer import apply_transfer
+from parkes_im.provenance import Source, differences
 from parkes_im.runtime.call import history
 from parkes_im.runtime.output import staged_all
 from parkes_im.scan import make_layout
@@ -164,7 +164,7 @@ def _given_cube(paths: Sequence[Path], request: Request) -> Cube | None:
     with naming(path):
         if not cube.valid.any():
             raise TaskError("is blank throughout")
-        if request.outframe_given and frames.SPECSYS.get(settings.outframe, cube.specsys) != cube.specsys:
+        if request.outframe_given and sky.SPECSYS.get(settings.outframe, cube.specsys) != cube.specsys:
             raise TaskError(f"its frequencies are {cube.specsys}, and only spectra can be shifted to another frame")
         if settings.beamfwhm is not None or (settings.telescope and np.isnan(cube.beam).any()):
             if any(step.get("commonbeam") for step in cube.processing.values()):

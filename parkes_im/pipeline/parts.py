@@ -13,8 +13,8 @@ import numpy as np
 from parkes_im.errors import TaskError, naming
 from parkes_im.formats.base import Spectra
 from parkes_im.formats.spectra import open_spectra
+from parkes_im.parallel import ordered_map
 from parkes_im.pipeline import workdir
-from parkes_im.pipeline.cores import helped, ordered_map
 from parkes_im.pipeline.stream import Chain, Stage, apply
 from parkes_im.scan import Layout, Scan
 from parkes_im.selection.picks import Pick
@@ -120,7 +120,7 @@ def process(part: Part, cores: int) -> None:
         after, tallies = apply(chain, before, part.picks[number])
         return _plain(after), tallies, _example(before, after, part.picks[number]) if number == min(part.picks) else ()
 
-    with naming(part.file.path), helped([part.file.path], cores, *(type(stage).__module__ for stage in chain.stages)):
+    with naming(part.file.path):
         jobs = ((number, reader.read(part.file, number, part.shortcuts[number])) for number in part.picks)
         blocks, tallies, examples = zip(*ordered_map(work, jobs, cores), strict=True)
     values: dict[str, Any] = {f"block{number}": block for number, block in zip(part.picks, blocks, strict=True)}

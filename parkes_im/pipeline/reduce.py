@@ -4,28 +4,28 @@ import logging
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from parkes_im.calibration import stage as calibrate
 from parkes_im.errors import TaskError, naming
+from parkes_im.flagging import stage as flag
+from parkes_im.foregrounds.cubes import Cleaned
 from parkes_im.foregrounds.fit import Modes
 from parkes_im.formats.cubes import is_cube, read_cube, write_cube
 from parkes_im.formats.modes import write_modes
 from parkes_im.imaging.cube import Cube
 from parkes_im.imaging.gridding import Maps
-from parkes_im.imaging.spectrum import Bandpowers, NoBandsError
-from parkes_im.pipeline import calibrate, flag, image, workdir
-from parkes_im.pipeline.clean_cube import Cleaned
-from parkes_im.pipeline.cores import helped, ordered_map
-from parkes_im.pipeline.helpers import offload
+from parkes_im.parallel import ordered_map
+from parkes_im.pipeline import image, workdir
 from parkes_im.pipeline.measure import Measurement
 from parkes_im.pipeline.parts import reader
 from parkes_im.pipeline.steps import Steps
 from parkes_im.pipeline.survey import Input, Survey, describe_failure
 from parkes_im.plots.report import Example, Findings, write_report
+from parkes_im.power.spectrum import Bandpowers, NoBandsError
 from parkes_im.runtime.call import history, running
 from parkes_im.runtime.output import check_output, staged_all
 from parkes_im.runtime.task import Summary, jsonable
@@ -63,13 +63,12 @@ def reduce_survey(
         check_output(path, overwrite=overwrite)
     with workdir.claimed(resources.workdir), closing(reader):
         survey.restore(resources.workers, resources.scheduler)
-        with helped(infiles, resources.workers, "parkes_im.calibration.bandpass", "parkes_im.plots.report"):
-            maps = survey.maps(resources.workers)
-            paths = _paths(prefix, survey)
-            with staged_all(list(paths.values()), overwrite=overwrite) as staged:
-                drafts = dict(zip(paths, staged, strict=True))
-                summary = _finish(survey, maps, other, measure, drafts, resources.workers)
-                written = [paths[ending] for ending, draft in drafts.items() if draft.exists()]
+        maps = survey.maps(resources.workers)
+        paths = _paths(prefix, survey)
+        with staged_all(list(paths.values()), overwrite=overwrite) as staged:
+            drafts = dict(zip(paths, staged, strict=True))
+            summary = _finish(survey, maps, other, measure, drafts, resources.workers)
+            written = [paths[ending] for ending, draft in drafts.items() if draft.exists()]
         if not survey.failures:
             workdir.prune(resources.workdir, survey.entries if resources.keepwork else ())
     summary = jsonable({"outfiles": written, **summary})
@@ -132,7 +131,7 @@ def _finish(
         power=power,
         **details,
     )
-    write_report(drafts["html"], findings, lambda draw, items: ordered_map(partial(offload, draw), items, workers))
+    write_report(drafts["html"], findings, lambda draw, items: ordered_map(draw, items, workers))
     return summary
 
 
@@ -169,7 +168,7 @@ def _summarise(survey: Survey) -> tuple[Summary, dict[str, Any]]:
         summary["flag"] = flag.summarise(flagged)
         details["occupancy"] = summary["flag"].pop("occupancy")
     if restored := [(name, tally["restore"]) for name, tally in pieces if "restore" in tally]:
-        from parkes_im.pipeline import restore
+        from parkes_im.restoration import stage as restore
 
         summary["restore"] = restore.summarise([tally for _, tally in restored])
         names = [name for name, tally in restored for _ in tally.checks]

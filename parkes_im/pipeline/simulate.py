@@ -12,7 +12,7 @@ from astropy.io import fits
 from parkes_im.errors import TaskError, naming
 from parkes_im.formats.products import new_header, table
 from parkes_im.formats.spectra import create
-from parkes_im.pipeline.cores import ordered_map
+from parkes_im.parallel import ordered_map
 from parkes_im.pipeline.stream import blocks
 from parkes_im.runtime.call import history
 from parkes_im.runtime.output import staged_all

@@ -5,20 +5,20 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from parkes_im.calibration.scales import Calibration
 from parkes_im.errors import TaskError
+from parkes_im.flagging.stage import Flag, protected_bands
 from parkes_im.foregrounds.cleaner import Cleaner
+from parkes_im.foregrounds.cubes import Cleaned, clean_cube
 from parkes_im.imaging.cube import Cube
-from parkes_im.imaging.frames import parse_direction
-from parkes_im.imaging.provenance import Processing
 from parkes_im.imaging.settings import MapSettings, SpectrumSettings
-from parkes_im.pipeline.clean_cube import Cleaned, clean_cube
-from parkes_im.pipeline.flag import Flag, protected_bands
 from parkes_im.pipeline.measure import Measurement
-from parkes_im.pipeline.scales import Calibration
+from parkes_im.provenance import Processing
 from parkes_im.scan import Layout
+from parkes_im.sky import parse_direction
 
 if TYPE_CHECKING:
-    from parkes_im.pipeline.restore import Restore
+    from parkes_im.restoration.stage import Restore
 
 T = TypeVar("T")
 
@@ -45,7 +45,7 @@ class Steps:
     def restore(self) -> "Restore | None":
         if "restore" in self.values["skip"]:
             return None
-        from parkes_im.pipeline.restore import Restore
+        from parkes_im.restoration.stage import Restore
 
         return self._settings(Restore)
 

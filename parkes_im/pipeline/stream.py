@@ -15,7 +15,7 @@ import numpy as np
 from parkes_im.errors import TaskError, naming
 from parkes_im.formats.base import MAX_SAMPLES, Spectra
 from parkes_im.formats.spectra import open_spectra
-from parkes_im.pipeline.cores import ordered_map
+from parkes_im.parallel import ordered_map
 from parkes_im.runtime.call import history, running
 from parkes_im.runtime.output import staged
 from parkes_im.runtime.progress import progress

@@ -10,20 +10,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from parkes_im.calibration import stage as calibrate
+from parkes_im.calibration.scales import Calibration, choose_calibration, measure_scales
 from parkes_im.errors import TaskError, naming
 from parkes_im.formats.base import need_space
 from parkes_im.formats.spectra import open_spectra
 from parkes_im.imaging.cube import Cube
 from parkes_im.imaging.gridding import Accumulator, Maps, Sums, grid_block
 from parkes_im.imaging.plan import Plan, plan_maps
-from parkes_im.imaging.provenance import Source, describe, fits_unit
-from parkes_im.pipeline import calibrate, workdir
-from parkes_im.pipeline.cores import ordered_map
-from parkes_im.pipeline.jobs import explain, run_jobs
+from parkes_im.parallel import explain, ordered_map, run_jobs
+from parkes_im.pipeline import workdir
 from parkes_im.pipeline.parts import File, Part, Shortcut, process, reader, share_out
-from parkes_im.pipeline.scales import Calibration, choose_calibration, measure_scales
 from parkes_im.pipeline.steps import Steps
 from parkes_im.pipeline.stream import Stage, refuse_stride
+from parkes_im.provenance import Source, describe, fits_unit
 from parkes_im.runtime.progress import progress
 from parkes_im.scan import Scan
 from parkes_im.selection import Selection

@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from parkes_im.imaging.cube import Cube
-from parkes_im.imaging.spectrum import Bandpowers
 from parkes_im.plots.maps import draw_map
+from parkes_im.power.spectrum import Bandpowers
 from parkes_im.scan import Floats
 
 _LABELS = {

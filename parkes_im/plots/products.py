@@ -10,10 +10,10 @@ from matplotlib.figure import Figure
 
 from parkes_im.foregrounds.fit import Modes
 from parkes_im.imaging.cube import Cube
-from parkes_im.imaging.galaxies import Catalogue
 from parkes_im.plots.bandpowers import draw_cl
 from parkes_im.plots.maps import draw_map
 from parkes_im.plots.waterfalls import Flatten, Waterfall, draw_values, find_stretch
+from parkes_im.power.galaxies import Catalogue
 from parkes_im.scan import Floats
 
 Columns = Mapping[str, Floats]

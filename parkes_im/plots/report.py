@@ -17,10 +17,10 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from parkes_im import __version__
 from parkes_im.imaging.cube import Cube
-from parkes_im.imaging.spectrum import Bandpowers
 from parkes_im.plots.bandpowers import draw_bandpowers
 from parkes_im.plots.maps import draw_map
 from parkes_im.plots.waterfalls import Waterfall, waterfall_figure
+from parkes_im.power.spectrum import Bandpowers
 from parkes_im.runtime.display import cell, printable
 from parkes_im.scan import Floats, Scan
 

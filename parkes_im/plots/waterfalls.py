@@ -13,7 +13,7 @@ from matplotlib.image import AxesImage
 from matplotlib.patches import Patch
 
 from parkes_im.scan import Floats, Mask, Scan
-from parkes_im.series import bridge
+from parkes_im.stats import bridge
 
 Flatten = Literal["channels", "both", "none"]
 

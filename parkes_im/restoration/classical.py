@@ -18,7 +18,7 @@ from parkes_im.restoration.base import Restorer
 from parkes_im.restoration.holdout import mimic
 from parkes_im.restoration.models import load_model
 from parkes_im.scan import Floats, Mask
-from parkes_im.series import bridge
+from parkes_im.stats import bridge
 
 Fill = Callable[[Floats, Mask], Floats]  # from a waterfall that is zero where it is missing, to a whole one
 

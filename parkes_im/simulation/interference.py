@@ -8,8 +8,8 @@ import numpy as np
 
 from parkes_im.errors import TaskError
 from parkes_im.scan import Floats, Mask, Scan
-from parkes_im.series import bridge
 from parkes_im.simulation.instrument import wander
+from parkes_im.stats import bridge
 
 FAINTEST, BRIGHTEST = 4.0, 400.0
 LIFTED_SAMPLES = 1 << 26  # how much of an observation is kept

@@ -10,7 +10,7 @@ from astropy.stats import sigma_clip
 from peers import aoflagger
 from scipy import ndimage
 
-from parkes_im.pipeline.flag import Flag
+from parkes_im.flagging.stage import Flag
 from parkes_im.scan import make_scan
 from parkes_im.simulation.instrument import wander
 from parkes_im.simulation.mock import Mock

@@ -9,12 +9,12 @@ from dataclasses import replace
 import ducc0
 import numpy as np
 
-from parkes_im.imaging.galaxies import Catalogue, galaxy_spectrum
 from parkes_im.imaging.gridding import Accumulator, grid_block
 from parkes_im.imaging.plan import plan_maps
-from parkes_im.imaging.provenance import Source
 from parkes_im.imaging.settings import MapSettings, SpectrumSettings
-from parkes_im.imaging.spectrum import auto_spectrum, cross_spectrum
+from parkes_im.power.galaxies import Catalogue, galaxy_spectrum
+from parkes_im.power.spectrum import auto_spectrum, cross_spectrum
+from parkes_im.provenance import Source
 from parkes_im.scan import HI_REST_HZ, make_scan
 
 BEAM, LMAX, PATCHES, GROUP = 22.3 / 60, 1100, 16, 4

@@ -21,10 +21,10 @@ from imaging_accuracy import BEAM, channels, cube_of, skies, striped_field
 from parkes_im.imaging.gridding import Accumulator, grid_block
 from parkes_im.imaging.grids import FWHM_PER_SIGMA, lon_lat
 from parkes_im.imaging.plan import plan_maps
-from parkes_im.imaging.provenance import Source
 from parkes_im.imaging.settings import MapSettings, SpectrumSettings
-from parkes_im.imaging.spectrum import auto_spectrum, cross_spectrum
-from parkes_im.pipeline.cores import core_count, ordered_map
+from parkes_im.parallel import core_count, ordered_map
+from parkes_im.power.spectrum import auto_spectrum, cross_spectrum
+from parkes_im.provenance import Source
 from parkes_im.runtime import process
 from parkes_im.scan import make_scan
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from parkes_im.calibration.bandpass import solve_bandpass
-from parkes_im.pipeline.calibrate import Calibrate
+from parkes_im.calibration.stage import Calibrate
 from parkes_im.scan import make_scan
 from parkes_im.simulation.interference import draw_interference
 from parkes_im.simulation.mock import Mock

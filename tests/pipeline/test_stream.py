@@ -6,7 +6,7 @@ import pytest
 
 from parkes_im.errors import TaskError
 from parkes_im.formats.spectra import create, open_spectra
-from parkes_im.pipeline.cores import ordered_map, spare_map
+from parkes_im.parallel import ordered_map, spare_map
 from parkes_im.pipeline.stream import Chain, map_blocks, rewrite, selected_layouts
 from parkes_im.scan import make_scan
 from parkes_im.selection import Selection

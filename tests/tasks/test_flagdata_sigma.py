@@ -3,8 +3,8 @@ import pytest
 from scipy import ndimage
 
 from parkes_im.errors import TaskError
+from parkes_im.flagging.stage import Flag
 from parkes_im.formats.spectra import create
-from parkes_im.pipeline.flag import Flag
 from parkes_im.scan import HI_REST_HZ, make_scan
 from parkes_im.simulation.mock import Mock
 from parkes_im.simulation.survey import Survey

@@ -15,9 +15,9 @@ from parkes_im.errors import TaskError
 from parkes_im.formats.bandpowers import write_transfer
 from parkes_im.formats.cubes import read_cube, write_cube
 from parkes_im.formats.spectra import create
-from parkes_im.imaging.spectrum import cross_spectrum
-from parkes_im.imaging.transfer import Transfer
 from parkes_im.plots import bandpowers as plots
+from parkes_im.power.spectrum import cross_spectrum
+from parkes_im.power.transfer import Transfer
 from parkes_im.scan import HI_REST_HZ, make_scan
 from parkes_im.tasks import imaging_cl
 

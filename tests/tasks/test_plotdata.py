@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from parkes_im.errors import TaskError
 from parkes_im.formats.bandpowers import write_transfer
 from parkes_im.formats.spectra import create
-from parkes_im.imaging.transfer import Transfer
+from parkes_im.power.transfer import Transfer
 from parkes_im.scan import make_scan
 from parkes_im.tasks import extract_patches, fgremove, flagdata, imaging_cl, plotdata, simulate
 

@@ -15,7 +15,8 @@ from parkes_im import tasks
 from parkes_im.errors import TaskError
 from parkes_im.formats.cubes import read_cube
 from parkes_im.formats.spectra import create, open_spectra
-from parkes_im.pipeline import parts, reduce, restore, workdir
+from parkes_im.pipeline import parts, reduce, workdir
+from parkes_im.restoration import stage as restore
 from parkes_im.scan import make_scan
 
 SETTINGS = {"width": 4, "nmodes": 2, "maxgap": 32, "check": "none", "workers": 1}

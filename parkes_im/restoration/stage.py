@@ -10,8 +10,7 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
-from parkes_im.pipeline.cores import spare_map
-from parkes_im.pipeline.helpers import offload
+from parkes_im.parallel import spare_map
 from parkes_im.restoration import core, gaps, selfcheck
 from parkes_im.restoration.base import Restorer
 from parkes_im.restoration.guess import Statistical
@@ -94,7 +93,7 @@ class Restore:
         data, filled = np.empty_like(stacks[0]), np.empty_like(stacks[1])
 
         def fill(batch: slice) -> None:
-            data[batch], filled[batch] = offload(self._fill, *(stack[batch] for stack in stacks))
+            data[batch], filled[batch] = self._fill(*(stack[batch] for stack in stacks))
 
         spare_map(fill, core.batches(shape, core.CPU_SAMPLES))
         return data.reshape(shape), filled.reshape(shape)
@@ -125,7 +124,7 @@ class Restore:
             start = rng.integers(cycles - length + 1)
             part = beam, pol, slice(start, start + length)
             job = partial(self._check, scan.data[part], missing[part], rng)
-            return Checked(layout.beams[beam], layout.pols[pol], job() if self._on_gpu else offload(job))
+            return Checked(layout.beams[beam], layout.pols[pol], job())
 
         return tuple(spare_map(check, order.tolist()))
 

@@ -9,9 +9,9 @@ import numpy as np
 from scipy.fft import dct
 from threadpoolctl import threadpool_limits
 
-from parkes_im.imaging.coupling import Bands, mean_removal
 from parkes_im.imaging.cube import Cube
-from parkes_im.imaging.harmonics import Alm, Transform, power
+from parkes_im.power.coupling import Bands, mean_removal
+from parkes_im.power.harmonics import Alm, Transform, power
 from parkes_im.scan import Floats, Ints, Mask
 
 _LEAST_AREA = 0.25  # of its field, for a channel to count

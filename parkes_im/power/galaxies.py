@@ -4,13 +4,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from parkes_im import sky
 from parkes_im.errors import TaskError
-from parkes_im.imaging import frames
 from parkes_im.imaging.cube import Cube
 from parkes_im.imaging.grids import Grid, healpix, nside_for, unit_vectors
 from parkes_im.imaging.kernels import PROFILE_NODES, Kernel, radial_profile
 from parkes_im.imaging.settings import SpectrumSettings
-from parkes_im.imaging.spectrum import AUTOMATIC, Bandpowers, bandpowers
+from parkes_im.power.spectrum import AUTOMATIC, Bandpowers, bandpowers
 from parkes_im.scan import HI_REST_HZ, Floats, Ints, Mask
 
 _CHUNK = 1 << 17
@@ -115,7 +115,7 @@ class _Points:
             place = np.searchsorted(edges, freq) - 1
             keep = np.flatnonzero((place >= 0) & (place < order.size))
             channel = order[place[keep]]
-        vectors = frames.convert(unit_vectors(catalogue.ra[keep], catalogue.dec[keep]), "icrs", cube.grid.frame)
+        vectors = sky.convert(unit_vectors(catalogue.ra[keep], catalogue.dec[keep]), "icrs", cube.grid.frame)
         weight = np.ones(keep.size) if catalogue.weight is None else catalogue.weight[keep]
         near = np.isfinite(cube.grid.tree.query(vectors, distance_upper_bound=np.radians(2 * cube.grid.cell))[0])
         near &= weight > 0

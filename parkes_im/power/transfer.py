@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from parkes_im.errors import TaskError
-from parkes_im.imaging.provenance import Processing, differences
-from parkes_im.imaging.spectrum import Bandpowers
+from parkes_im.power.spectrum import Bandpowers
+from parkes_im.provenance import Processing, differences
 from parkes_im.scan import Floats, Ints
 
 log = logging.getLogger(__name__)

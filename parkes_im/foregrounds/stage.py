@@ -10,8 +10,7 @@ import numpy as np
 from parkes_im.errors import TaskError
 from parkes_im.foregrounds.cleaner import Cleaner
 from parkes_im.foregrounds.fit import Fit, Modes, strips
-from parkes_im.pipeline.cores import spare_map
-from parkes_im.pipeline.helpers import offload
+from parkes_im.parallel import spare_map
 from parkes_im.scan import Floats, Layout, Mask, Scan
 from parkes_im.selection.picks import Pick, select_channels
 
@@ -61,7 +60,7 @@ class Clean:
         def clean(index: tuple[int, int]) -> Tally:
             data, flagged, restored = scan.data[index], scan.flagged[index], scan.restored[index]
             values, usable = data[area], ~flagged[area]
-            fit = offload(self.cleaner.fit, values, usable, freq, window[pick.channels])
+            fit = self.cleaner.fit(values, usable, freq, window[pick.channels])
             kept = usable if fit.spectra.all() and fit.channels.all() else usable & fit.covered
             tally = Tally(self.cleaner, newly_flagged=int(np.count_nonzero(usable) - np.count_nonzero(kept)))
             if kept.any():

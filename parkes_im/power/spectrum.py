@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from parkes_im.errors import TaskError
-from parkes_im.imaging import footprint, masks
-from parkes_im.imaging.coupling import Bands
+from parkes_im.imaging import footprint
 from parkes_im.imaging.cube import Cube
-from parkes_im.imaging.estimator import FieldPower, field_power
 from parkes_im.imaging.grids import Grid, HealpixGrid, WcsGrid
-from parkes_im.imaging.provenance import Processing, refuse_overlap
 from parkes_im.imaging.settings import SpectrumSettings
+from parkes_im.power import masks
+from parkes_im.power.coupling import Bands
+from parkes_im.power.estimator import FieldPower, field_power
+from parkes_im.provenance import Processing, refuse_overlap
 from parkes_im.scan import Floats, Ints
 
 log = logging.getLogger(__name__)

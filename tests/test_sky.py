@@ -7,8 +7,8 @@ from astropy.coordinates import LSRK, AltAz, CartesianDifferential, EarthLocatio
 from astropy.time import Time
 from astropy.utils import iers
 
+from parkes_im import sky as frames
 from parkes_im.errors import TaskError
-from parkes_im.imaging import frames
 from parkes_im.scan import PARKES, make_layout
 
 SITE = EarthLocation(*PARKES, unit="m")

@@ -11,9 +11,9 @@ import numpy as np
 
 from parkes_im.calibration.bandpass import median_and_scatter
 from parkes_im.calibration.scale import Calibrator, DiodeScale, GainScale, calibrator_gain, diode_fraction
+from parkes_im.calibration.stage import RELATIVE_UNIT, Calibrate, Receiver, Scale, Scales, recorded_tsys, typical
 from parkes_im.errors import TaskError, naming
 from parkes_im.formats.spectra import open_spectra
-from parkes_im.pipeline.calibrate import RELATIVE_UNIT, Calibrate, Receiver, Scale, Scales, recorded_tsys, typical
 from parkes_im.pipeline.stream import EVERYTHING, blocks
 from parkes_im.runtime.call import has_run
 from parkes_im.scan import Floats, Layout, Mask, Scan
@@ -165,9 +165,9 @@ def calibrator_scales(scans: Iterable[Scan], settings: Calibration) -> Scales:
     """
     from astropy.coordinates import SkyCoord
 
-    from parkes_im.imaging.frames import pointing
     from parkes_im.imaging.plan import beam_widths, located
     from parkes_im.imaging.settings import MapSettings
+    from parkes_im.sky import pointing
 
     needed = {name: getattr(settings, name) for name in ("calposition", "fluxdensity")}
     needed["calscan or calfile"] = settings.calscan or settings.calfile

@@ -5,7 +5,7 @@ from scipy.spatial import KDTree
 
 from parkes_im.imaging.footprint import groups
 from parkes_im.imaging.grids import FWHM_PER_SIGMA, Grid
-from parkes_im.imaging.harmonics import Transform
+from parkes_im.power.harmonics import Transform
 from parkes_im.scan import Floats, Ints, Mask
 
 _PINHOLE_PIXELS = 4  # holes no larger stay sharp: tapering them would cost far more sky than they cover

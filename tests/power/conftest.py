@@ -1,4 +1,4 @@
-"""Gridding in memory, and skies of known spectrum from healpy. A beam of 3 degrees keeps the transforms small."""
+"""Skies of known spectrum from healpy. A beam of 3 degrees keeps the transforms small."""
 
 from types import SimpleNamespace
 
@@ -7,25 +7,9 @@ import numpy as np
 import pytest
 
 from parkes_im.imaging.cube import Cube
-from parkes_im.imaging.gridding import Accumulator, grid_block
 from parkes_im.imaging.grids import HealpixGrid
-from parkes_im.imaging.plan import plan_maps
-from parkes_im.imaging.provenance import Source
-from parkes_im.imaging.settings import MapSettings
 
 NSIDE, LMAX, BEAM, COUNT = 64, 150, 3.0, 200
-
-
-@pytest.fixture(scope="session")
-def grid():
-    def maps_of(*scans, **settings):
-        settings = MapSettings(**{"outframe": "TOPO", "beamfwhm": 0.4, "beamindex": 0} | settings)
-        total = Accumulator(plan := plan_maps([Source("mock", [scan.layout for scan in scans])], settings))
-        for scan in scans:
-            total.add(grid_block(plan, scan, "mock"))
-        return total.maps()
-
-    return maps_of
 
 
 @pytest.fixture(scope="session")

@@ -10,7 +10,7 @@ import ducc0
 import numpy as np
 from numpy.polynomial import legendre
 
-from parkes_im.imaging.harmonics import Alm, Transform, power
+from parkes_im.power.harmonics import Alm, Transform, power
 from parkes_im.scan import Floats, Ints
 
 _FEEDS_MEAN = 1e-3  # a band that gives less than this part of the variance of a field's mean is passed over

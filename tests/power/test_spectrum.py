@@ -9,14 +9,14 @@ import pytest
 from scipy.special import gammaln
 
 from parkes_im.errors import TaskError
-from parkes_im.imaging.coupling import Bands
-from parkes_im.imaging.galaxies import Catalogue, galaxy_spectrum
 from parkes_im.imaging.grids import HealpixGrid
-from parkes_im.imaging.harmonics import Transform, power
-from parkes_im.imaging.provenance import ScanRecord
 from parkes_im.imaging.settings import SpectrumSettings
-from parkes_im.imaging.spectrum import auto_spectrum, cross_spectrum
-from parkes_im.imaging.transfer import Transfer, apply_transfer
+from parkes_im.power.coupling import Bands
+from parkes_im.power.galaxies import Catalogue, galaxy_spectrum
+from parkes_im.power.harmonics import Transform, power
+from parkes_im.power.spectrum import auto_spectrum, cross_spectrum
+from parkes_im.power.transfer import Transfer, apply_transfer
+from parkes_im.provenance import ScanRecord
 from parkes_im.scan import HI_REST_HZ, make_scan
 
 BANDS = SpectrumSettings(deltaell=14, lmax=71)

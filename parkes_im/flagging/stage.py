@@ -8,8 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from parkes_im.flagging.paper import sigma_clip
-from parkes_im.pipeline.cores import spare_map
-from parkes_im.pipeline.helpers import offload
+from parkes_im.parallel import spare_map
 from parkes_im.scan import HI_REST_HZ, Floats, Ints, Layout, Mask, Scan
 from parkes_im.selection.picks import runs, select_channels
 
@@ -76,7 +75,7 @@ class Flag:
             lenient = signed[place[1]] and not all(signed)
             nsigma = (self.nsigma or NSIGMA) * (1.5 if lenient else 1)
             waterfall = scan.data[place], unused[place]
-            return offload(find_rfi, *waterfall, signed=signed[place[1]], nsigma=nsigma, steady=not lenient)
+            return find_rfi(*waterfall, signed=signed[place[1]], nsigma=nsigma, steady=not lenient)
 
         places = [(beam, pol) for beam, pol in np.ndindex(searched.shape)]
         findings = {place: result for place, result in zip(places, spare_map(search, places), strict=True) if result}

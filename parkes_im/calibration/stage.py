@@ -10,8 +10,7 @@ import numpy as np
 from parkes_im.calibration.bandpass import MIN_CYCLES, solve_bandpass
 from parkes_im.calibration.scale import DiodeScale, GainScale
 from parkes_im.errors import TaskError
-from parkes_im.pipeline.cores import spare_map
-from parkes_im.pipeline.helpers import offload
+from parkes_im.parallel import spare_map
 from parkes_im.scan import Floats, Layout, Scan
 
 log = logging.getLogger(__name__)
@@ -117,7 +116,7 @@ class Calibrate:
             measured = ~(scan.flagged[index] | restored)
             parents = PARENTS.get(layout.pols[index[1]])
             if parents is None:
-                offset[index], other[index] = offload(solve_bandpass, data, measured, restored)
+                offset[index], other[index] = solve_bandpass(data, measured, restored)
                 shape = np.where(np.isfinite(offset[index]), offset[index], other[index])
                 if np.isfinite(offset[index]).any():
                     gain[index] = shape / self._system_temperature(layout, index[0], index[1], offset[index])

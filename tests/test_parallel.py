@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from parkes_im.errors import TaskError
-from parkes_im.pipeline.jobs import run_jobs
+from parkes_im.parallel import run_jobs
 
 
 def make_work():
@@ -53,7 +53,7 @@ def test_a_cluster_that_loses_a_worker_finishes(tmp_path):
 
 KILLED = """
 import os, time
-from parkes_im.pipeline.jobs import run_jobs
+from parkes_im.parallel import run_jobs
 parent = os.getpid()
 list(run_jobs(lambda job, cores: (job and os.kill(parent, 9), time.sleep(1000)), [0, 1], workers=2))
 """

@@ -1,18 +1,122 @@
-"""Independent jobs in other processes, here or on a Dask cluster. A failure or a lost worker costs only its own job."""
+"""Work spread over this machine's cores.
+
+Threads start at once, share the arrays and leave CUDA usable.
+"""
 
 import logging
 import os
 import signal
+import sys
 import threading
 import time
-from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, as_completed
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar, copy_context
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from parkes_im.errors import TaskError
-from parkes_im.pipeline.cores import core_count
 from parkes_im.runtime import process
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_WORKER_BYTES = 3 << 29
+
+
+class _Crew(NamedTuple):
+    """The workers of one `ordered_map`."""
+
+    pool: ThreadPoolExecutor
+    dismissed: threading.Event
+
+    def submit(self, function: Callable[[T], R], item: T) -> Future[R]:
+        context = copy_context()
+        context.run(_crew.set, self)
+        return self.pool.submit(context.run, function, item)
+
+
+_crew: ContextVar[_Crew | None] = ContextVar("crew", default=None)
+
+
+def core_count(workers: int = 0) -> int:
+    """`workers`, or for 0 the cores that this process may use and that memory can feed."""
+    if workers:
+        return workers
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return max(1, min(_usable_cores(), memory // _WORKER_BYTES))
+
+
+def ordered_map(
+    function: Callable[[T], R], items: Iterable[T], workers: int = 0, breadth: int = 1
+) -> Generator[R, None, None]:
+    """`map` on several cores, holding one item more than keeps them busy. Through `spare_map`, each can busy `breadth`.
+
+    `items` is advanced, and results are handed back, in the caller's thread alone, so files need no locks.
+    """
+    workers = core_count(workers)
+    with _single_threaded_libraries():
+        if workers == 1:
+            yield from map(function, items)
+            return
+        crew = _Crew(ThreadPoolExecutor(workers, initializer=_limit_torch), threading.Event())
+        pending: deque[Future[R]] = deque()
+        try:
+            for item in items:
+                pending.append(crew.submit(function, item))
+                del item  # it may be large, and the next is about to be read
+                if (len(pending) - 1) * breadth >= workers:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+        finally:
+            crew.dismissed.set()
+            crew.pool.shutdown(cancel_futures=True)
+
+
+def spare_map(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """`map` for use inside a function that `ordered_map` runs. Those of its workers that are idle help."""
+    crew = _crew.get()
+    if crew is None:
+        return list(map(function, items))
+    offers = [(item, crew.submit(function, item)) for item in items]
+    done = {}
+    try:
+        for number, (item, offer) in enumerate(offers):
+            if offer.cancel():  # nobody has taken it
+                if crew.dismissed.is_set():
+                    raise CancelledError
+                done[number] = function(item)
+        return [done[number] if number in done else offer.result() for number, (_, offer) in enumerate(offers)]
+    finally:
+        for _, offer in offers:
+            offer.cancel()
+
+
+def _usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _limit_torch() -> None:
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(1)
+
+
+@contextmanager
+def _single_threaded_libraries() -> Iterator[None]:
+    """Keep BLAS and torch to one thread each, so that sums are ordered alike however many cores there are."""
+    with ExitStack() as stack:
+        if _usable_cores() > 1:
+            from threadpoolctl import threadpool_limits
+
+            if torch := sys.modules.get("torch"):
+                stack.callback(torch.set_num_threads, torch.get_num_threads())
+            _limit_torch()
+            stack.enter_context(threadpool_limits(1, user_api="blas"))
+        yield
+
 
 log = logging.getLogger(__name__)
 

@@ -1,0 +1,1 @@
+"""Power spectra, stacks, transfer functions and fits."""
