@@ -1,8 +1,45 @@
-"""Series with unknown values."""
+"""Robust statistics of arrays in which NaN stands for a missing value."""
 
 import numpy as np
 
 from parkes_im.scan import Floats, Mask
+
+MAD_TO_SIGMA = 1.4826  # for a Gaussian
+
+
+def quantile(values: Floats, share: float = 0.5, axis: int = -1) -> Floats:
+    """The quantile along an axis, NaN where there is no value. Many times as fast as numpy's nanquantile."""
+    ordered = np.array(np.moveaxis(values, axis, -1), order="C")
+    ordered.sort()
+    return sorted_quantile(ordered, share)
+
+
+def sorted_quantile(ordered: Floats, share: float) -> Floats:
+    """The quantile of values that are sorted along the last axis, with their NaNs last."""
+    if not ordered.shape[-1]:
+        return np.full(ordered.shape[:-1], np.nan, ordered.dtype)
+    rows = ordered.reshape(-1, ordered.shape[-1])
+    position, row = share * np.maximum((rows == rows).sum(1) - 1, 0), np.arange(len(rows))
+    low, high = rows[row, position.astype(int)], rows[row, np.ceil(position).astype(int)]
+    return (low + (position % 1).astype(rows.dtype) * (high - low)).reshape(ordered.shape[:-1])
+
+
+def mad_std(residual: Floats, axis: int = -1) -> Floats:
+    """The standard deviation about zero along an axis, from the median absolute value."""
+    return MAD_TO_SIGMA * quantile(np.abs(residual), axis=axis)
+
+
+def median_and_std(values: Floats, axis: int = -1) -> tuple[Floats, Floats]:
+    """The median along an axis, and the robust standard deviation about it."""
+    middle = quantile(values, axis=axis)
+    return middle, mad_std(values - np.expand_dims(middle, axis), axis)
+
+
+def outlier_weight(deviation: Floats, sigma: Floats | float) -> Floats:
+    """Weights that are 1 out to 4 sigma, so that clean data are averaged linearly, and fall to 0 at 6 sigma."""
+    weight = np.abs(deviation) * np.asarray(-0.5 / np.maximum(sigma, 1e-30), deviation.dtype)
+    weight += 3
+    return np.clip(weight, 0, 1, out=weight)
 
 
 def bridge(values: Floats, known: Mask | None = None) -> Floats:
