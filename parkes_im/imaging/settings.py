@@ -42,6 +42,13 @@ class MapSettings:
         if self.site and not 6.3e6 < math.hypot(*self.site) < 6.4e6:
             raise TaskError("site: it must be geocentric x, y and z in metres, on the Earth's surface")
 
+    @property
+    def centre(self) -> tuple[float, float] | None:
+        return self.phasecenter
+
+    def record(self) -> dict[str, dict[str, object]]:
+        return {}
+
 
 @dataclass(frozen=True, kw_only=True)
 class SpectrumSettings:
