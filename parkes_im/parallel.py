@@ -1,20 +1,24 @@
-"""Work spread over this machine's cores.
+"""Work spread over cores and machines.
 
-Threads start at once, share the arrays and leave CUDA usable.
+`ordered_map` runs on a pool of threads, which start at once, share the arrays and leave CUDA usable. `run_jobs` runs on
+a pool of processes or on a Dask cluster, for long jobs of which one may fail or die while the others go on.
 """
 
 import logging
+import math
+import multiprocessing
 import os
 import signal
 import sys
 import threading
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, as_completed
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar, copy_context
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from parkes_im.errors import TaskError
@@ -22,71 +26,85 @@ from parkes_im.runtime import process
 
 T = TypeVar("T")
 R = TypeVar("R")
+J = TypeVar("J")
+Work = Callable[[J, int], None]  # does a job, on the given number of cores
+
+log = logging.getLogger(__name__)
 
 _WORKER_BYTES = 3 << 29
+_ATTEMPTS = 2  # of a job whose process dies
+_LOST = "its worker died each time, perhaps for lack of memory"
+_MEMBERSHIP, _CONTROL_GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
-class _Crew(NamedTuple):
-    """The workers of one `ordered_map`."""
+class _ThreadPool(NamedTuple):
+    """The threads of one `ordered_map`."""
 
-    pool: ThreadPoolExecutor
-    dismissed: threading.Event
+    executor: ThreadPoolExecutor
+    closed: threading.Event
 
     def submit(self, function: Callable[[T], R], item: T) -> Future[R]:
         context = copy_context()
-        context.run(_crew.set, self)
-        return self.pool.submit(context.run, function, item)
+        context.run(_pool.set, self)
+        return self.executor.submit(context.run, function, item)
 
 
-_crew: ContextVar[_Crew | None] = ContextVar("crew", default=None)
+_pool: ContextVar[_ThreadPool | None] = ContextVar("pool", default=None)
 
 
 def core_count(workers: int = 0) -> int:
     """`workers`, or for 0 the cores that this process may use and that memory can feed."""
     if workers:
         return workers
-    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    return max(1, min(_usable_cores(), memory // _WORKER_BYTES))
+    return max(1, min(_usable_cores(), usable_memory() // _WORKER_BYTES))
+
+
+def usable_memory() -> int:
+    """The bytes of memory that this process may use: the machine's, or the limit set by SLURM, Docker or systemd."""
+    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
+    for group in _control_groups("memory"):
+        limits += _numbers(group, "memory.max", "memory.high", "memory.limit_in_bytes")
+    return min(limits)
 
 
 def ordered_map(
     function: Callable[[T], R], items: Iterable[T], workers: int = 0, breadth: int = 1
 ) -> Generator[R, None, None]:
-    """`map` on several cores, holding one item more than keeps them busy. Through `spare_map`, each can busy `breadth`.
+    """`map` on `workers` threads, reading only one item ahead. With `spare_map`, an item can keep `breadth` busy.
 
     `items` is advanced, and results are handed back, in the caller's thread alone, so files need no locks.
     """
     workers = core_count(workers)
-    with _single_threaded_libraries():
+    with _library_threads.limited():
         if workers == 1:
             yield from map(function, items)
             return
-        crew = _Crew(ThreadPoolExecutor(workers, initializer=_limit_torch), threading.Event())
+        pool = _ThreadPool(ThreadPoolExecutor(workers, initializer=_library_threads.limit_torch), threading.Event())
         pending: deque[Future[R]] = deque()
         try:
             for item in items:
-                pending.append(crew.submit(function, item))
+                pending.append(pool.submit(function, item))
                 del item  # it may be large, and the next is about to be read
                 if (len(pending) - 1) * breadth >= workers:
                     yield pending.popleft().result()
             while pending:
                 yield pending.popleft().result()
         finally:
-            crew.dismissed.set()
-            crew.pool.shutdown(cancel_futures=True)
+            pool.closed.set()
+            pool.executor.shutdown(cancel_futures=True)
 
 
 def spare_map(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
     """`map` for use inside a function that `ordered_map` runs. Those of its workers that are idle help."""
-    crew = _crew.get()
-    if crew is None:
+    pool = _pool.get()
+    if pool is None:
         return list(map(function, items))
-    offers = [(item, crew.submit(function, item)) for item in items]
+    offers = [(item, pool.submit(function, item)) for item in items]
     done = {}
     try:
         for number, (item, offer) in enumerate(offers):
             if offer.cancel():  # nobody has taken it
-                if crew.dismissed.is_set():
+                if pool.closed.is_set():
                     raise CancelledError
                 done[number] = function(item)
         return [done[number] if number in done else offer.result() for number, (_, offer) in enumerate(offers)]
@@ -96,35 +114,73 @@ def spare_map(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
 
 
 def _usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    limits = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
+    for group in _control_groups("cpu"):
+        match _numbers(group, "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us"):
+            case [quota, period]:
+                limits.append(math.ceil(quota / period))
+    return min(limits)
 
 
-def _limit_torch() -> None:
-    if torch := sys.modules.get("torch"):
-        torch.set_num_threads(1)
+def _control_groups(controller: str) -> Iterator[Path]:
+    """The folders of this process's Linux control groups, of version 1 or 2, and of those above, which bind it too."""
+    for line in _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else []:
+        _, controllers, name = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            group = Path(name.lstrip("/"))
+            yield from (_CONTROL_GROUPS / controllers / folder for folder in (group, *group.parents))
 
 
-@contextmanager
-def _single_threaded_libraries() -> Iterator[None]:
-    """Keep BLAS and torch to one thread each, so that sums are ordered alike however many cores there are."""
-    with ExitStack() as stack:
-        if _usable_cores() > 1:
-            from threadpoolctl import threadpool_limits
+def _numbers(folder: Path, *names: str) -> list[int]:
+    """The numbers in those of the files that can be read. "max" and -1, which mean no limit, are left out."""
+    words = []
+    for name in names:
+        with suppress(OSError):
+            words += (folder / name).read_text().split()
+    return [int(word) for word in words if word.isdigit()]
 
+
+class _LibraryThreads:
+    """Keeps BLAS and torch to one thread each, so that sums are ordered alike however many cores there are.
+
+    Calls may overlap, in one thread or several. BLAS has one setting for the process, which the last call to end puts
+    back. torch has one for each thread, which that thread's last call puts back.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._blas = threading.RLock(), ExitStack()
+        self._calls: Counter[int] = Counter()  # by thread
+        self._torch_threads = 0
+
+    @contextmanager
+    def limited(self) -> Iterator[None]:
+        from threadpoolctl import threadpool_limits
+
+        thread, in_pool = threading.get_ident(), _pool.get() is not None
+        with self._lock:
+            self._blas.enter_context(threadpool_limits(1, user_api="blas"))
+            self.limit_torch()
+            self._calls[thread] += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._calls -= Counter([thread])
+                if self._torch_threads and thread not in self._calls and not in_pool:
+                    sys.modules["torch"].set_num_threads(self._torch_threads)
+                if not self._calls:
+                    self._blas.close()
+                    self._torch_threads = 0
+
+    def limit_torch(self) -> None:
+        with self._lock:
             if torch := sys.modules.get("torch"):
-                stack.callback(torch.set_num_threads, torch.get_num_threads())
-            _limit_torch()
-            stack.enter_context(threadpool_limits(1, user_api="blas"))
-        yield
+                threads = torch.get_num_threads()  # a thread's first call would undo an earlier set_num_threads
+                self._torch_threads = self._torch_threads or threads
+                torch.set_num_threads(1)
 
 
-log = logging.getLogger(__name__)
-
-J = TypeVar("J")
-Work = Callable[[J, int], None]  # does a job, on the given number of cores
-
-_LOST = "its worker died each time, perhaps for lack of memory"
-_ATTEMPTS = 2
+_library_threads = _LibraryThreads()
 
 
 class Outcome(NamedTuple):
@@ -133,9 +189,9 @@ class Outcome(NamedTuple):
 
 
 def run_jobs(work: Work[J], jobs: Sequence[J], workers: int = 0, scheduler: str = "") -> Generator[Outcome, None, None]:
-    """The outcome of each job, as it ends."""
+    """The outcome of each job, as it ends. A process that is itself a pool's worker starts none, and uses threads."""
     cores = core_count(workers)
-    processes = min(cores, len(jobs))
+    processes = 1 if multiprocessing.parent_process() else min(cores, len(jobs))
     if scheduler and jobs:
         yield from _on_cluster(partial(_attempt, work, 1), jobs, scheduler)
     elif processes > 1:
@@ -223,12 +279,24 @@ def _on_cluster(attempt: Callable[[J], str], jobs: Sequence[J], address: str) ->
     with client:
         if not client.nthreads():
             log.info("waiting for workers to join %s", address)
-        numbers = {client.submit(attempt, job, pure=False): number for number, job in enumerate(jobs)}
-        for future in distributed.as_completed(numbers, loop=client.loop):
-            try:
-                cause = future.result()
-            except distributed.KilledWorker:
-                cause = _LOST
-            except Exception as failure:  # the scheduler went away, or the workers lack our package
-                cause = f"the cluster failed: {failure}"
-            yield Outcome(numbers[future], cause)
+
+        def outcomes(numbers: Iterable[int]) -> Iterator[Outcome]:
+            futures = {client.submit(attempt, jobs[number], pure=False): number for number in numbers}
+            for future in distributed.as_completed(futures, loop=client.loop):
+                try:
+                    cause = future.result()
+                except distributed.KilledWorker:
+                    cause = _LOST
+                except Exception as failure:  # the scheduler went away, or the workers lack our package
+                    cause = f"the cluster failed: {failure}"
+                yield Outcome(futures[future], cause)
+
+        lost = []
+        for outcome in outcomes(range(len(jobs))):
+            if outcome.error == _LOST:
+                lost.append(outcome.number)
+            else:
+                yield outcome
+        # Dask blames every job that was running or queued on a worker that died. Run singly, only the cause dies again.
+        for number in lost:
+            yield from outcomes([number]) if len(lost) > 1 else [Outcome(number, _LOST)]

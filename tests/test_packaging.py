@@ -4,6 +4,7 @@ import ast
 import configparser
 import re
 import sys
+from itertools import chain
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
@@ -38,7 +39,9 @@ def test_the_dependencies_are_those_that_are_imported_and_each_has_a_tested_vers
     modules = {name for top in ("parkes_im", "tasks") for path in (ROOT / top).rglob("*.py") for name in imported(path)}
     modules -= {*sys.stdlib_module_names, "parkes_im", "yaml", "camb"}  # these two only remake files that are shipped
     owners = {"casacore": "python-casacore", "erfa": "pyerfa", "sklearn": "scikit-learn"}
-    declared = SETUP["options"]["install_requires"].split() + SETUP["options.extras_require"]["cluster"].split()
+    extras = {name: lines.strip().splitlines() for name, lines in SETUP["options.extras_require"].items()}
+    development = extras.pop("dev")
+    declared = SETUP["options"]["install_requires"].strip().splitlines() + list(chain(*extras.values()))
     assert {normal(owners.get(name, name)) for name in modules} == set(map(normal, declared))
     pinned = [line for line in (ROOT / "constraints.txt").read_text().splitlines() if "==" in line]
-    assert set(map(normal, declared + SETUP["options.extras_require"]["dev"].split())) <= set(map(normal, pinned))
+    assert set(map(normal, declared + development)) <= set(map(normal, pinned))

@@ -1,0 +1,60 @@
+"""Loops compiled by numba, with a cache on disk that a run never depends on."""
+
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
+
+import numba
+from numba.extending import overload
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+log = logging.getLogger(__name__)
+
+
+def compiled(**options: Any) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """`numba.njit(cache=True, nogil=True, **options)`. The result can be called from Python or from another such loop.
+
+    A damaged cache is written anew. Where none can be written, each process compiles for itself.
+    """
+
+    def decorate(loop: Callable[P, R]) -> Callable[P, R]:
+        def dispatcher(cache: bool) -> Any:
+            return numba.njit(cache=cache, nogil=True, **options)(loop)
+
+        try:
+            current = dispatcher(cache=True)
+        except RuntimeError:  # no folder that numba tries can be written
+            current = dispatcher(cache=False)
+
+        @wraps(loop)
+        def call(*args: P.args, **kwargs: P.kwargs) -> R:
+            nonlocal current
+            tried = current
+            try:
+                return tried(*args, **kwargs)
+            except Exception as error:  # a damaged pickle can raise anything
+                if not isinstance(error, OSError) and _is_the_loops_own(error, tried, args):
+                    raise
+                log.debug("numba's cache of %s is unusable", loop.__name__, exc_info=True)
+            with suppress(OSError, RuntimeError):
+                dispatcher(cache=True).recompile()  # having compiled nothing, it only empties the cache
+                current = dispatcher(cache=True)
+                return current(*args, **kwargs)
+            current = dispatcher(cache=False)
+            return current(*args, **kwargs)
+
+        inside = {name: value for name, value in options.items() if name != "inline"}
+        overload(call, jit_options=inside, strict=False, inline=options.get("inline", "never"))(lambda *_, **__: loop)
+        return call
+
+    return decorate
+
+
+def _is_the_loops_own(error: Exception, dispatcher: Any, args: tuple[Any, ...]) -> bool:
+    """Whether the loop cannot be compiled for these arguments, or was compiled and raised the error itself."""
+    types = tuple(map(numba.typeof, args))
+    return isinstance(error, numba.NumbaError) or any(known[: len(types)] == types for known in dispatcher.signatures)
