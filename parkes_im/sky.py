@@ -1,5 +1,6 @@
 """Where each spectrum points, and its Doppler factor. ERFA is called directly, so nothing is ever downloaded."""
 
+import re
 from functools import cache
 from typing import Any
 
@@ -7,14 +8,27 @@ import erfa
 import numpy as np
 
 from parkes_im.errors import TaskError
-from parkes_im.imaging.grids import unit_vectors
 from parkes_im.scan import Floats, Layout
 
 SPECSYS = {"TOPO": "TOPOCENT", "GEO": "GEOCENTR", "BARY": "BARYCENT", "HELIO": "HELIOCEN", "LSRK": "LSRK"}
 
 _TO_GALACTIC = erfa.s2c(*erfa.icrs2g(*erfa.c2s(np.eye(3))))  # multiplies row vectors
-_LSRK = -20e3 / erfa.CMPS * unit_vectors(np.array(270.959542), np.array(30.004667))  # opposite to the solar motion
+_LSRK = -20e3 / erfa.CMPS * erfa.s2c(*np.radians([270.959542, 30.004667]))  # opposite to the solar motion
 _STEPS_PER_DAY = 144  # velocities interpolated between these are good to 0.1 m/s
+_TT_MINUS_UTC = 69 / 86400  # days
+_SYSTEMS = {"J2000": "icrs", "ICRS": "icrs", "FK5": "icrs", "B1950": "fk4", "FK4": "fk4", "GALACTIC": "galactic"}
+
+
+def unit_vectors(lon: Floats, lat: Floats) -> Floats:
+    """[..., 3] for positions in degrees."""
+    lon, lat = np.radians(lon, dtype=float), np.radians(lat, dtype=float)
+    return np.stack([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)], -1)
+
+
+def lon_lat(vectors: Floats) -> tuple[Floats, Floats]:
+    """Degrees, with longitudes from 0 to 360."""
+    x, y, z = np.moveaxis(vectors, -1, 0)
+    return np.degrees(np.arctan2(y, x)) % 360, np.degrees(np.arctan2(z, np.hypot(x, y)))
 
 
 def convert(vectors: Floats, source: str, target: str) -> Floats:
@@ -23,16 +37,19 @@ def convert(vectors: Floats, source: str, target: str) -> Floats:
 
 
 def parse_direction(text: str, frame: str = "icrs") -> tuple[float, float]:
-    """Degrees in `frame` for a direction as CASA writes it: `J2000 19:39:25.0 -63.42.46` or `GALACTIC 30deg 0deg`."""
+    """Degrees in `frame` for a direction as CASA writes it: `J2000 19:39:25.0 -63.42.46` or `GALACTIC 30deg 0deg`.
+
+    A right ascension is in hours if colons or spaces divide it. Dots divide degrees, and bare numbers are degrees.
+    """
     from astropy.coordinates import SkyCoord
 
-    words = text.replace(",", " ").split()
-    systems = {"J2000": "icrs", "ICRS": "icrs", "B1950": "fk4", "GALACTIC": "galactic"}
-    system = systems[words.pop(0).upper()] if words and words[0].upper() in systems else frame
+    words = re.sub(r"(?<=\d)\s+(?=(deg|rad)\b)", "", text).replace(",", " ").split()
+    system = _SYSTEMS[words.pop(0).upper()] if words and words[0].upper() in _SYSTEMS else frame
+    if len(words) == 6:
+        words = [re.sub("(?<![0-9.]):", "", ":".join(part)) for part in (words[:3], words[3:])]
     try:
-        lon, lat = words
-        in_hours = system != "galactic" and ":" in lon
-        lat = lat.replace(".", ":", 2) if lat.count(".") > 1 else lat
+        lon, lat = (word.replace(".", ":", 2) if word.count(".") > 1 else word for word in words)
+        in_hours = system != "galactic" and ":" in words[0]
         place = SkyCoord(lon, lat, frame=system, unit=("hourangle" if in_hours else "deg", "deg")).transform_to(frame)
     except ValueError:
         raise TaskError(f"{text!r} is not a direction such as 'J2000 19h39m25s -63d42m46s'") from None
@@ -63,6 +80,36 @@ def doppler(layout: Layout, vectors: Floats, specsys: str) -> Floats:
     return after / before
 
 
+def sun_and_moon_angles(layout: Layout) -> tuple[Floats, Floats]:
+    """Each spectrum's angle from the Sun, and from the Moon, good to an arcminute.
+
+    Returns
+    -------
+    sun, moon
+        [beam, cycle] in degrees; NaN where the time or the position is not known. Without a site the Moon is seen from
+        the Earth's centre, which is up to a degree off.
+    """
+    vectors, mjd = pointing(layout), _nodes(layout.mjd)
+    if not mjd.size:
+        return np.full(layout.lon.shape, np.nan), np.full(layout.lon.shape, np.nan)
+    sun, moon = -erfa.ufunc.epv00(erfa.DJM0, mjd)[0]["p"], erfa.moon98(erfa.DJM0, mjd + _TT_MINUS_UTC)["p"]
+    if layout.site:
+        moon -= erfa.pvtob(*erfa.gc2gd(1, layout.site), 0, 0, 0, erfa.era00(erfa.DJM0, mjd))["p"] / erfa.DAU
+    with np.errstate(invalid="ignore"):
+        from_sun, from_moon = (erfa.sepp(vectors, _interpolated(layout.mjd, mjd, body)) for body in (sun, moon))
+    return np.degrees(from_sun), np.degrees(from_moon)
+
+
+def _nodes(mjd: Floats) -> Floats:
+    """The few times, on either side of each known one, at which slow quantities are worked out."""
+    steps = np.floor(mjd[np.isfinite(mjd)] * _STEPS_PER_DAY)
+    return np.union1d(steps, steps + 1) / _STEPS_PER_DAY
+
+
+def _interpolated(mjd: Floats, nodes: Floats, vectors: Floats) -> Floats:
+    return np.stack([np.interp(mjd, nodes, component) for component in vectors.T], -1)
+
+
 def _velocity(layout: Layout, specsys: str) -> Floats:
     """[cycle, 3]: the frame's velocity about the barycentre, over c."""
     if specsys not in SPECSYS.values():
@@ -70,21 +117,22 @@ def _velocity(layout: Layout, specsys: str) -> Floats:
     if specsys in ("BARYCENT", "LSRK"):
         return _LSRK * (specsys == "LSRK")
     _need_times(layout, "shift frequencies; or give outframe=native")
-    steps = np.floor(layout.mjd * _STEPS_PER_DAY)
-    mjd = np.union1d(steps, steps + 1) / _STEPS_PER_DAY
+    mjd = _nodes(layout.mjd)
     if specsys == "TOPOCENT":
         velocity = _astrometry(layout, mjd, "shift frequencies", np.zeros(1))["v"]
     else:
         about_sun, about_barycentre, _ = erfa.ufunc.epv00(erfa.DJM0, mjd)
         velocity = (about_barycentre["v"] - about_sun["v"] * (specsys == "HELIOCEN")) / erfa.DC
-    return np.stack([np.interp(layout.mjd, mjd, component) for component in velocity.T], -1)
+    return _interpolated(layout.mjd, mjd, velocity)
 
 
 def _astrometry(layout: Layout, mjd: Floats, purpose: str, ut1_minus_utc: Floats) -> Any:
     """ERFA's description of the observer. Telescopes record Az/El with refraction already taken out."""
     _need_times(layout, purpose)
     if layout.site is None:
-        raise TaskError(f"the telescope's position is needed to {purpose}; give telescope=Parkes or GBT, or site=")
+        raise TaskError(
+            f"the telescope's position is needed to {purpose}; give site=, or telescope= such as Parkes"
+        )
     # The bare ufunc does not warn of years beyond its table of leap seconds, which matter nothing here.
     return erfa.ufunc.apco13(erfa.DJM0, mjd, ut1_minus_utc, *erfa.gc2gd(1, layout.site), 0, 0, 0, 0, 0, 1)[0]
 

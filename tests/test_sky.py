@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from astropy import constants, units
-from astropy.coordinates import LSRK, AltAz, CartesianDifferential, EarthLocation, SkyCoord
+from astropy.coordinates import LSRK, AltAz, CartesianDifferential, EarthLocation, SkyCoord, get_body
 from astropy.time import Time
 from astropy.utils import iers
 
@@ -74,9 +74,21 @@ def test_what_is_lacking_is_named(fields, message):
         frames.doppler(layout(**fields), frames.pointing(layout(**fields)), "BARYCENT")
 
 
+def test_angles_from_the_sun_and_moon_agree_with_astropy():
+    times, place = Time(MJD, format="mjd"), SkyCoord(LON, LAT, unit="deg")
+    for body, ours in zip(("sun", "moon"), frames.sun_and_moon_angles(layout()), strict=True):
+        expected = get_body(body, times, SITE).separation(place, origin_mismatch="ignore").deg
+        assert ours[0] == pytest.approx(expected, abs=1 / 60)
+    assert np.isnan(frames.sun_and_moon_angles(layout(mjd=MJD * [1, np.nan, 1, 1]))).sum() == 2
+
+
 @pytest.mark.parametrize(
     "text",
-    ["J2000 19:39:25.0 -63.42.46", "19h39m25s -63d42m46s", "294.85417, -63.71278", "GALACTIC 332.746deg -29.389deg"],
-)
+    [
+        "J2000 19:39:25.0 -63.42.46", "19h39m25s -63d42m46s", "294.85417, -63.71278", "GALACTIC 332.746deg -29.389deg",
+        "19 39 25.0 -63 42 46", "19h 39m 25s -63d 42m 46s", "fk5 294.85417 deg -63.71278 deg", "294.51.15 -63.42.46",
+        "B1950 19h34m47.65s -63d49m34.7s", "ICRS 5.146176rad -1.111998rad",
+    ],
+)  # fmt: skip
 def test_directions_as_casa_writes_them(text):
     assert frames.parse_direction(text) == pytest.approx((294.85417, -63.71278), abs=3e-3)

@@ -15,14 +15,13 @@ from parkes_im.errors import TaskError
 from parkes_im.formats import casa_tables as casa
 from parkes_im.formats.base import need_space
 from parkes_im.formats.casa_tables import append, append_row, subtable
-from parkes_im.formats.conventions import DAY_S, is_parkes
+from parkes_im.formats.conventions import DAY_S
 from parkes_im.scan import Floats, Layout, Scan
+from parkes_im.telescopes import find_telescope
 
 CORR_CODES = {name: code for code, name in casa.CORR_TYPES.items()}
 SPECSYS_CODES = {name: code for code, name in casa.SPECSYS.items()} | {"HELIOCEN": 3}
 DIRECTION_CODES = {"icrs": 0, "fk4": 4, "galactic": 8, "altaz": 12}
-TELESCOPES = {"NRAO_GBT": "GBT", "ATMOPRA": "MOPRA"}  # as CASA knows them
-DIAMETERS = {"PKS": 64.0, "GBT": 100.0, "MOPRA": 22.0, "NRO45M": 45.0}
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +38,7 @@ class Ids(dict[Hashable, tuple[int, Layout]]):
 
 
 def _telescope(layout: Layout) -> str:
-    return "PKS" if is_parkes(layout.telescope) else TELESCOPES.get(layout.telescope, layout.telescope)
+    return known.name if (known := find_telescope(layout.telescope)) else layout.telescope
 
 
 def _window(layout: Layout) -> Hashable:
@@ -166,11 +165,11 @@ class Writer:
         with subtable(self.main, "ANTENNA", write=True) as antennas, subtable(self.main, "FEED", write=True) as feeds:
             for antenna in range(count):
                 layout = beams.get(antenna + 1, self.beams.layouts[0])
-                name = _telescope(layout)
+                name, known = _telescope(layout), find_telescope(layout.telescope)
                 append_row(
                     antennas, NAME=f"BEAM{antenna + 1}", STATION=name, TYPE="GROUND-BASED", MOUNT="ALT-AZ",
                     POSITION=np.array(layout.site or (0.0, 0.0, 0.0)), OFFSET=np.zeros(3),
-                    DISH_DIAMETER=DIAMETERS.get(name, 0.0),
+                    DISH_DIAMETER=known.diameter if known else 0.0,
                 )  # fmt: skip
                 append_row(
                     feeds, ANTENNA_ID=antenna, SPECTRAL_WINDOW_ID=-1, TIME=span.mean(), INTERVAL=1e30, NUM_RECEPTORS=2,

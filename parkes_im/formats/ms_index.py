@@ -10,9 +10,10 @@ from parkes_im.formats import casa_tables as casa
 from parkes_im.formats import rows as tabular
 from parkes_im.formats.base import Limits, check_channels
 from parkes_im.formats.casa_tables import is_filled, subtable
-from parkes_im.formats.conventions import DAY_S, site_of
+from parkes_im.formats.conventions import DAY_S
 from parkes_im.formats.rows import label, members
 from parkes_im.scan import HI_REST_HZ, Floats, Ints, Site
+from parkes_im.telescopes import site_of
 
 SCALARS = (
     "TIME", "EXPOSURE", "INTERVAL", "ANTENNA1", "ANTENNA2", "FEED1", "FEED2", "DATA_DESC_ID", "SCAN_NUMBER", "FIELD_ID",

@@ -8,19 +8,12 @@ import numpy as np
 
 from parkes_im.formats import rows as tabular
 from parkes_im.formats.base import Limits
-from parkes_im.formats.conventions import (
-    DAY_S,
-    FITS_POLS,
-    GBT_SPECSYS,
-    HERTZ,
-    geocentric,
-    iso_to_mjd,
-    site_of,
-)
+from parkes_im.formats.conventions import DAY_S, FITS_POLS, GBT_SPECSYS, HERTZ, geocentric, iso_to_mjd
 from parkes_im.formats.fits_bytes import Header, Table
 from parkes_im.formats.rows import label, lean, rank_within
 from parkes_im.formats.sdfits_storage import AXES, LONGITUDES, Quantities, Storage
 from parkes_im.scan import HI_REST_HZ, Floats, Ints, Site
+from parkes_im.telescopes import site_of
 
 WANTED = (
     "SCAN", "TIMESTAMP", "DATE-OBS", "TIME", "DURATION", "EXPOSURE", "OBJECT", "OBSMODE", "BEAM", "FDNUM", "FEED", "IF",

@@ -16,9 +16,10 @@ from numpy.typing import NDArray
 
 from parkes_im.errors import TaskError
 from parkes_im.formats.base import Limits, blame, check_channels, check_marks, report_spread, reserve
-from parkes_im.formats.conventions import DAY_S, HERTZ, iso_to_mjd, site_of
+from parkes_im.formats.conventions import DAY_S, HERTZ, iso_to_mjd
 from parkes_im.formats.rows import blank, cuts, keep_codes
 from parkes_im.scan import Floats, Layout, Mask, Scan
+from parkes_im.telescopes import site_of
 
 PRODUCTS = {"AA": "XX", "BB": "YY", "CR": "XY", "CI": "YX", "AA+BB": "I", "I": "I", "Q": "Q", "U": "U", "V": "V"}
 FRAMES = {"topocentric": "TOPOCENT", "barycentric": "BARYCENT", "lsr": "LSRK"}

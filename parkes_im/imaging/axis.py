@@ -27,8 +27,12 @@ class Axis:
         return self.edge + self.step * (np.arange(self.size) + 0.5)
 
     def place(self, layout: Layout, doppler: Floats) -> tuple[Floats, Floats]:
-        """Where the axis starts, and how wide its channels are, in each spectrum's own channels taken ascending."""
-        low, spacing = band(layout)
+        """Where the axis starts, and how wide its channels are, in each spectrum's own channels taken ascending.
+
+        `doppler` and both results are [beam, cycle].
+        """
+        steady, spacing = band(layout)
+        low = steady if layout.freq_offset is None else steady + layout.freq_offset
         start, stride = (self.edge / doppler - low) / spacing, self.step / doppler / spacing
         drift = (stride - np.rint(stride)) / stride * layout.freq.size
         middle = start + (stride - np.rint(stride)) * (layout.freq.size / 2 - start) / stride

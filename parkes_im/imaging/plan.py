@@ -10,7 +10,7 @@ import numpy as np
 
 from parkes_im import sky
 from parkes_im.errors import TaskError, naming
-from parkes_im.imaging import channels, footprint
+from parkes_im.imaging import footprint
 from parkes_im.imaging.axis import Axis, band, lattice
 from parkes_im.imaging.cube import Cube
 from parkes_im.imaging.grids import HealpixGrid, WcsGrid, healpix, healpix_cell, nside_for
@@ -18,12 +18,11 @@ from parkes_im.imaging.kernels import Kernel
 from parkes_im.imaging.settings import MapSettings
 from parkes_im.provenance import Processing, Source, common_state
 from parkes_im.scan import Floats, Ints, Layout, Site
-from parkes_im.telescopes import find_telescope
+from parkes_im.telescopes import find_telescope, site_of
 
 MAX_FIELDS = 99
 _PIXELS_PER_BEAM = 3
 _DOPPLER_RANGE = 3.4e-4  # the Earth and the Sun together move at up to 50 km/s either way
-_NOT_SKY = re.compile("^(?!.*OBSERVE_TARGET#ON).*(CALIB|CALSEQ|OFF_SOURCE|PSWITCHOFF|ZERO)|^(CAL|OFF)$", re.IGNORECASE)
 _CALIBRATOR = re.compile(
     r"^(VANE|SKY$|CAL(IB\w*)?$|3C[ _-]?(48|123|138|147|161|196|218|273|274|286|295|348|353|444)(?!\d)"
     r"|(HYDRA|VIRGO|PICTOR|HERCULES)[ _-]?A|(PKS)?[ _-]?[BJ]?(1934-63|1939-63|040[78]-65|0915-11))",
@@ -74,10 +73,11 @@ def plan_maps(sources: Sequence[Source], settings: MapSettings, like: Cube | Non
         with naming(source):
             vectors = sky.pointing(layout)
             known = np.isfinite(vectors[..., 0])
-            low, high = axis.spanned(layout, *axis.place(layout, sky.doppler(layout, vectors, specsys)[known]))
+            start, stride = axis.place(layout, sky.doppler(layout, vectors, specsys))
+            low, high = axis.spanned(layout, start[known], stride[known])
             tracks.append(sky.convert(vectors[known], "icrs", like.grid.frame if like else settings.frame))
             spans |= {(low.min(), high.min()), (low.max(), high.max())}
-            values = channels.valid_tsys(layout)
+            values = layout.valid_tsys[:, layout.stokes_i]
             tsys += [np.median(values[values > 0])] if (values > 0).any() else []
     with naming(name):
         span = _shared_span(axis, np.array(list(spans)))
@@ -112,8 +112,7 @@ def plan_maps(sources: Sequence[Source], settings: MapSettings, like: Cube | Non
 def located(layout: Layout, settings: MapSettings) -> Layout:
     """The layout with the telescope and site that the user gave, or that its name implies."""
     name = settings.telescope or layout.telescope
-    known = find_telescope(name)
-    site = Site(*settings.site) if settings.site else layout.site or (known.site if known else None)
+    site = Site(*settings.site) if settings.site else site_of(name, layout.site)
     return replace(layout, telescope=name, site=site)
 
 
@@ -121,9 +120,9 @@ def beam_widths(freq: Floats, settings: MapSettings, telescope: str) -> Floats:
     """FWHM in degrees at each frequency."""
     if settings.beamfwhm is not None:
         ratio = np.nan_to_num(freq / (settings.beamfreq or np.median(freq)), nan=1)
-        return settings.beamfwhm * ratio**settings.beamindex
-    if (known := find_telescope(settings.telescope or telescope)) and np.isfinite(freq).all():
-        return known.beam * 1e9 / np.median(freq) * (freq / np.median(freq)) ** settings.beamindex
+        return settings.beamfwhm * ratio ** (-1 if settings.beamindex is None else settings.beamindex)
+    if (known := find_telescope(settings.telescope or telescope)) and known.beams and np.isfinite(freq).all():
+        return known.fwhm(freq, settings.beamindex)
     raise TaskError(f"the beam of the telescope {telescope!r} is not known; give beamfwhm=, such as 22.3arcmin")
 
 
@@ -135,7 +134,7 @@ def _left_out(sources: Sequence[Source]) -> frozenset[tuple[str, str, bool, bool
     """Calibration scans, reference phases and raw diode-on spectra, unless nothing else was selected."""
     everything = kinds = {_kind(layout) for source in sources for layout in source.layouts}
     calibrated = all("bandpass" in source.processing for source in sources)
-    kinds = {kind for kind in kinds if not _NOT_SKY.search(kind[1]) and not kind[3]} or kinds
+    kinds = {_kind(b) for s in sources for b in s.layouts if not (b.is_calibration or b.is_off_source)} or kinds
     kinds = {kind for kind in kinds if not _CALIBRATOR.search(kind[0])} or kinds
     kinds = {kind for kind in kinds if calibrated or not kind[2]} or kinds
     return frozenset(everything - kinds)

@@ -125,6 +125,7 @@ def _narrowed(whole: Layout, beams: Ints, pols: Ints, cycles: Ints, channels: sl
         beams=tuple(whole.beams[i] for i in beams),
         pols=tuple(whole.pols[i] for i in pols),
         freq=whole.freq[channels],
+        freq_offset=None if whole.freq_offset is None else whole.freq_offset[by_beam],
         mjd=whole.mjd[cycles],
         exposure=whole.exposure[by_beam],
         lon=whole.lon[by_beam],
