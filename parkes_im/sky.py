@@ -130,9 +130,7 @@ def _astrometry(layout: Layout, mjd: Floats, purpose: str, ut1_minus_utc: Floats
     """ERFA's description of the observer. Telescopes record Az/El with refraction already taken out."""
     _need_times(layout, purpose)
     if layout.site is None:
-        raise TaskError(
-            f"the telescope's position is needed to {purpose}; give site=, or telescope= such as Parkes"
-        )
+        raise TaskError(f"the telescope's position is needed to {purpose}; give site=, or telescope= such as Parkes")
     # The bare ufunc does not warn of years beyond its table of leap seconds, which matter nothing here.
     return erfa.ufunc.apco13(erfa.DJM0, mjd, ut1_minus_utc, *erfa.gc2gd(1, layout.site), 0, 0, 0, 0, 0, 1)[0]
 

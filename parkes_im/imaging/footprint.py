@@ -7,9 +7,10 @@ from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
 from parkes_im.errors import TaskError
-from parkes_im.imaging.grids import WcsGrid, chord, healpix, healpix_cell, lon_lat, nside_for, unit_vectors
+from parkes_im.imaging.grids import WcsGrid, chord, healpix, healpix_cell, nside_for
 from parkes_im.imaging.settings import MapSettings
 from parkes_im.scan import Floats, Ints
+from parkes_im.sky import lon_lat, unit_vectors
 
 FIELD_GAP_BEAMS = 10  # a wider gap separates two fields
 MAX_IMAGE_PIXELS = 2**25
@@ -44,7 +45,7 @@ def widen(nside: int, pixels: Ints, radius: float) -> Ints:
 
 def image_grid(vectors: Floats, frame: str, cell: float, margin: float, settings: MapSettings) -> WcsGrid:
     """An image that holds the points with `margin` degrees to spare, unless the settings fix its centre and size."""
-    lon, lat = settings.phasecenter or middle(vectors)
+    lon, lat = settings.centre or middle(vectors)
     imsize = (settings.imsize[0], settings.imsize[-1]) if settings.imsize else None
     projection: str = settings.projection
     cosines = vectors @ unit_vectors(np.array(lon), np.array(lat))

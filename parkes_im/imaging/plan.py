@@ -1,6 +1,5 @@
 """Everything about a survey's maps that its headers decide, fixed before any sample is read."""
 
-import os
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -16,6 +15,7 @@ from parkes_im.imaging.cube import Cube
 from parkes_im.imaging.grids import HealpixGrid, WcsGrid, healpix, healpix_cell, nside_for
 from parkes_im.imaging.kernels import Kernel
 from parkes_im.imaging.settings import MapSettings
+from parkes_im.parallel import usable_memory
 from parkes_im.provenance import Processing, Source, common_state
 from parkes_im.scan import Floats, Ints, Layout, Site
 from parkes_im.telescopes import find_telescope, site_of
@@ -62,7 +62,7 @@ def plan_maps(sources: Sequence[Source], settings: MapSettings, like: Cube | Non
     blocks = [(source.name, layout) for source, layouts in zip(sources, kept, strict=True) for layout in layouts]
     if not blocks:
         raise TaskError(f"{sources[0].name}: holds no spectra to map")
-    processing = common_state(sources, kept)
+    processing = {**common_state(sources, kept), **settings.record()}
     name, first = blocks[0]
     specsys = like.specsys if like else sky.SPECSYS.get(settings.outframe, first.specsys)
     with naming(name):
@@ -192,7 +192,7 @@ def _grids(
 
 def _refuse_oversize(axis: Axis, sphere: HealpixGrid, images: Sequence[WcsGrid], settings: MapSettings) -> None:
     pixels = sphere.size * (1 if settings.split == "none" else 3) + sum(image.size for image in images)
-    needed, memory = 40 * pixels * axis.size, os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    needed, memory = 40 * pixels * axis.size, usable_memory()
     if needed > memory:
         raise TaskError(
             f"maps of {pixels} pixels and {axis.size} channels need {needed / 1e9:.0f} GB, and there are "
