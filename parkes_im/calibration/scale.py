@@ -52,6 +52,12 @@ def diode_fraction(freq: Floats, on: Floats, off: Floats, measured: Mask, order:
     return smooth_ratio(freq, np.where(level > 0, step / level, np.nan), order)
 
 
+def kelvin_per_jansky(freq: Floats, fwhm: Floats) -> Floats:
+    """The brightness temperature of a 1 Jy point source, averaged over a Gaussian main beam of `fwhm` degrees."""
+    solid_angle = np.pi / (4 * np.log(2)) * np.radians(fwhm) ** 2
+    return JANSKY * (constants.c / freq) ** 2 / (2 * constants.k * solid_angle)
+
+
 @dataclass(frozen=True)
 class Calibrator:
     """An unpolarised point source with S = flux_density * (frequency / reference) ** index."""
@@ -62,9 +68,7 @@ class Calibrator:
 
     def temperature(self, freq: Floats, fwhm: Floats) -> Floats:
         """Its brightness temperature, in K, averaged over a Gaussian main beam of `fwhm` degrees."""
-        solid_angle = np.pi / (4 * np.log(2)) * np.radians(fwhm) ** 2
-        flux = JANSKY * self.flux_density * (freq / self.reference) ** self.index
-        return flux * (constants.c / freq) ** 2 / (2 * constants.k * solid_angle)
+        return self.flux_density * (freq / self.reference) ** self.index * kelvin_per_jansky(freq, fwhm)
 
 
 @dataclass(frozen=True, eq=False)

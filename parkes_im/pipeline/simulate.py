@@ -10,11 +10,11 @@ import numpy as np
 from astropy.io import fits
 
 from parkes_im.errors import TaskError, naming
-from parkes_im.formats.products import new_header, table
-from parkes_im.formats.spectra import create
+from parkes_im.formats.products import new_header, open_fits, read_history, table
+from parkes_im.formats.spectra import create, open_spectra
 from parkes_im.parallel import ordered_map
 from parkes_im.pipeline.stream import blocks
-from parkes_im.runtime.call import history
+from parkes_im.runtime.call import has_run, history
 from parkes_im.runtime.output import staged_all
 from parkes_im.runtime.progress import progress
 from parkes_im.scan import Scan
@@ -61,13 +61,12 @@ def write_survey(
     drafts: dict[Any, Path],
     *,
     format: str,
-    truth: Collection[Content],
     width: int,
     deltaell: int,
     galaxies: float,
     workers: int,
 ) -> dict[str, Any]:
-    """Write the files of `output_names` that the settings ask for, and return the summary."""
+    """Write the files in `drafts`, which has keys of `output_names`, and return the summary."""
     survey = mock.survey
     if galaxies and not survey.hi:
         raise TaskError("galaxies trace the mock's own HI, so they need hi=true and no maps")
@@ -77,11 +76,10 @@ def write_survey(
         fits.HDUList([fits.PrimaryHDU(header=new_header(kind, [history()])), catalogue]).writeto(drafts[kind])
     _write_truth(drafts["truth"], mock, min(width, survey.nchan), deltaell)
 
-    contents: list[Content] = ["observed", *(content for content in set(truth) if content != "hi" or survey.hi)]
-    for epoch in range(survey.epochs):
-        for content in contents:
-            scans = _observe(mock, epoch, content, workers)
-            create(drafts[content, epoch], scans, format, history=[history()], marks=False)
+    for content, epoch in (key for key in drafts if isinstance(key, tuple)):
+        create(
+            drafts[content, epoch], _observe(mock, epoch, content, workers), format, history=[history()], marks=False
+        )
     cycles = survey.epochs * survey.scans * survey.ncycle
     return {
         "scans": survey.epochs * survey.scans,
@@ -99,17 +97,40 @@ def simulate_files(
     rfifile: Path | None,
     maps: Sequence[Path],
     nutable: Path | None,
+    truth: Collection[Content],
+    galaxies: float,
     overwrite: bool,
     **settings: Any,
 ) -> dict[str, Any]:
-    """Write a survey, whole or not at all. `settings` are those of `write_survey`."""
-    names = output_names(outfile, survey.epochs)
-    with staged_all(list(names.values()), overwrite=overwrite) as paths:
-        drafts = dict(zip(names, paths, strict=True))
-        summary = write_survey(make_mock(survey, rfifile, maps, nutable), drafts, **settings)
-        spectra = [names["observed", epoch] for epoch in range(survey.epochs)]
-        truth = [path for key, path in names.items() if drafts[key].exists() and path not in spectra]
-    return {"outfiles": spectra, "truth": truth, **summary}
+    """Write a survey, whole or not at all. `settings` are those of `write_survey`.
+
+    An earlier mock's truth goes with it, since it would not match the new spectra. Other files are never touched.
+    """
+    kinds = {"observed", "truth", *truth, *(("galaxies", "randoms") if galaxies else ())}
+    kinds -= set() if survey.hi and not maps else {"hi"}
+    every = output_names(outfile, survey.epochs)
+    names = {key: path for key, path in every.items() if (key[0] if isinstance(key, tuple) else key) in kinds}
+    earlier = {path for key, path in every.items() if path.exists() and _is_mock(path, isinstance(key, tuple))}
+    for path in names.values():
+        if path != outfile and path.exists() and path not in earlier:
+            raise TaskError(f"{path}: exists, and simulate did not write it; move it or choose another outfile")
+    with staged_all([*names.values(), *sorted(earlier - set(names.values()))], overwrite=overwrite) as paths:
+        drafts = dict(zip(names, paths, strict=False))
+        summary = write_survey(make_mock(survey, rfifile, maps, nutable), drafts, galaxies=galaxies, **settings)
+    spectra = [names["observed", epoch] for epoch in range(survey.epochs)]
+    return {"outfiles": spectra, "truth": [path for path in names.values() if path not in spectra], **summary}
+
+
+def _is_mock(path: Path, spectra: bool) -> bool:
+    """Whether simulate was the last task to write a file."""
+    try:
+        if spectra:
+            with open_spectra(path) as opened:
+                return has_run("simulate", opened.history[-1:])
+        with open_fits(path) as hdus:
+            return has_run("simulate", read_history(hdus[0].header)[-1:])
+    except TaskError:
+        return False
 
 
 def _observe(mock: Mock, epoch: int, content: Content, workers: int) -> Iterator[Scan]:
@@ -134,4 +155,13 @@ def _write_truth(path: Path, mock: Mock, width: int, deltaell: int) -> None:
     if survey.bandpass:
         gains = [[mock.bandpass(beam + 1, pol) for pol in range(survey.npol)] for beam in range(survey.nbeam)]
         hdus.append(fits.ImageHDU(np.array(gains), fits.Header({"BUNIT": "count/K"}), name="BANDPASS"))
+    receivers = [(beam + 1, pol) for beam in range(survey.nbeam) for pol in range(survey.npol)]
+    beam, pol = np.transpose(receivers)
+    noise = np.array([mock.noise(*receiver) * survey.noise for receiver in receivers])
+    faults = np.array([mock.faults.get(receiver, "") for receiver in receivers], "S8")
+    hdus.append(table("RECEIVERS", BEAM=beam, POL=pol, NOISE=noise, FAULT=faults))
+    if survey.sources:
+        found = mock.sources
+        place = {"RA": (found.ra, "deg"), "DEC": (found.dec, "deg")}
+        hdus.append(table("SOURCES", **place, FLUX=(found.flux_density, "Jy"), INDEX=found.index))
     fits.HDUList(hdus).writeto(path)

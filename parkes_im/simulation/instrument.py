@@ -5,8 +5,6 @@ from numpy.polynomial import legendre
 
 from parkes_im.scan import Floats
 
-RIPPLE_PERIOD = 5.7e6  # Hz: light's round trip between the dish and the focus at Parkes
-RIPPLE_DEPTH = 2e-3
 COARSE_CHANNEL = 1e6  # Hz: the filter bank's first stage, whose shape repeats across the band
 
 
@@ -25,14 +23,21 @@ def draw_bandpass(rng: np.random.Generator, freq: Floats) -> Floats:
     return 20 * np.exp(smooth) * scallop * (1 + 2e-4 * rng.standard_normal(freq.size))
 
 
-def draw_standing_waves(rng: np.random.Generator, phase: float, ncycle: int, freq: Floats) -> tuple[Floats, Floats]:
-    """Factors [cycle, 2] and [2, channel] of a fractional ripple whose depth and phase drift about `phase`."""
-    depth, drift = wander(rng, ncycle, 1000, 2)
-    ripple = RIPPLE_DEPTH * np.exp(0.1 * depth + 1j * (phase + 0.2 * drift))
-    angle = 2 * np.pi * freq / RIPPLE_PERIOD
+def draw_standing_wave(
+    rng: np.random.Generator, phase: float, ncycle: int, angle: Floats, drift: float, knee: float
+) -> tuple[Floats, Floats]:
+    """Factors [cycle, 2] and [2, channel] of cos(angle + phase), with a depth and a phase that wander.
+
+    The phase has an rms of `drift` radians. The depth's is half that fraction, and at most 30%.
+    """
+    depth, turn = wander(rng, ncycle, knee, 2)
+    ripple = np.exp(min(drift / 2, 0.3) * depth + 1j * (phase + drift * turn))
     return np.column_stack([ripple.real, -ripple.imag]), np.stack([np.cos(angle), np.sin(angle)])
 
 
-def draw_gain_drifts(rng: np.random.Generator, ncycle: int, nchan: int) -> tuple[Floats, Floats]:
-    """Factors [cycle, 2] and [2, channel] of the fractional drift in the gain's level and in its slope."""
-    return wander(rng, ncycle, 400, 2).T * [3e-3, 3e-4], legendre.legvander(np.linspace(-1, 1, nchan), 1).T
+def draw_gain_drifts(
+    rng: np.random.Generator, ncycle: int, nchan: int, level: float, curvature: float
+) -> tuple[Floats, Floats]:
+    """Factors [cycle, term] and [term, channel] of the fractional drift in the gain, in Legendre polynomials."""
+    rms = [level, level / 10, *([curvature, curvature / 2, curvature / 4] if curvature else [])]
+    return wander(rng, ncycle, 400, len(rms)).T * rms, legendre.legvander(np.linspace(-1, 1, nchan), len(rms) - 1).T

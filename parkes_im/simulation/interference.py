@@ -16,11 +16,16 @@ LIFTED_SAMPLES = 1 << 26  # how much of an observation is kept
 
 
 def draw_interference(
-    rng: np.random.Generator, site: np.random.Generator, shape: tuple[int, int], fraction: float
+    rng: np.random.Generator,
+    site: np.random.Generator,
+    shape: tuple[int, int],
+    fraction: float,
+    faintest: float = FAINTEST,
 ) -> Floats:
     """Interference [cycle, channel] on about `fraction` of the samples, and zero on the rest.
 
     `site` draws the permanent transmitters, so that it should start from the same state for every scan.
+    Strengths are spread evenly in their logarithm, from `faintest` to `BRIGHTEST`.
     """
     power = np.zeros(shape, np.float32)
     target, covered = fraction * power.size, 0
@@ -41,15 +46,15 @@ def draw_interference(
             ncycle, width = np.broadcast_shapes(cycles.shape, channels.shape)
             profile = 0.5 + 0.5 * np.sin(np.pi * (np.arange(width) + 0.5) / width)
             fading = np.exp(0.4 * wander(rng, ncycle, 30).T) * rng.uniform(0.8, 1.2, (ncycle, width))
-            power[cycles, channels] += _strength(rng) * profile * fading
+            power[cycles, channels] += _strength(rng, faintest) * profile * fading
     clean = np.flatnonzero(power == 0)
     spikes = rng.choice(clean, int(np.clip(target - covered, 0, 0.05 * target)), replace=False)
-    power.flat[spikes] = _strength(rng, spikes.size)
+    power.flat[spikes] = _strength(rng, faintest, spikes.size)
     return power
 
 
-def _strength(rng: np.random.Generator, count: int = 1) -> Floats:
-    return FAINTEST * (BRIGHTEST / FAINTEST) ** rng.random(count)
+def _strength(rng: np.random.Generator, faintest: float, count: int = 1) -> Floats:
+    return faintest * (BRIGHTEST / faintest) ** rng.random(count)
 
 
 def _run(rng: np.random.Generator, count: int, shortest: float, longest: float) -> np.ndarray:

@@ -1,13 +1,14 @@
 """Where and when a mock survey points, and what it holds."""
 
 from dataclasses import dataclass, fields, replace
-from typing import Any
+from typing import Any, Literal, get_args
 
 import numpy as np
 from scipy import constants
 
 from parkes_im.errors import TaskError
 from parkes_im.scan import PARKES, Floats, Layout
+from parkes_im.simulation.interference import BRIGHTEST, FAINTEST
 from parkes_im.simulation.patch import Beam, unit_vectors
 
 FIRST_MJD = 57646.0  # 15 September 2016
@@ -15,6 +16,16 @@ FIRST_ROTATION = 354.2  # degrees: the Earth's rotation angle then
 SIDEREAL_DAY = 86164.0905  # s
 MAX_WATERFALL = 1 << 28  # samples
 MAX_POINTINGS = 50_000_000  # an epoch
+MAX_SOURCES = 10_000
+
+Fault = Literal["noisy", "stuck", "dead"]
+# The effects of real raw counts that the plain survey lacks, as in Survey(**REALISTIC).
+REALISTIC: dict[str, Any] = {
+    "ripple_periods": (5.7e6, 2.3e6), "ripple_depths": (3e-3, 1e-3), "ripple_drift": 0.5, "ripple_sky": 0.01,
+    "gain_curvature": 1e-4, "noise_spread": 0.3, "rfi_faintest": 0.5, "rfi_local": 0.25, "sources": 5,
+}  # fmt: skip
+# Deep enough along the line of sight, 600 Mpc/h, and wide enough for P(k).
+WIDE: dict[str, Any] = {"band": (750e6, 900e6), "nchan": 300, "ncycle": 512, "nstrip": 2}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,27 +56,53 @@ class Survey:
     hi_scale: float = 1.0  # of its brightness
     foregrounds: bool = True
     leakage: float = 0.0  # the fraction of Stokes Q that enters Stokes I
+    sources: int = 0  # bright point sources in the field
+    source_flux: float = 1.0  # Jy: the least that they have
     bandpass: bool = True
     standing_waves: bool = True
+    ripple_periods: tuple[float, ...] = (5.7e6,)  # light's round trip between the dish and the focus at Parkes
+    ripple_depths: tuple[float, ...] = (2e-3,)  # fractions of the total power: one for all the waves, or one each
+    ripple_drift: float = 0.2  # rms of each wave's phase, in radians
+    ripple_time: float = 4500.0  # s: 2 pi times the time in which that phase is forgotten
+    ripple_sky: float = 0.0  # the depth of a further ripple, of the first period, on the sky's emission alone
     gain_drifts: bool = True
+    gain_rms: float = 3e-3  # of the gain's level; its slope has a tenth of that
+    gain_curvature: float = 0.0  # rms of its quadratic term across the band; the next two have a half and a quarter
     noise: bool = True
     noise_scale: float = 1.0  # of the noise and the RFI: below 1, a small survey stands for a deep one
+    noise_spread: float = 0.0  # a receiver has exp(noise_spread x |a unit normal|) times the noise that TSYS implies
+    faults: tuple[Fault, ...] = ()  # each befalls another receiver, for the whole survey
     doppler: bool = True  # whether the Earth's motion shifts the sky's spectrum
     rfi: float = 0.2  # the fraction of samples hit
+    rfi_faintest: float = FAINTEST  # in units of a sample's noise
+    rfi_local: float = 0.0  # the share of the RFI that only some of the beams see
     flag_rfi: bool = False  # whether those samples come flagged
     seed: int = 0
 
     def __post_init__(self) -> None:
         for field in fields(self):
             value = getattr(self, field.name)
-            if value is not None and not np.isfinite(np.asarray(value, float)).all():
+            if (
+                value is not None
+                and "str" not in np.asarray(value).dtype.name
+                and not np.isfinite(np.array(value, float)).all()
+            ):
                 raise TaskError(f"{field.name} must be finite")
-        for name in ("nbeam", "ncycle", "nscan", "nstrip", "epochs", "nchan", "cycle_time", "noise_scale", "hi_scale"):
-            if getattr(self, name) <= 0:
+        positive = "nbeam ncycle nscan nstrip epochs nchan cycle_time noise_scale hi_scale source_flux ripple_periods"
+        for name in f"{positive} ripple_time rfi_faintest".split():
+            if np.any(np.less_equal(getattr(self, name), 0)):
                 raise TaskError(f"{name} must be positive")
-        for name in ("tsys", "beam_fwhm", "leakage", "seed"):
+        for name in ("tsys", "beam_fwhm", "leakage", "seed", "sources", "ripple_drift", "noise_spread", "rfi_local"):
             if getattr(self, name) < 0:
                 raise TaskError(f"{name} cannot be negative")
+        if not self.ripple_periods or len(self.ripple_depths) not in (1, len(self.ripple_periods)):
+            raise TaskError("standing waves need at least one period, and one depth for all or one for each")
+        if self.rfi_faintest > BRIGHTEST or self.rfi_local > 1:
+            raise TaskError(f"rfi_faintest can be at most {BRIGHTEST:g}, and rfi_local at most 1")
+        if self.sources > MAX_SOURCES or (self.sources and not self.beam_fwhm):
+            raise TaskError(f"point sources need a beam, and there can be at most {MAX_SOURCES:,}")
+        if not set(self.faults) <= set(get_args(Fault)) or len(self.faults) > self.nbeam * self.npol:
+            raise TaskError("faults are noisy, stuck or dead, and there can be one for each beam and polarisation")
         if self.npol not in (1, 2):
             raise TaskError("npol must be 1 or 2")
         if not 0 <= self.rfi <= 0.9:

@@ -7,7 +7,7 @@ from astropy.io import fits
 
 from parkes_im.errors import TaskError
 from parkes_im.pipeline.stream import blocks
-from parkes_im.tasks import simulate
+from parkes_im.tasks import flagdata, simulate
 
 SMALL = {"nbeam": 2, "ncycle": 64, "nscan": 2, "nchan": 60}
 
@@ -79,3 +79,34 @@ def test_a_missing_map_is_refused_and_nothing_is_written(tmp_path, crime):
     with pytest.raises(TaskError, match="missing for channel 2"):
         simulate(tmp_path / "s.sdfits", **crime)
     assert not list(tmp_path.glob("s.*"))
+
+
+TINY = {"nbeam": 1, "ncycle": 8, "nscan": 1, "nchan": 16, "foregrounds": False}
+
+
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_files_of_others_are_neither_deleted_nor_replaced(tmp_path, overwrite):
+    theirs = [tmp_path / f"s.{ending}" for ending in ("galaxies.fits", "clean.sdfits", "2.sdfits")]
+    for path in theirs:
+        path.write_text("mine")
+    simulate(tmp_path / "s.sdfits", truth="hi", overwrite=overwrite, **TINY)
+    for needs in ({"galaxies": 1e-3, "truth": "cl"}, {"truth": "clean"}, {"epochs": 2, "truth": "cl"}):
+        with pytest.raises(TaskError, match="simulate did not write it"):
+            simulate(tmp_path / "s.sdfits", overwrite=True, **TINY, **needs)
+    assert [path.read_text() for path in theirs] == ["mine"] * 3
+
+
+@pytest.mark.parametrize("format", ["atnf", "ms"])
+def test_an_earlier_mock_goes_with_its_truth_but_not_with_what_was_made_from_it(tmp_path, format):
+    simulate(tmp_path / "s.x", truth="hi", galaxies=1e-3, format=format, **TINY)
+    flagdata(tmp_path / "s.x", tmp_path / "s.clean.x", spw="0:1")
+    simulate(tmp_path / "s.x", truth="cl", overwrite=True, format=format, **TINY)
+    assert {path.name for path in tmp_path.iterdir()} == {"s.x", "s.truth.fits", "s.clean.x"}
+
+
+def test_the_truth_names_faulty_receivers_and_sources(tmp_path):
+    simulate(tmp_path / "s.sdfits", realistic=True, rippleperiod="3MHz", faults="stuck", hi=False, **TINY)
+    receivers, sources = (fits.getdata(tmp_path / "s.truth.fits", name) for name in ("RECEIVERS", "SOURCES"))
+    still = np.ptp(read(tmp_path / "s.sdfits")[0].data, axis=2).max(axis=2).ravel() == 0
+    assert list(receivers["FAULT"] == "stuck") == list(still)
+    assert (still.sum(), len(sources)) == (1, 5)
