@@ -1739,10 +1739,16 @@ cabs:
         dtype: str
         required: false
         info: '`parkes` is a drift-scan survey with the phased array feed. `paper` is the mock of Li et al.: RA 20-50 and
-          Dec 25-55, with no beam, noise or instrument.'
+          Dec 25-55, with no beam, noise or instrument. `wide` is `parkes` over 750-900 MHz in 300 channels and four times
+          the area, for P(k).'
         choices:
         - parkes
         - paper
+        - wide
+      realistic:
+        dtype: bool
+        required: false
+        info: 'Add the harder effects of real raw counts: more standing waves, faint RFI, uneven noise and bright sources.'
       size:
         dtype: int
         required: false
@@ -1774,7 +1780,7 @@ cabs:
       nstrip:
         dtype: int
         required: false
-        info: Sets of `nscan` scans, side by side in declination.
+        info: Sets of `nscan` scans, side by side in declination (1).
       epochs:
         dtype: int
         required: false
@@ -1782,15 +1788,15 @@ cabs:
       nchan:
         dtype: int
         required: false
-        info: Channels.
+        info: Channels (1080).
       band:
         dtype: List[str]
         required: false
-        info: The band's lower and upper edges.
+        info: The band's lower and upper edges (800MHz,820MHz).
       cycletime:
         dtype: str
         required: false
-        info: Length of an integration.
+        info: Length of an integration (4.5s).
       beamfwhm:
         dtype: str
         required: false
@@ -1815,6 +1821,14 @@ cabs:
         dtype: float
         required: false
         info: The fraction of the synchrotron's Stokes Q that leaks into the data; CRIME's sample value is 0.01.
+      sources:
+        dtype: int
+        required: false
+        info: How many bright point sources lie in the field (0) [5].
+      sourceflux:
+        dtype: float
+        required: false
+        info: The least flux density of those sources, in Jy.
       bandpass:
         dtype: bool
         required: false
@@ -1822,11 +1836,39 @@ cabs:
       standingwaves:
         dtype: bool
         required: false
-        info: Include a drifting ripple of period 5.7 MHz (true; false).
+        info: Include drifting ripples (true; false).
+      rippleperiod:
+        dtype: List[str]
+        required: false
+        info: The period of each standing wave (5.7MHz) [5.7MHz,2.3MHz].
+      rippledepth:
+        dtype: List[float]
+        required: false
+        info: 'Their depth as a fraction of the total power: one for all, or one each (0.002) [0.003,0.001].'
+      rippledrift:
+        dtype: float
+        required: false
+        info: The rms of each wave's phase, in radians; its depth wanders by half that fraction (0.2) [0.5].
+      rippletime:
+        dtype: str
+        required: false
+        info: The time scale of that drift (4500s).
+      ripplesky:
+        dtype: float
+        required: false
+        info: The depth of a further ripple on the sky's own emission, with the first period (0) [0.01].
       gaindrifts:
         dtype: bool
         required: false
-        info: Include slow changes in the gain and its slope (true; false).
+        info: Include slow changes in the gain (true; false).
+      gainrms:
+        dtype: float
+        required: false
+        info: Their rms in the gain's level; its slope has a tenth of that (0.003).
+      gaincurvature:
+        dtype: float
+        required: false
+        info: Their rms in the gain's curvature across the band (0) [0.0001].
       noise:
         dtype: bool
         required: false
@@ -1835,10 +1877,26 @@ cabs:
         dtype: float
         required: false
         info: Multiplies the noise and the RFI. Below 1, a small survey stands for a deep one.
+      noisespread:
+        dtype: float
+        required: false
+        info: Makes each receiver noisier than its TSYS implies, by a factor whose logarithm has this rms (0) [0.3].
+      faults:
+        dtype: List[str]
+        required: false
+        info: Faulty receivers, one for each word, chosen by the seed.
       rfi:
         dtype: float
         required: false
         info: The fraction of samples that RFI hits; 0 for none.
+      rfifaintest:
+        dtype: float
+        required: false
+        info: The strength of the faintest RFI, in units of a sample's noise (4) [0.5].
+      rfilocal:
+        dtype: float
+        required: false
+        info: The share of the RFI that only some of the beams see (0) [0.25].
       rfifile:
         dtype: URI
         required: false
