@@ -1,59 +1,56 @@
 """Cubes in FITS, as WCS images or partial-sky HEALPix tables.
 
 Either kind is whole in one file: after the maps come the tables CHANNELS (frequency, beam and both weights), WINDOW and
-SCANS. Cubes from other programs lack these, and their finite pixels are given equal weights.
+SCANS. Cubes from other programs lack these; `maps` reads what the standard cards say.
 """
 
 import json
-import warnings
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
 
 import numpy as np
-from astropy import units
 from astropy.io import fits
 from astropy.time import Time
-from astropy.wcs import WCS, FITSFixedWarning
 
-from parkes_im.errors import TaskError
+from parkes_im.errors import TaskError, naming
+from parkes_im.formats.maps import is_healpix, read_healpix, read_image
 from parkes_im.formats.products import check_version, new_header, open_fits, read_history, table
-from parkes_im.imaging.cube import Cube
-from parkes_im.imaging.grids import Grid, HealpixGrid, WcsGrid, healpix
+from parkes_im.imaging.cube import UNSEEN, Cube, per_gridded_beam
+from parkes_im.imaging.grids import Grid, HealpixGrid, WcsGrid
 from parkes_im.provenance import ScanRecord
-from parkes_im.scan import HI_REST_HZ, Floats
+from parkes_im.scan import Floats
 from parkes_im.sky import convert
 
-UNSEEN = -1.6375e30
 MAPS_PER_TABLE = 998  # FITS allows 999 columns, and the first is PIXEL
 
 
 def is_cube(path: Path | str) -> bool:
-    """Whether the file is a FITS image or HEALPix table, judged by its headers."""
+    """Whether the file holds a FITS image or HEALPix table, judged by its headers."""
     try:
         with open_fits(path) as hdus:
-            return bool(hdus[0].header.get("NAXIS", 0) >= 2 and hdus[0].size) or _is_healpix(hdus[1])
+            return _maps_hdu(hdus) is not None
     except TaskError:
         return False
 
 
 def read_cube(path: Path | str) -> Cube:
-    with open_fits(path) as hdus:
+    """Read a WCS cube or HEALPix maps, ours or another program's.
+
+    Of several Stokes parameters, I is read. Another program's blank and zero-padded voxels get no weight, and the
+    rest equal weights.
+    """
+    with open_fits(path) as hdus, naming(path):
         header = hdus[0].header
         check_version(path, header)
-        if header.get("NAXIS", 0) >= 2:
-            cube = _read_image(path, hdus[0])
-        elif len(hdus) > 1 and _is_healpix(hdus[1]):
-            cube = _read_healpix(path, [hdu for hdu in hdus[1:] if _is_healpix(hdu)])
-        else:
-            raise TaskError(f"{path}: holds neither a WCS cube nor HEALPix maps")
-        if header.get("PIMTYPE") == "cube" and len(hdus) > 2:  # a copy by another program has our cards alone
-            cube = replace(cube, **_read_tables(hdus, cube.data.shape))
-        else:
-            # Other programs also pad with zeros.
-            cube.data[:, ~np.nan_to_num(cube.data).any(axis=0)] = np.nan
-        return replace(cube, history=read_history(header)).with_data(cube.data)
+        if (first := _maps_hdu(hdus)) is None:
+            raise TaskError("holds neither a WCS cube nor HEALPix maps")
+        ours = header.get("PIMTYPE") == "cube" and "CHANNELS" in hdus  # a copy by another program has our cards alone
+        cube = (read_image if first.is_image else read_healpix)(hdus, first, padded=not ours)
+        if ours:
+            cube = _with_tables(cube, hdus)
+        return replace(cube, history=read_history(header))
 
 
 def read_mask(path: Path | str, grid: Grid) -> Floats:
@@ -86,6 +83,9 @@ def write_cube(path: Path | str, cube: Cube) -> None:
     ]
     if isinstance(cube.grid, WcsGrid):
         maps = [fits.PrimaryHDU(_planes(cube.data, cube.grid), _image_cards(cube, cube.grid, cube.unit) + header)]
+        if cube.unit == "Jy/beam" and np.ptp(cube.beam) > 0:
+            maps[0].header["CASAMBM"] = True, "each channel's beam is in the table BEAMS"
+            maps.append(_beam_table(cube))  # CASA looks for it in the first extension
     else:
         starts = range(0, cube.freq.size, MAPS_PER_TABLE)
         maps = [fits.PrimaryHDU(header=header), *(_healpix_table(cube, cube.grid, start) for start in starts)]
@@ -101,8 +101,24 @@ def write_weights(path: Path | str, cube: Cube) -> None:
     fits.HDUList([gridding, measured]).writeto(path, overwrite=True)
 
 
-def _is_healpix(hdu: Any) -> bool:
-    return str(hdu.header.get("PIXTYPE", "")).strip().upper() == "HEALPIX"
+def _maps_hdu(hdus: fits.HDUList) -> Any:
+    """The first HEALPix table or image of the sky, if there is one."""
+    for number, hdu in enumerate(hdus):
+        image = hdu.is_image and len(hdu.shape) >= 2 and all(hdu.shape) and (number == 0 or "CTYPE1" in hdu.header)
+        if image or is_healpix(hdu):
+            return hdu
+        if number:  # a file of spectra may have thousands of tables
+            break
+    return None
+
+
+def _beam_table(cube: Cube) -> fits.BinTableHDU:
+    """Each channel's gridded beam, as CASA writes it."""
+    width, channels = (3600 * cube.resolution).astype("f4"), np.arange(cube.freq.size, dtype="i4")
+    sizes = {"BMAJ": (width, "arcsec"), "BMIN": (width, "arcsec"), "BPA": (0 * width, "deg")}
+    hdu = table("BEAMS", **sizes, CHAN=channels, POL=0 * channels)
+    hdu.header.update(EXTVER=1, NCHAN=channels.size, NPOL=1)
+    return hdu
 
 
 def _scan_table(scans: tuple[ScanRecord, ...]) -> fits.BinTableHDU:
@@ -121,9 +137,10 @@ def _planes(values: Floats, grid: WcsGrid) -> Floats:
 
 
 def _common_cards(cube: Cube, unit: str) -> fits.Header:
-    header = fits.Header({"BUNIT": unit, "SPECSYS": cube.specsys, "RESTFRQ": cube.restfreq, "TELESCOP": cube.telescope})
-    resolution = float(np.hypot(np.median(cube.beam), cube.kernel_fwhm))
-    if resolution > 0:
+    header = fits.Header({"BUNIT": unit, "SPECSYS": cube.specsys, "TELESCOP": cube.telescope})
+    if np.isfinite(cube.restfreq):
+        header["RESTFRQ"] = cube.restfreq
+    if (resolution := float(np.median(cube.resolution))) > 0:
         header["BMAJ"] = header["BMIN"] = resolution, "[deg] beam and gridding kernel, at mid-band"
         header["BPA"] = 0.0
     if np.isfinite(cube.mjd):
@@ -134,11 +151,11 @@ def _common_cards(cube: Cube, unit: str) -> fits.Header:
 
 
 def _image_cards(cube: Cube, grid: WcsGrid, unit: str) -> fits.Header:
-    header = grid.wcs.to_header()
+    header = cube.wcs.to_header()
     header["WCSAXES"] = 4
     header.remove("MJDREF", ignore_missing=True)
-    step = cube.freq[1] - cube.freq[0] if cube.freq.size > 1 else cube.channel_width
-    header.update(CTYPE3="FREQ", CRPIX3=1.0, CRVAL3=cube.freq[0], CDELT3=step, CUNIT3="Hz")
+    if cube.spectral is None and cube.freq[0] > 0:  # wcslib prints too few digits for narrow channels
+        header.update(CRVAL3=cube.freq[0], CDELT3=cube.wcs.wcs.cdelt[2])
     header.update(CTYPE4="STOKES", CRPIX4=1.0, CRVAL4=1.0, CDELT4=1.0, CUNIT4="")
     if grid.frame == "icrs":
         header.setdefault("EQUINOX", 2000.0)
@@ -174,79 +191,25 @@ def _healpix_table(cube: Cube, grid: HealpixGrid, start: int) -> fits.BinTableHD
     return fits.BinTableHDU.fromstring(header.tostring().encode() + rows.tobytes() + bytes(-rows.nbytes % 2880))
 
 
-def _plain_cube(grid: Grid, data: Floats, freq: Floats, width: float, header: fits.Header) -> Cube:
-    """The cube as far as the standard cards describe it."""
-    data[np.abs(data) > 1e29] = np.nan
-    return Cube(
-        grid=grid,
-        data=data,
-        weight=np.ones(data.shape, "f4"),
-        measured=np.ones(data.shape, "f4"),
-        freq=freq,
-        channel_width=width,
-        beam=np.full(len(data), np.sqrt(header.get("BMAJ", np.nan) * header.get("BMIN", header.get("BMAJ", np.nan)))),
-        unit=header.get("BUNIT", ""),
-        specsys=header.get("SPECSYS", "TOPOCENT"),
-        restfreq=header.get("RESTFRQ") or header.get("RESTFREQ") or HI_REST_HZ,
-        telescope=header.get("TELESCOP", ""),
-        mjd=header.get("MJD-OBS", np.nan),
-    )
-
-
-def _read_image(path: Path | str, hdu: fits.PrimaryHDU) -> Cube:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", FITSFixedWarning)
-        wcs = WCS(hdu.header)
-    if (wcs.wcs.lng, wcs.wcs.lat) != (0, 1) or wcs.wcs.lngtyp not in ("RA", "GLON"):
-        raise TaskError(f"{path}: the first two axes must be RA and Dec, or Galactic longitude and latitude")
-    if wcs.wcs.radesys.startswith("FK4"):
-        raise TaskError(f"{path}: B1950 coordinates are not supported in maps")
-    nchan = hdu.header.get(f"NAXIS{wcs.wcs.spec + 1}", 1)
-    grid = WcsGrid(WCS(wcs.celestial.to_header()), hdu.shape[-2:])
-    if hdu.data.size != nchan * grid.size:
-        raise TaskError(f"{path}: has planes that are not channels; give a cube of Stokes I alone")
-    freq = np.full(2, np.nan)
-    if wcs.has_spectral:
-        freq = np.asarray(wcs.spectral.pixel_to_world(np.arange(nchan + 1)).to_value(units.Hz))
-    data = np.array(hdu.data, float).reshape(nchan, -1)
-    cube = _plain_cube(grid, data, freq[:-1], abs(freq[1] - freq[0]), hdu.header)
-    beams = [fits.getdata(path, "BEAMS")] if hdu.header.get("CASAMBM") else []
-    return replace(cube, beam=np.sqrt(beams[0]["BMAJ"] * beams[0]["BMIN"]).astype(float) / 3600) if beams else cube
-
-
-def _read_healpix(path: Path | str, tables: list[fits.BinTableHDU]) -> Cube:
-    header = tables[0].header
-    explicit = header.get("INDXSCHM") == "EXPLICIT" or header.get("OBJECT") == "PARTIAL"
-    columns = [hdu.data.view(np.ndarray) for hdu in tables]
-    data = np.array([rows[name].ravel() for rows in columns for name in rows.dtype.names[explicit:]], float)
-    pixels = np.array(columns[0][columns[0].dtype.names[0]].ravel(), np.int64) if explicit else np.arange(data.shape[1])
-    nside, system = header["NSIDE"], str(header.get("COORDSYS", "C")).upper()
-    if system.startswith("E") and not system.startswith("EQ"):
-        raise TaskError(f"{path}: ecliptic coordinates are not supported")
-    if str(header.get("ORDERING", "RING")).upper().startswith("NEST"):
-        pixels = healpix(nside).nest2ring(pixels)
-    keep = np.argsort(pixels)
-    if not explicit:
-        keep = keep[((np.abs(data) < 1e29) & (data != 0)).any(axis=0)[keep]]
-    grid = HealpixGrid(nside, pixels[keep], "galactic" if system.startswith("G") else "icrs")
-    cube = _plain_cube(grid, data.take(keep, axis=1), np.full(len(data), np.nan), np.nan, header)
-    return replace(cube, unit=cube.unit or header.get(f"TUNIT{1 + explicit}", ""))
-
-
-def _read_tables(hdus: fits.HDUList, shape: tuple[int, ...]) -> dict[str, Any]:
+def _with_tables(cube: Cube, hdus: fits.HDUList) -> Cube:
     header, channels, scans = hdus[0].header, hdus["CHANNELS"].data, hdus["SCANS"].data
-    return {
-        "freq": np.array(channels["FREQ"], float),
-        "beam": np.array(channels["FWHM"], float),
-        "weight": np.array(channels["WEIGHT"], "f4").reshape(shape),
-        "measured": np.array(channels["MEASURED"], "f4").reshape(shape),
-        "window": np.array(hdus["WINDOW"].data["WINDOW"], float),
-        "scans": tuple(
+    window = np.array(hdus["WINDOW"].data["WINDOW"], float)
+    cube = replace(
+        cube,
+        freq=np.array(channels["FREQ"], float),
+        beam=np.array(channels["FWHM"], float),
+        weight=np.array(channels["WEIGHT"], "f4").reshape(cube.data.shape),
+        measured=np.array(channels["MEASURED"], "f4").reshape(cube.data.shape),
+        window=window,
+        scans=tuple(
             ScanRecord(unquote(origin, errors="surrogateescape"), int(scan), float(first), float(last), str(digest))
             for origin, scan, first, last, digest in zip(*map(scans.field, range(5)), strict=True)
         ),
-        "channel_width": header["CHANWID"] or np.nan,
-        "kernel": header["KERNEL"],
-        "kernel_fwhm": header["KERNFWHM"],
-        "processing": json.loads(header["PROCESS"]),
-    }
+        channel_width=header["CHANWID"] or np.nan,
+        kernel=header["KERNEL"],
+        kernel_fwhm=header["KERNFWHM"],
+        processing=json.loads(header["PROCESS"]),
+    )
+    if window[0] > 1.001 and (cube.beam_gain > 1).any():  # Jy/beam of one beam for all channels, as the window notes
+        cube = per_gridded_beam(replace(cube, data=cube.data / window[0], window=window / window[0]))
+    return cube.with_data(cube.data)

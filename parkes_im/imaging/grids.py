@@ -6,8 +6,10 @@ from functools import cached_property
 import ducc0
 import numpy as np
 from astropy.wcs import WCS
+from astropy.wcs.utils import wcs_to_celestial_frame
 from scipy.spatial import KDTree
 
+from parkes_im.errors import TaskError
 from parkes_im.scan import Floats, Ints, Mask
 
 FWHM_PER_SIGMA = float(np.sqrt(8 * np.log(2)))
@@ -44,13 +46,16 @@ def nside_for(cell: float) -> int:
     return int(2 ** np.clip(np.ceil(np.log2(healpix_cell(1) / cell)), 0, 24))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class HealpixGrid:
     """Part of a HEALPix sphere."""
 
     nside: int
     pixels: Ints  # RING numbers, ascending
     frame: str = "icrs"  # or galactic
+
+    def __repr__(self) -> str:
+        return f"{self.size} HEALPix pixels of nside {self.nside} ({self.frame})"
 
     @property
     def size(self) -> int:
@@ -92,12 +97,25 @@ class HealpixGrid:
         return base.pix2vec(outer) if outer.size else np.empty((0, 3))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class WcsGrid:
     """A projected image, whose pixels are counted row by row."""
 
     wcs: WCS  # longitude, then latitude
     shape: tuple[int, int]  # rows, columns
+
+    @classmethod
+    def of(cls, wcs: WCS, shape: tuple[int, int]) -> "WcsGrid":
+        """The grid of an image whose WCS may have further axes."""
+        wcs.wcs.set()
+        if (wcs.wcs.lng, wcs.wcs.lat) != (0, 1) or wcs.wcs.lngtyp not in ("RA", "GLON"):
+            raise TaskError("an image needs axes of RA and Dec, or of Galactic longitude and latitude, in that order")
+        if wcs.wcs.lngtyp == "RA" and wcs.wcs.radesys not in ("ICRS", "FK5", "FK4", "FK4-NO-E"):
+            raise TaskError(f"RADESYS={wcs.wcs.radesys} is not supported in maps")
+        return cls(WCS(wcs.celestial.to_header(), fix=False), shape)
+
+    def __repr__(self) -> str:
+        return f"{self.shape[1]} x {self.shape[0]} pixels of {60 * self.cell:.3g} arcmin ({self.frame})"
 
     @property
     def size(self) -> int:
@@ -132,7 +150,7 @@ class WcsGrid:
 
     def locate(self, vectors: Floats) -> Ints:
         """The place on the grid of the pixel that holds each direction, or -1."""
-        x, y = np.rint(self.wcs.wcs_world2pix(*lon_lat(vectors), 0))
+        x, y = np.rint(self.wcs.wcs_world2pix(*lon_lat(vectors @ self._precession.T), 0))
         inside = (x >= 0) & (x < self.shape[1]) & (y >= 0) & (y < self.shape[0])
         places = np.where(inside, y * self.shape[1] + x, 0).astype(int)
         return np.where(inside & (np.sum(self.vectors[places] * vectors, -1) > 0), places, -1)
@@ -142,12 +160,23 @@ class WcsGrid:
         padded = np.pad(inside.reshape(self.shape), 1)
         around = np.any([np.roll(padded, (dy, dx), (0, 1)) for dy in (-1, 0, 1) for dx in (-1, 0, 1)], 0)
         y, x = np.nonzero(around & ~padded)
-        vectors = unit_vectors(*self.wcs.wcs_pix2world(x - 1, y - 1, 0))
+        vectors = unit_vectors(*self.wcs.wcs_pix2world(x - 1, y - 1, 0)) @ self._precession
         return vectors[np.isfinite(vectors[:, 0])]
 
     def _at(self, dx: float, dy: float) -> Floats:
         y, x = np.divmod(np.arange(self.size), self.shape[1])
-        return unit_vectors(*self.wcs.wcs_pix2world(x + dx, y + dy, 0))
+        return unit_vectors(*self.wcs.wcs_pix2world(x + dx, y + dy, 0)) @ self._precession
+
+    @cached_property
+    def _precession(self) -> Floats:
+        """Turns row vectors from the image's own equinox, such as B1950, to `frame`."""
+        if self.frame == "galactic" or self.wcs.wcs.radesys in ("", "ICRS") or self.wcs.wcs.equinox == 2000:
+            return np.eye(3)
+        from astropy.coordinates import SkyCoord
+
+        axes = SkyCoord(*lon_lat(np.eye(3)), unit="deg", frame=wcs_to_celestial_frame(self.wcs))
+        left, _, right = np.linalg.svd(axes.icrs.cartesian.xyz.value.T)  # without FK4's aberration of 0.3 arcsec
+        return left @ right
 
 
 Grid = HealpixGrid | WcsGrid
