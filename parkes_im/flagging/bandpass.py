@@ -36,7 +36,7 @@ class Blocks(NamedTuple):
         counts = np.where(np.isfinite(self.means), self.counts, 0).sum(1)
         return counts <= 0.25 * counts.max()
 
-    def restless(self, sigma: Floats, nsigma: float) -> Mask:
+    def noisy_channels(self, sigma: Floats, nsigma: float) -> Mask:
         """The channels that scatter too much even at their quietest."""
         length = max(float(self.counts.max()), 2.0)
         allowed = 1 + nsigma * (0.27 + 0.9 / np.sqrt(self.means.shape[1])) / np.sqrt(length)

@@ -37,14 +37,14 @@ def find_bursts(power: Floats, known: Mask, nsigma: float, least: float, *, sign
     return bursts
 
 
-def find_jolts(series: Floats, known: Mask, nsigma: float, least: float) -> Mask:
+def find_glitches(series: Floats, known: Mask, nsigma: float, least: float) -> Mask:
     """The known cycles where a series [mode, cycle] leaves its course by `least`, and by `nsigma` usual steps."""
-    jolts = np.zeros_like(known)
+    glitches = np.zeros_like(known)
     for values in series[:, known]:
         steps = np.abs(np.diff(values, append=values[-2]))
-        habit = np.maximum(running_quantile(steps, 13), quantile(steps))
-        jolts[known] |= np.abs(values - running_quantile(values, 7)) > np.maximum(nsigma * habit, least)
-    return jolts
+        usual_step = np.maximum(running_quantile(steps, 13), quantile(steps))
+        glitches[known] |= np.abs(values - running_quantile(values, 7)) > np.maximum(nsigma * usual_step, least)
+    return glitches
 
 
 def _raised(power: Floats, usual: Floats, limit: Floats, longest: int) -> Mask:

@@ -26,8 +26,8 @@ def find_carriers(steps: Floats, ripples: Floats, known: Mask, nsigma: float, le
     if measured.sum() < 8:
         return np.zeros_like(known)
     if len(ripples):
-        amounts = robust_fit(np.diff(steps)[None], ~(measured[1:] & measured[:-1])[None], np.diff(ripples), 0)
-        steps = _without(amounts[0] @ ripples, steps, measured)
+        coefficients = robust_fit(np.diff(steps)[None], ~(measured[1:] & measured[:-1])[None], np.diff(ripples), 0)
+        steps = _without(coefficients[0] @ ripples, steps, measured)
     steps = _without(_scallops(steps, measured), steps, measured)
     curve = bridge(np.append(0, np.cumsum(steps, dtype=np.float64)), known)
     window = min(max(known.size // 27, 8), known.size // 4, WIDEST) + 1 | 1

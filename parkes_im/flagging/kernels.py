@@ -6,7 +6,7 @@ from numpy import int16 as i2
 from numpy import uint64 as u8
 from numpy.typing import NDArray
 
-from parkes_im.flagging.native import compiled
+from parkes_im.jit import compiled
 from parkes_im.scan import Floats, Ints, Mask
 
 Scores = NDArray[np.int8]
@@ -17,8 +17,10 @@ STEPS = 8  # scores are whole numbers of this many steps to a sigma
 FOUND, MISSING = np.int8(127), np.int8(-128)  # stand in for a score, so that one array carries everything
 ZERO, ONE, HUGE, NAN = map(f4, (0, 1, 1e7, np.nan))
 
+kernel = compiled(fastmath={"reassoc", "contract", "nsz", "arcp"}, error_model="numpy")  # NaN keeps its meaning
 
-@compiled
+
+@kernel
 def normalise(data: Floats, missing: Mask, offset: Floats, factor: Floats, residual: Floats) -> None:
     """Shift and scale each channel, zero the missing samples, and keep the rest small enough to be squared."""
     for cycle in range(data.shape[0]):
@@ -27,7 +29,7 @@ def normalise(data: Floats, missing: Mask, offset: Floats, factor: Floats, resid
             residual[cycle, channel] = ZERO if missing[cycle, channel] else value
 
 
-@compiled
+@kernel
 def average_cells(
     residual: Floats, masked: Mask, words: Words, work: Floats, cells: Floats, picks: Ints, sample: Floats
 ) -> None:
@@ -55,7 +57,7 @@ def average_cells(
             sample[cycle, pick] = value if value != ZERO else NAN
 
 
-@compiled
+@kernel
 def block_statistics(residual: Floats, masked: Mask, block_of: Ints, stats: Floats) -> None:
     """Fill zeroed stats [3, block, channel] with the count, mean and sum of squared deviations; skip block -1."""
     for cycle in range(residual.shape[0]):
@@ -71,7 +73,7 @@ def block_statistics(residual: Floats, masked: Mask, block_of: Ints, stats: Floa
                 stats[2, block, channel] += weight * offset * (offset - shift)
 
 
-@compiled
+@kernel
 def regress(values: Floats, masked: Mask, limits: Floats, basis: Floats, work: Floats, equations: Floats) -> None:
     """Fill equations [row, mode, mode + 1] with each row's normal equations, its values being clipped at its limit.
 
@@ -98,7 +100,7 @@ def regress(values: Floats, masked: Mask, limits: Floats, basis: Floats, work: F
                 equations[row, other, mode] = total
 
 
-@compiled
+@kernel
 def solve(equations: Floats) -> None:
     """Reduce positive-definite equations [system, mode, mode + 1] until their last column is the solution."""
     rank = equations.shape[1]
@@ -113,17 +115,17 @@ def solve(equations: Floats) -> None:
                     equations[system, row, column] -= factor * equations[system, pivot, column]
 
 
-@compiled
-def subtract_modes(residual: Floats, amounts: Floats, spectra: Floats) -> None:
-    """Take off amounts [cycle, mode] x spectra [mode, channel]."""
+@kernel
+def subtract_modes(residual: Floats, coefficients: Floats, spectra: Floats) -> None:
+    """Take off coefficients [cycle, mode] x spectra [mode, channel]."""
     for cycle in range(residual.shape[0]):
         for mode in range(spectra.shape[0]):
-            amount = amounts[cycle, mode]
+            coefficient = coefficients[cycle, mode]
             for channel in range(residual.shape[1]):
-                residual[cycle, channel] -= amount * spectra[mode, channel]
+                residual[cycle, channel] -= coefficient * spectra[mode, channel]
 
 
-@compiled
+@kernel
 def subtract_surface(residual: Floats, cells: Floats, places: Floats) -> None:
     """Take off parabolas through cells [cycle, 1 + cell + 1]. `places` are the channels' offsets within a cell."""
     for cycle in range(residual.shape[0]):
@@ -134,10 +136,11 @@ def subtract_surface(residual: Floats, cells: Floats, places: Floats) -> None:
                 residual[cycle, u8(cell * CELL + k)] -= here + places[k] * (slope + places[k] * curve)
 
 
-@compiled
+@kernel
 def blur(values: Floats, keep: float) -> None:
     """Smooth along the first axis, in place, by an exponential filter run twice each way."""
     length, width = values.shape
+    keep = f4(keep)
     for sweep in range(4):
         for step in range(length):
             here = u8(length - 1 - step if sweep % 2 else step)
@@ -150,7 +153,7 @@ def blur(values: Floats, keep: float) -> None:
                     values[here, column] += keep * (values[last, column] - values[here, column])
 
 
-@compiled
+@kernel
 def standardise(residual: Floats, missing: Mask, by_cycle: Floats, by_channel: Floats, scores: Scores) -> None:
     """Turn the residual into scores. `by_cycle` and `by_channel` each hold a row of factors and a row of margins."""
     for cycle in range(residual.shape[0]):
@@ -164,7 +167,7 @@ def standardise(residual: Floats, missing: Mask, by_cycle: Floats, by_channel: F
             scores[cycle, channel] = MISSING if missing[cycle, channel] else score
 
 
-@compiled
+@kernel
 def transpose_bytes(source: Words, target: Words) -> None:
     """Transpose a matrix of bytes, seen as little-endian words, by swapping within tiles of 8 x 8."""
     low, middle, high = u8(0x00FF00FF00FF00FF), u8(0x0000FFFF0000FFFF), u8(0x00000000FFFFFFFF)
@@ -188,7 +191,7 @@ def transpose_bytes(source: Words, target: Words) -> None:
             target[u8(j + 3), down], target[u8(j + 7), down] = swap(d, h, 32, high)
 
 
-@compiled
+@kernel
 def weigh_runs(evidence: Scores, scores: Scores, settings: Ints, order: Ints, state: Ints, odds: Scores) -> None:
     """The odds that each sample lies in a run of RFI along the first axis: Viterbi's algorithm on two states.
 
@@ -214,7 +217,7 @@ def weigh_runs(evidence: Scores, scores: Scores, settings: Ints, order: Ints, st
                 odds[row, column] = before if sweep == 0 else marked if decide else both
 
 
-@compiled
+@kernel
 def running_rank(values: Floats, rank: float, window: Floats, result: Floats) -> None:
     """The value of a rank in each window along `values`. `window` [2, length + 1] starts as the first one, sorted."""
     length = window.shape[1] - 1
@@ -230,7 +233,7 @@ def running_rank(values: Floats, rank: float, window: Floats, result: Floats) ->
         result[u8(start + 1)] = window[0, u8(rank)]
 
 
-@compiled
+@kernel
 def pick_rank(ordered: Floats, share: float, result: Floats) -> None:
     """The quantile of each sorted row, whose NaNs come last."""
     for row in range(ordered.shape[0]):

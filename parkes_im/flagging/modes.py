@@ -36,11 +36,11 @@ def new_spectra(sample: Floats, known: Floats, sigma: float, least: float) -> li
     strengths = np.sqrt(np.maximum(powers[::-1][:CANDIDATES], 0))
     floor = sigma * (ncycle**0.5 + nchan**0.5)
     found: list[Floats] = []
-    for strength, amounts in zip(strengths, turn.T[::-1], strict=False):
+    for strength, coefficients in zip(strengths, turn.T[::-1], strict=False):
         if strength < max(1.2 * floor, 0.2 * strengths[0]):
             break
         basis = np.vstack([known, *found])
-        spectrum = (amounts / strength).astype(np.float32) @ sample
+        spectrum = (coefficients / strength).astype(np.float32) @ sample
         spectrum -= regress(spectrum[None], known[:1] == 0, np.ones(1, np.float32), basis)[0] @ basis
         size = float(np.linalg.norm(spectrum))
         if size < 0.6:

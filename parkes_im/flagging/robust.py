@@ -13,7 +13,7 @@ from parkes_im.flagging.surface import SCALES
 from parkes_im.scan import Floats, Ints, Mask
 
 MOST_ROUNDS = 7
-TAINT = 0.05  # the share of the samples that, if found late in a fit, calls for a fresh one
+LATE_SHARE = 0.05  # the share of the samples that, if found late in a fit, calls for a fresh one
 CROWDED = 0.28  # and the share that does so however early it is found
 FEWEST_CYCLES, FEWEST_CHANNELS = 6, 16  # with fewer, RFI cannot be told from the bandpass or from the sky
 
@@ -41,8 +41,8 @@ def find_rfi(
     early = _search(fit, fit.missing, thorough=False).found
     found, scores = _converge(fit, early)
     crowded = np.count_nonzero(found[:, :nchan] > unused) > CROWDED * data.size
-    for taint in 0 if crowded else TAINT, TAINT / 2:
-        if np.count_nonzero(found > early) < taint * data.size:
+    for late_share in 0 if crowded else LATE_SHARE, LATE_SHARE / 2:
+        if np.count_nonzero(found > early) < late_share * data.size:
             break
         # So much RFI hid in the last fit that it will have absorbed some. Start again, without it.
         early, trusted = found, found & (np.abs(fit.residual) > fit.sigma)
@@ -51,8 +51,8 @@ def find_rfi(
             fit = Background(data, unused, suspect, signed=signed, nsigma=nsigma)
             _refit(fit, trusted | fit.missing, 0)
             found, scores = _converge(fit, trusted)
-    found[_spoilt_cycles(fit, found)] = True
-    found |= (fit.carriers() if steady else fit.restless) | _spoilt_channels(fit, found)
+    found[_bad_cycles(fit, found)] = True
+    found |= (fit.carriers() if steady else fit.noisy_channels) | _bad_channels(fit, found)
     return Findings((found[:, :nchan] | unused) & ~missing, scores[:ncycle, :nchan])
 
 
@@ -89,37 +89,37 @@ def _refit(fit: Background, masked: Mask, turn: int, outliers: Mask | None = Non
 
     `outliers` count for the bandpass alone, since they may be a channel's true level.
     """
-    before, shunned = fit.scatter * fit.sigma, masked | (fit.restless if outliers is None else outliers)
-    # Far from the truth, one clipped step is not enough, and the amounts must follow the bandpass.
+    before, excluded = fit.scatter * fit.sigma, masked | (fit.noisy_channels if outliers is None else outliers)
+    # Far from the truth, one clipped step is not enough, and the coefficients must follow the bandpass.
     rough, twice = not turn or not fit.close, not turn and fit.scatter > 2
-    grown = rough and fit.add_spectra(shunned, 4 if turn < 2 else 0)
-    fit.fit_amounts(shunned, search=rough and not twice)
+    grown = rough and fit.add_spectra(excluded, 4 if turn < 2 else 0)
+    fit.fit_coefficients(excluded, search=rough and not twice)
     if turn and rough:
         fit.fit_spectra(masked, fine=not grown)
     if turn:
-        fit.fit_surface(shunned, 2 if turn == 1 else len(SCALES))
+        fit.fit_surface(excluded, 2 if turn == 1 else len(SCALES))
     fit.fit_bandpass(masked)
     if twice:
-        fit.fit_amounts(shunned | fit.restless, search=True)
-    fit.measure(shunned)
+        fit.fit_coefficients(excluded | fit.noisy_channels, search=True)
+    fit.measure(excluded)
     return grown or fit.scatter * fit.sigma < 0.8 * before
 
 
-def _spoilt_cycles(fit: Background, found: Mask) -> Ints:
+def _bad_cycles(fit: Background, found: Mask) -> Ints:
     """The bursts, but for those that were found to cover part of the band and to leave the rest as noise."""
-    bursts = np.flatnonzero(fit.bursts | fit.erratic)
-    left = ~(found[bursts] | fit.missing[bursts] | fit.restless)
+    bursts = np.flatnonzero(fit.bursts | fit.noisy_cycles)
+    left = ~(found[bursts] | fit.missing[bursts] | fit.noisy_channels)
     share = found[bursts].sum(1) / np.maximum((~fit.missing[bursts]).sum(1), 1)
     power = (np.square(fit.residual[bursts] / fit.by_channel) * left).sum(1)
     return bursts[(share < 0.1) | (share > 0.9) | (power > 2 * left.sum(1))]
 
 
-def _spoilt_channels(fit: Background, found: Mask) -> Mask:
+def _bad_channels(fit: Background, found: Mask) -> Mask:
     """The channels that were often hit, and are not quiet in between."""
     rows = spread_out(len(found), 96)
     left = ~(found[rows] | fit.missing[rows] | fit.bursts[rows, None])
     count = left.sum(0)
-    sigma = fit.loudness[rows, None] * fit.by_channel * max(fit.scatter / fit.sigma, 1)
+    sigma = fit.excess_noise[rows, None] * fit.by_channel * max(fit.scatter / fit.sigma, 1)
     power = (np.minimum(np.square(fit.residual[rows] / sigma), 9) * left).sum(0)
     return (found[rows].sum(0) > 0.25 * count) & (power > 1.2 * count + 4 * np.sqrt(2 * count))
 

@@ -6,9 +6,7 @@ import numpy as np
 
 from parkes_im.flagging import kernels
 from parkes_im.scan import Floats, Ints, Mask
-from parkes_im.stats import bridge
-
-MAD_TO_SIGMA = 1.4826
+from parkes_im.stats import MAD_TO_SIGMA, bridge
 
 
 def quantile(values: Floats, share: float = 0.5) -> Floats:

@@ -1,4 +1,4 @@
-"""A smooth surface through the cells of a waterfall, no more supple than the bulk of them asks for."""
+"""A smooth surface through the cells of a waterfall, no more flexible than the bulk of them asks for."""
 
 import numpy as np
 
@@ -7,7 +7,7 @@ from parkes_im.flagging.kernels import CELL
 from parkes_im.flagging.statistics import scatter
 from parkes_im.scan import Floats
 
-# Standard deviations of the kernels that build the surface, in (cycles, cells), from stiff to supple.
+# Standard deviations of the kernels that build the surface, in (cycles, cells), from stiff to flexible.
 SCALES = ((48, 6), (24, 3), (12, 2), (12, 1), (5, 2), (5, 1), (0, 4), (0, 2))
 
 

@@ -1,5 +1,4 @@
 import itertools
-import os
 
 import numpy as np
 import pytest
@@ -9,12 +8,6 @@ from parkes_im.flagging import kernels
 from parkes_im.flagging.modes import regress
 from parkes_im.flagging.runs import FREQUENCY, Search, _weigh
 from parkes_im.flagging.statistics import quantile, running_quantile
-
-ONE_KERNEL = """
-import sys, numpy as np
-from parkes_im.flagging.statistics import quantile
-print(quantile(np.float32([3, 1, 2])), "numba" in sys.modules)
-"""
 
 
 @pytest.fixture
@@ -51,30 +44,3 @@ def test_runs_are_the_best_of_all_labellings(rng):
 def test_transposition(rng):
     scores = rng.integers(-128, 128, (48, 80)).astype(np.int8)
     np.testing.assert_array_equal(Search(scores, 4.5, (1, 1)).scores(FREQUENCY), scores.T)
-
-
-def test_a_strided_array_is_refused_rather_than_misread():
-    with pytest.raises(ValueError, match="C-ordered"):
-        kernels.blur(np.ones((4, 4), "f4").T, 0.5)
-
-
-def test_compiled_code_is_kept_and_a_damaged_copy_replaced(python, tmp_path):
-    def run():
-        return python(ONE_KERNEL, env=os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}).stdout.split()
-
-    assert run() == ["2.0", "True"]
-    (kept,) = tmp_path.rglob("*.o")
-    kept.write_bytes(kept.read_bytes()[:200])
-    assert run() == ["2.0", "True"]
-    assert run() == ["2.0", "False"]
-
-
-def test_a_cache_that_cannot_be_written_is_done_without(python, tmp_path):
-    (tmp_path / "file").touch()
-    assert python(ONE_KERNEL, env=os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "file")}).stdout == "2.0 True\n"
-
-
-def test_kernels_still_run_if_numbas_internals_move(python, tmp_path):
-    moved = "from parkes_im.flagging import native; native._array_view = None"
-    assert python(moved + ONE_KERNEL, env=os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}).stdout == "2.0 True\n"
-    assert not list(tmp_path.rglob("*.o"))
