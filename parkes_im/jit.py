@@ -1,9 +1,11 @@
 """Loops compiled by numba, with a cache on disk that a run never depends on."""
 
 import logging
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
-from functools import wraps
+from functools import cache, wraps
+from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 import numba
@@ -18,17 +20,22 @@ log = logging.getLogger(__name__)
 def compiled(**options: Any) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """`numba.njit(cache=True, nogil=True, **options)`. The result can be called from Python or from another such loop.
 
-    A damaged cache is written anew. Where none can be written, each process compiles for itself.
+    The cache is written anew when it is damaged, or a module in the loop's folder has changed.
+    Where none can be written, each process compiles for itself.
     """
 
     def decorate(loop: Callable[P, R]) -> Callable[P, R]:
-        def dispatcher(cache: bool) -> Any:
-            return numba.njit(cache=cache, nogil=True, **options)(loop)
+        # numba looks only at the loop's own file, though it takes in code and constants from others. It names the cache
+        # after the loop, so a name that changes with the folder's source keeps stale code out.
+        loop.__qualname__ += f"_{_checksum(Path(loop.__code__.co_filename).parent):08x}"
+
+        def dispatcher(cached: bool) -> Any:
+            return numba.njit(cache=cached, nogil=True, **options)(loop)
 
         try:
-            current = dispatcher(cache=True)
+            current = dispatcher(cached=True)
         except RuntimeError:  # no folder that numba tries can be written
-            current = dispatcher(cache=False)
+            current = dispatcher(cached=False)
 
         @wraps(loop)
         def call(*args: P.args, **kwargs: P.kwargs) -> R:
@@ -41,10 +48,10 @@ def compiled(**options: Any) -> Callable[[Callable[P, R]], Callable[P, R]]:
                     raise
                 log.debug("numba's cache of %s is unusable", loop.__name__, exc_info=True)
             with suppress(OSError, RuntimeError):
-                dispatcher(cache=True).recompile()  # having compiled nothing, it only empties the cache
-                current = dispatcher(cache=True)
+                dispatcher(cached=True).recompile()  # having compiled nothing, it only empties the cache
+                current = dispatcher(cached=True)
                 return current(*args, **kwargs)
-            current = dispatcher(cache=False)
+            current = dispatcher(cached=False)
             return current(*args, **kwargs)
 
         inside = {name: value for name, value in options.items() if name != "inline"}
@@ -52,6 +59,11 @@ def compiled(**options: Any) -> Callable[[Callable[P, R]], Callable[P, R]]:
         return call
 
     return decorate
+
+
+@cache
+def _checksum(folder: Path) -> int:
+    return zlib.crc32(b"".join(path.read_bytes() for path in sorted(folder.glob("[!.]*.py"))))
 
 
 def _is_the_loops_own(error: Exception, dispatcher: Any, args: tuple[Any, ...]) -> bool:

@@ -78,3 +78,11 @@ def test_no_folder_need_be_writable(tmp_path):
     blocked.touch()  # unlike permissions, a file in a folder's place also stops root
     env = os.environ | dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(blocked))
     assert subprocess.check_output([sys.executable, tmp_path / "loops.py"], env=env, text=True) == "5.0\n"
+
+
+def test_a_change_to_a_neighbouring_module_is_compiled_in(tmp_path):
+    main = "from limits import TOP\nfrom parkes_im.jit import compiled\nprint(compiled()(lambda: TOP)())"
+    (tmp_path / "main.py").write_text(main)
+    for value in ("1", "22"):
+        (tmp_path / "limits.py").write_text(f"TOP = {value}")
+        assert subprocess.check_output([sys.executable, tmp_path / "main.py"], text=True).strip() == value

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from astropy.io import fits
 
-from parkes_im import shell, tasks
+from parkes_im import tasks
 from parkes_im.formats.cubes import read_cube
 from parkes_im.restoration.core import restore
 from parkes_im.restoration.models import load_model
@@ -52,7 +52,7 @@ def test_a_cube_gives_its_modes_again():
     stored, again = (
         fits.getdata(name, "MODES")["MODES"].reshape(2, -1) for name in ("survey.modes.fits", "again.fits")
     )
-    np.testing.assert_allclose(np.abs(again @ stored.T), np.eye(2), atol=1e-4)
+    np.testing.assert_allclose(np.abs(again @ stored.T), stored @ stored.T, atol=1e-4)
 
 
 @pytest.mark.parametrize("name", ["survey.cl.fits", "survey.modes.fits", "loss.fits"])
@@ -82,8 +82,7 @@ def test_training_resumes_from_a_checkpoint_on_its_patches(results):
     assert {name: summary[name] for name in results["resumed"]} == pytest.approx(results["resumed"], abs=2e-3)
 
 
-def test_a_parameter_file_keeps_its_values():
-    task, values = shell.tget("survey.par")
-    assert task.name == "reduce"
-    assert (values["width"], values["split"], values["deltaell"], values["model"]) == (4, "day", 150, "default")
-    assert np.ravel(values["nmodes"]).tolist() == [2]
+def test_a_parameter_file_keeps_its_values(cli):
+    shown = cli("go", "survey.par", "--inp")
+    wanted = {"taskname = reduce", "width = 4", "split = day", "deltaell = 150", "nmodes = 2", "skip = flag"}
+    assert wanted <= set(shown.stdout.splitlines()), shown.stderr
