@@ -1,6 +1,7 @@
 """Which data went into a cube and what was done to them, so that unlike or overlapping data are never combined."""
 
 import hashlib
+import json
 import logging
 import re
 import shlex
@@ -18,12 +19,15 @@ from parkes_im.scan import Layout, Scan
 
 log = logging.getLogger(__name__)
 
-Processing = Mapping[str, Mapping[str, Any]]  # step -> those of its settings that change the signal
+Processing = Mapping[str, Mapping[str, Any]]  # step -> the version of its method, and the values that it used
 
-_STEPS = {
+FLAGGING = "flagdata_sigma"
+_RECORD = "parkes_im settings: "
+# Spectra written before there were records have only the call in their history.
+_CALLS = {
     "inpaint_spectra": ("inpaint_spectra", ("model", "restore", "maxgap")),
-    "bandpass": ("bandpass", ("method", "scale")),
-    "fgremove": ("fgremove of spectra", ("method", "order", "nmodes", "fitspw")),
+    "bandpass": ("bandpass", ("scale",)),
+    "fgremove": ("fgremove of spectra", ("method", "order", "nmodes", "fitspw", "center")),
 }
 _FITS_UNITS = {"k": "K", "kelvin": "K", "ta": "K", "ta*": "K", "mk": "mK", "jy": "Jy/beam", "counts": "count"}
 
@@ -50,45 +54,95 @@ class ScanRecord(NamedTuple):
 def describe(path: Path, layouts: Sequence[Layout], history: Sequence[str]) -> Source:
     """A file as its history describes it."""
     parents = [settings["infile"] for _, settings in _calls(history) if "infile" in settings]
-    origin = Path(parents[0] if parents else path).resolve()
-    return Source(str(path), layouts, processing_of(history), str(origin), tuple(history))
+    origin = Path(parents[0] if parents else path).name
+    return Source(str(path), layouts, processing_of(history), origin, tuple(history))
 
 
-def processing_of(history: Iterable[str]) -> Processing:
+def history_line(processing: Processing) -> str:
+    """The record of a step, to follow its call in the history of spectra."""
+    return _RECORD + json.dumps(processing, separators=(",", ":"))
+
+
+def processing_of(history: Sequence[str]) -> Processing:
     """The steps in the history of some spectra that changed their signal."""
-    steps: dict[str, dict[str, str]] = {}
-    for task, settings in _calls(history):
-        if task in _STEPS:
-            step, names = _STEPS[task]
-            steps[step] = {name: settings[name] for name in names if name in settings}
-        elif task == "flagdata" and settings.get("mode") == "restored":
-            steps.pop("inpaint_spectra", None)
+    steps: Processing = {}
+    for line, following in zip(history, [*history[1:], ""], strict=False):
+        if line.startswith(_RECORD):
+            try:
+                steps = followed_by(steps, json.loads(line.removeprefix(_RECORD)))
+            except ValueError:
+                raise TaskError("the record of processing in its history is damaged") from None
+        for task, settings in _calls([line]):
+            if task in _CALLS and not following.startswith(_RECORD):
+                step, names = _CALLS[task]
+                steps = followed_by(steps, {step: {name: settings[name] for name in names if name in settings}})
+            elif task == "flagdata" and settings.get("mode") == "restored":
+                steps = {step: values for step, values in steps.items() if not step.startswith("inpaint_spectra")}
+    return steps
+
+
+def followed_by(earlier: Processing, *later: Processing) -> Processing:
+    """The record after further steps. A step that is repeated is recorded again, unless it is the same flagging."""
+    steps = dict(earlier)
+    for step, values in (item for record in later for item in record.items()):
+        while step in steps and not (step.startswith(FLAGGING) and steps[step] == values):
+            step += " again"
+        steps[step] = values
     return steps
 
 
 def differences(ours: Processing, theirs: Processing) -> list[str]:
-    """How two states differ, as 'ours against theirs'. A setting that only one records is no difference."""
+    """How two records differ, as 'ours against theirs'.
+
+    A setting that one lacks counts as not given (false or empty), and a missing version as the first.
+    """
     found = []
     for step in dict.fromkeys([*ours, *theirs]):
         if step not in ours or step not in theirs:
             found.append(f"{step} against none" if step in ours else f"no {step} against one")
             continue
-        for name, value in ours[step].items():
-            if _plain(value) != _plain(other := theirs[step].get(name, value)):
-                found.append(f"{step} {name}={value} against {other}")
+        mine, other = ({"version": 1, **record[step]} for record in (ours, theirs))
+        if mine["version"] != other["version"]:
+            found.append(f"{step} by version {mine['version']} of its method against {other['version']}")
+            continue
+        for name in mine | other:
+            if (a := _plain(mine.get(name))) != (b := _plain(other.get(name))):
+                found.append(f"{step} {name}={a or 'none'} against {b or 'none'}")
     return found
 
 
+def conflicts(ours: Processing, theirs: Processing) -> list[str]:
+    """The differences that keep two sets of data from being mapped or crossed. Each may be flagged as it needs."""
+    return differences(*(beyond_flagging(record) for record in (ours, theirs)))
+
+
+def beyond_flagging(record: Processing) -> Processing:
+    """The steps that changed values, and not just flags."""
+    return {step: values for step, values in record.items() if not step.startswith(FLAGGING)}
+
+
 def common_state(sources: Sequence[Source], layouts: Sequence[Sequence[Layout]]) -> Processing:
-    """The processing shared by the `layouts` of each source, or a refusal to mix states or units."""
-    used = [(source, layout.unit) for source, blocks in zip(sources, layouts, strict=True) for layout in blocks]
-    first, unit = used[0]
-    for source, other in used:
-        if fits_unit(other) != fits_unit(unit):
-            raise TaskError(f"{source.name}: data in {other!r} cannot be mapped with data in {unit!r} ({first.name})")
-        if found := differences(source.processing, first.processing):
+    """The record of the `layouts` of each source together, or a refusal to mix states or units."""
+    used = [
+        (source, {layout.unit for layout in blocks}) for source, blocks in zip(sources, layouts, strict=True) if blocks
+    ]
+    first, unit = used[0][0], min(used[0][1])
+    for source, units in used:
+        if other := [other for other in units if fits_unit(other) != fits_unit(unit)]:
+            raise TaskError(
+                f"{source.name}: data in {other[0]!r} cannot be mapped with data in {unit!r} ({first.name})"
+            )
+        if found := conflicts(source.processing, first.processing):
             raise TaskError(f"{source.name}: was not processed as {first.name} was: {'; '.join(found)}")
-    return first.processing
+    flagging = {
+        json.dumps(values, sort_keys=True)
+        for source, _ in used
+        for step, values in source.processing.items()
+        if step.startswith(FLAGGING)
+    }
+    return followed_by(
+        {}, *({FLAGGING: json.loads(text)} for text in sorted(flagging)), beyond_flagging(first.processing)
+    )
 
 
 def fits_unit(unit: str) -> str:
@@ -113,7 +167,7 @@ def refuse_overlap(ours: Iterable[ScanRecord], theirs: Iterable[ScanRecord]) -> 
             if a.first > b.last or b.first > a.last:
                 continue
             simultaneous = True
-            if (a.origin and a.origin == b.origin) or (a.digest and a.digest == b.digest):
+            if (a.origin and Path(a.origin).name == Path(b.origin).name) or (a.digest and a.digest == b.digest):
                 raise TaskError(f"both sides of the cross-spectrum hold scan {a.scan} of {a.origin}, and so its noise")
     if simultaneous:
         log.warning("the two sides were taken at the same times; any noise that they share stays in the cross-spectrum")
@@ -129,8 +183,8 @@ def _calls(history: Iterable[str]) -> Iterator[tuple[str, dict[str, str]]]:
 
 
 def _plain(value: Any) -> str:
-    """One spelling for a setting, whether it was read from a history or given in Python."""
+    """One spelling for a setting, whether it was read from a call or from a record; empty if it was not given."""
     text = ",".join(map(str, value)) if isinstance(value, list | tuple) else str("" if value is None else value)
     with suppress(ValueError):
         return f"{float(text):.6g}"
-    return text.lower()
+    return "" if text.lower() == "false" else text.lower()

@@ -12,6 +12,7 @@ from typing import Any
 import parkes_im.tasks as tasks
 from parkes_im import __version__
 from parkes_im.errors import TaskError, naming
+from parkes_im.pipeline.settings import ChainSettings
 from parkes_im.runtime import text_files
 from parkes_im.runtime.kinds import unquote
 from parkes_im.runtime.output import staged
@@ -46,10 +47,10 @@ def tget(path: str | Path, task: Task | str | None = None) -> tuple[Task, dict[s
         if not name:
             raise TaskError("names no task; add a line such as taskname = reduce")
         found = find(unquote(name) if isinstance(name, str) else name)
-        if task and found in find(task).lenders:  # the settings carry over, but its outputs are its own
-            lender = found.parameters
+        if task and _share_a_chain(found, find(task)):  # the settings carry over, but its outputs are its own
+            theirs = found.parameters
             found, shared = find(task), find(task).parameters.keys() - {"outfile", "overwrite"}
-            entries = {name: entry for name, entry in entries.items() if name in shared or name not in lender}
+            entries = {name: entry for name, entry in entries.items() if name in shared or name not in theirs}
         elif task and found is not find(task):
             raise TaskError(f"these are parameters for {found.name}, not for {find(task).name}")
     given = {}
@@ -76,6 +77,10 @@ def find(task: Task | str) -> Task:
     return getattr(tasks, task)
 
 
+def _share_a_chain(one: Task, other: Task) -> bool:
+    return one is not other and all(ChainSettings in task.groups.values() for task in (one, other))
+
+
 def parameter_text(task: Task, given: Mapping[str, Any]) -> str:
     rows = [f"{_TITLE}. Run them with: parkes-im go FILE", f"taskname = {task.name}", f"fileversion = {FORMAT_VERSION}"]
     for name, value in task.resolve(given).items():
@@ -90,6 +95,8 @@ def _written(parameter: Parameter, value: Any, typed: Any) -> str:
     kind = parameter.kind
     if value is REQUIRED:
         return ""
+    if callable(value):
+        raise TaskError(f"{parameter.name}: a function cannot be written to a parameter file")
     if kind.base is Path and kind.container and value:
         return f"[{', '.join(_quoted(str(path)) for path in value)}]"
     text = unquote(typed) if kind.unit and isinstance(typed, str) else kind.show(value)

@@ -1,9 +1,9 @@
 """The fgremove task."""
 
 from pathlib import Path
-from typing import Literal
 
 from parkes_im.errors import TaskError
+from parkes_im.foregrounds.settings import CleanSettings
 from parkes_im.runtime.kinds import Count, Output, Whole
 from parkes_im.runtime.task import Summary, task
 from parkes_im.selection import Selection
@@ -13,17 +13,12 @@ from parkes_im.selection import Selection
 def fgremove(
     infile: Path,
     outfile: Path,
-    method: Literal["svd", "poly", "ica"] = "svd",
-    order: Whole = 2,
-    nmodes: tuple[Count, ...] = (4,),
     *,
-    fitspw: str = "",
-    center: bool = False,
-    commonbeam: bool = False,
+    nmodes: tuple[Count, ...] = (4,),
+    settings: CleanSettings,
     modelfile: Output | None = None,
     modesfile: Output | None = None,
     selection: Selection,
-    seed: Whole = 0,
     workers: Whole = 0,
     overwrite: bool = False,
 ) -> Summary:
@@ -39,21 +34,9 @@ def fgremove(
         Spectra or a cube. It is never changed.
     outfile
         The residual, in the input's format.
-    method
-        Remove the strongest singular modes, a polynomial in frequency from each spectrum, or the mean spectrum and
-        FastICA's components.
-    order
-        The polynomial's order, up to 30.
     nmodes
         How many modes or components to remove, up to 100. A list such as `2,4,8` writes a file for each:
         `clean.fits` becomes `clean.2modes.fits` and so on.
-    fitspw
-        The channels that set each spectrum's fit, in the grammar of `spw`; the fit is subtracted from all channels.
-        Spectral windows that it leaves out are fitted throughout.
-    center
-        With `svd`, take off the mean spectrum first, which makes it PCA.
-    commonbeam
-        Smooth a cube to its widest beam first.
     modelfile
         Also write the foreground that was removed, in the input's format.
     modesfile
@@ -68,14 +51,12 @@ def fgremove(
     from parkes_im.pipeline.clean_files import Cleaning
 
     counts = list(dict.fromkeys(nmodes))
-    if not counts or (method == "poly" and len(counts) > 1):
+    if not counts or (settings.method == "poly" and len(counts) > 1):
         raise TaskError("nmodes needs a number, or with method=svd or ica a list of them")
     cleaning = Cleaning(
         infile=infile,
-        cleaners=[Cleaner(method, order, count, center, seed) for count in counts],
+        cleaners=[Cleaner.of(settings, nmodes=count) for count in counts],
         selection=selection,
-        fitspw=fitspw,
-        commonbeam=commonbeam,
         modesfile=modesfile,
         workers=workers,
     )

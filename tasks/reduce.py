@@ -1,46 +1,26 @@
 """The reduce task."""
 
 from pathlib import Path
-from typing import Any, Literal
 
-from parkes_im.runtime.kinds import Count, Output, Whole
-from parkes_im.runtime.task import Summary, borrowing_task
+from parkes_im.pipeline.settings import ChainSettings
+from parkes_im.runtime.kinds import Output, Whole
+from parkes_im.runtime.task import Summary, task
 from parkes_im.selection import Selection
 
-from .bandpass import bandpass
-from .fgremove import fgremove
-from .flagdata_sigma import flagdata_sigma
-from .imaging_cl import imaging_cl
-from .inpaint_spectra import inpaint_spectra
 
-_LENDERS = {
-    flagdata_sigma: "mode nsigma protect",
-    inpaint_spectra: "model restore maxgap device",
-    bandpass: "scale tsys tcal calscan calfile calposition fluxdensity reffreq spix fitorder",
-    fgremove: "method order fitspw center commonbeam",
-    imaging_cl: "cross randoms split width outframe interpolation beamfwhm beamfreq beamindex deltaell lmax apodize"
-    " mask gridfunction gwidth minweight frame nside cell imsize phasecenter projection like telescope site",
-}
-CHAIN = " ".join(["skip nmodes", *_LENDERS.values()])  # the parameters that decide what happens to the signal
-
-
-@borrowing_task(_LENDERS)
+@task
 def reduce(
     infiles: list[Path],
     outfile: Path,
     *,
-    skip: tuple[Literal["flag", "restore", "calibrate", "clean"], ...] = (),
-    nmodes: Count = 4,
+    settings: ChainSettings,
     transfer: Path | None = None,
-    check: Literal["pooled", "beams", "none"] = "beams",
     workdir: Output | None = None,
     keepwork: bool = True,
     scheduler: str = "",
     selection: Selection,
-    seed: Whole = 0,
     workers: Whole = 0,
     overwrite: bool = False,
-    **settings: Any,
 ) -> Summary:
     """Reduce a survey: flag, restore, calibrate, grid, clean the cube and measure C_l.
 
@@ -55,15 +35,8 @@ def reduce(
     ----------
     outfile
         The start of each output's name.
-    skip
-        Steps to leave out, for data that have had them or to see what they do.
-    nmodes
-        How many modes or components to remove, up to 100.
     transfer
         A transfer function from `signal_loss`, to divide by.
-    check
-        Which waterfalls the restoration's self-check runs on: one for each beam and scan (`beams`), one in 32
-        (`pooled`), or `none`.
     workdir
         The folder for finished work, which takes about as much room as the spectra; P.work if not given. On a
         cluster, every worker must see it and the inputs at the same paths.
@@ -75,6 +48,10 @@ def reduce(
         Other spectra, which are reduced alike, a cube that is already clean, or a galaxy catalogue.
     split
         Share the scans or days between two halves, clean each, and cross them.
+    beamfwhm
+        The beam's full width at half maximum. It is known for Parkes and the GBT, and recorded in cubes.
+    seed
+        Seed of the random numbers.
 
     Examples
     --------
@@ -82,8 +59,6 @@ def reduce(
     parkes-im reduce --params survey.par scheduler=tcp://node1:8786
     """
     from parkes_im.pipeline.reduce import Resources, reduce_survey
-    from parkes_im.pipeline.steps import Steps
 
-    steps = Steps(settings | {"skip": skip, "nmodes": nmodes, "transfer": transfer, "check": check, "seed": seed})
     resources = Resources(workdir or Path(f"{outfile}.work"), keepwork, workers, scheduler)
-    return reduce_survey(infiles, outfile, steps, selection, resources, overwrite=overwrite)
+    return reduce_survey(infiles, outfile, settings, selection, resources, transfer=transfer, overwrite=overwrite)

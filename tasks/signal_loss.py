@@ -1,16 +1,15 @@
 """The signal_loss task."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
+from parkes_im.pipeline.settings import ChainSettings
 from parkes_im.runtime.kinds import Output, Range, Whole
-from parkes_im.runtime.task import Summary, borrowing_task
+from parkes_im.runtime.task import Summary, task
 from parkes_im.selection import Selection
 
-from .reduce import CHAIN, reduce
 
-
-@borrowing_task({reduce: f"{CHAIN} check"})
+@task
 def signal_loss(
     infiles: list[Path],
     outfile: Path,
@@ -18,11 +17,10 @@ def signal_loss(
     nmocks: Annotated[int, Range(2, 10000)] = 10,
     amplitude: Annotated[float, Range(1e-2, 1e4)] = 1.0,
     workdir: Output | None = None,
+    settings: ChainSettings,
     selection: Selection,
-    seed: Whole = 0,
     workers: Whole = 0,
     overwrite: bool = False,
-    **settings: Any,
 ) -> Summary:
     """Measure the transfer function: the part of the HI's power that the reduction leaves in each band.
 
@@ -58,10 +56,8 @@ def signal_loss(
     parkes-im signal_loss --params survey.par outfile=loss.fits nmocks=20
     """
     from parkes_im.pipeline.loss import Mocks, measure_loss
-    from parkes_im.pipeline.steps import Steps
 
-    steps = Steps(settings | {"seed": seed} | ({} if workdir else {"check": "none", "images": False}))
-    mocks = Mocks(count=nmocks, amplitude=amplitude, seed=seed)
+    mocks = Mocks(count=nmocks, amplitude=amplitude, seed=settings.spectrum.seed)
     return measure_loss(
-        infiles, outfile, steps, selection, mocks, workdir=workdir, workers=workers, overwrite=overwrite
+        infiles, outfile, settings, selection, mocks, workdir=workdir, workers=workers, overwrite=overwrite
     )

@@ -3,14 +3,15 @@
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from parkes_im.calibration.bandpass import median_and_scatter
 from parkes_im.calibration.scale import Calibrator, DiodeScale, GainScale, calibrator_gain, diode_fraction
+from parkes_im.calibration.settings import CalibrationSettings
 from parkes_im.calibration.stage import RELATIVE_UNIT, Calibrate, Receiver, Scale, Scales, recorded_tsys, typical
 from parkes_im.errors import TaskError, naming
 from parkes_im.formats.spectra import open_spectra
@@ -26,24 +27,7 @@ PHYSICAL_UNITS = ("K", "mK", "Jy", "mJy", "Jy/beam", "JY", "JY/BEAM")
 ON_SOURCE, OFF_SOURCE = 0.2, 2.5  # beam widths from the calibrator
 
 
-@dataclass(frozen=True, kw_only=True)
-class Calibration:
-    """The bandpass task's settings, under its parameter names."""
-
-    scale: Scale | Literal["auto"] = "auto"
-    tsys: float | None = None
-    tcal: float | None = None
-    fitorder: int = 3
-    calscan: str = ""
-    calfile: Path | None = None
-    calposition: str = ""
-    fluxdensity: float | None = None
-    reffreq: float | None = None
-    spix: float = 0.0
-    beamfwhm: float | None = None
-
-
-def plan_calibration(path: Path, settings: Calibration, selection: Selection = EVERYTHING) -> Calibrate:
+def plan_calibration(path: Path, settings: CalibrationSettings, selection: Selection = EVERYTHING) -> Calibrate:
     """The stage for one file. Only the diode and calibrator scales read samples here."""
     with open_spectra(path, join=selection.joinscans) as spectra, naming(path):
         layouts, picks = spectra.layouts, select(selection, spectra.layouts)
@@ -52,7 +36,7 @@ def plan_calibration(path: Path, settings: Calibration, selection: Selection = E
 
 
 def choose_calibration(
-    layouts: Sequence[Layout], picks: Sequence[Pick], history: Sequence[str], settings: Calibration
+    layouts: Sequence[Layout], picks: Sequence[Pick], history: Sequence[str], settings: CalibrationSettings
 ) -> Calibrate:
     """The stage for a file's picked data, as far as its headers decide it. `measure_scales` completes it."""
     for task in ("bandpass", "fgremove"):
@@ -60,7 +44,9 @@ def choose_calibration(
             raise TaskError(f"{task} has already been run on it, so its bandpass is gone")
     scale = _choose(settings, [pick.layout(layout) for layout, pick in zip(layouts, picks, strict=True) if pick])
     own = select(Selection(scan=settings.calscan), layouts) if settings.calscan and not settings.calfile else []
-    return Calibrate(scale, settings.tsys, {}, frozenset(layouts[n].scan for n, pick in enumerate(own) if pick))
+    return Calibrate(
+        scale, settings.tsys, {}, frozenset(layouts[n].scan for n, pick in enumerate(own) if pick), settings
+    )
 
 
 def measure_scales(
@@ -68,7 +54,7 @@ def measure_scales(
     layouts: Sequence[Layout],
     picks: Sequence[Pick],
     read: Callable[[int], Scan],
-    settings: Calibration,
+    settings: CalibrationSettings,
 ) -> Calibrate:
     """The stage with the diode's or the calibrator's scales, if it needs them. `read` gives a block by its number."""
     if stage.scale == "diode":
@@ -86,7 +72,7 @@ def measure_scales(
         return replace(stage, scales=calibrator_scales(scans, settings))
 
 
-def _choose(settings: Calibration, layouts: Sequence[Layout]) -> Scale:
+def _choose(settings: CalibrationSettings, layouts: Sequence[Layout]) -> Scale:
     """One scale for the whole file: the one asked for, or else the best that the file allows."""
     asked: dict[Scale, object] = {
         "calibrator": settings.fluxdensity or settings.calfile or settings.calposition,
@@ -158,7 +144,7 @@ class _Pointed(NamedTuple):
     temperature: Floats
 
 
-def calibrator_scales(scans: Iterable[Scan], settings: Calibration) -> Scales:
+def calibrator_scales(scans: Iterable[Scan], settings: CalibrationSettings) -> Scales:
     """A gain for each time that a beam was put on the calibrator, against its nearest time off it.
 
     On and off are told from the pointing, so a beam that only passed near the source gets no scale.
@@ -180,7 +166,7 @@ def calibrator_scales(scans: Iterable[Scan], settings: Calibration) -> Scales:
     except (ValueError, TypeError, IndexError) as error:
         raise TaskError("calposition must be RA and Dec with units, as in '19h39m25.0s -63d42m46s'") from error
 
-    dish = MapSettings(beamfwhm=settings.beamfwhm or None)
+    dish = MapSettings.of(settings, beamfwhm=settings.beamfwhm or None)
     ons: dict[Receiver, list[_Pointed]] = defaultdict(list)
     offs: dict[Receiver, list[_Pointed]] = defaultdict(list)
     for layout, index, data, measured in _waterfalls(scans):

@@ -9,8 +9,10 @@ import numpy as np
 
 from parkes_im.calibration.bandpass import MIN_CYCLES, solve_bandpass
 from parkes_im.calibration.scale import DiodeScale, GainScale
+from parkes_im.calibration.settings import CalibrationSettings
 from parkes_im.errors import TaskError
 from parkes_im.parallel import spare_map
+from parkes_im.provenance import Processing
 from parkes_im.scan import Floats, Layout, Scan
 
 log = logging.getLogger(__name__)
@@ -66,6 +68,10 @@ class Calibrate:
     tsys: float | None = None  # K, in place of the file's
     scales: Scales = field(default_factory=dict)  # for the diode or a calibrator
     calibrator_scans: frozenset[int] = frozenset()
+    settings: CalibrationSettings = field(default_factory=CalibrationSettings)
+
+    def record(self) -> Processing:
+        return self.settings.record(scale=self.scale)
 
     def __call__(self, scan: Scan) -> tuple[Scan, Tally]:
         unit = self.unit(scan.layout)

@@ -3,11 +3,13 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
+from parkes_im.errors import TaskError
 from parkes_im.flagging.paper import sigma_clip
+from parkes_im.flagging.settings import FlagSettings
 from parkes_im.parallel import spare_map
 from parkes_im.scan import HI_REST_HZ, Floats, Ints, Layout, Mask, Scan
 from parkes_im.selection.picks import runs, select_channels
@@ -40,20 +42,23 @@ class Tally:
 
 
 @dataclass(frozen=True)
-class Flag:
-    """Adds flags for RFI. `nsigma` defaults to the mode's own; `protect` comes from `protected_bands`."""
+class Flag(FlagSettings):
+    """Adds flags for RFI."""
 
-    mode: Literal["robust", "paper"] = "robust"
-    nsigma: float | None = None
-    protect: tuple[Band, ...] = (GALACTIC_HI,)
+    bands: tuple[Band, ...] | None = None  # what `protect` names in a whole file; else it is read for each block
+
+    @classmethod
+    def for_file(cls, settings: FlagSettings, layouts: Sequence[Layout]) -> "Flag":
+        return cls.of(settings, bands=protected_bands(settings.protect, layouts))
 
     def __call__(self, scan: Scan) -> tuple[Scan, Tally]:
         layout, missing = scan.layout, scan.missing
         protected = np.zeros(layout.freq.size, bool)
-        for low, high in self.protect:
+        for low, high in protected_bands(self.protect, [layout]) if self.bands is None else self.bands:
             protected |= np.abs(layout.freq - (low + high) / 2) < (high - low + layout.channel_width) / 2
         unused = missing | protected if protected.any() else missing
-        found, searched = (self._robust if self.mode == "robust" else self._paper)(scan, unused)
+        search = self._own if callable(self.mode) else self._robust if self.mode == "robust" else self._paper
+        found, searched = search(scan, unused)
         if self.mode == "robust":
             _cross_protected(found, protected, missing)
         added = int(np.count_nonzero(found))
@@ -91,6 +96,18 @@ class Flag:
             found[place] = sigma_clip(scan.data[place], unused[place], self.nsigma or 3.0)
 
         spare_map(clip, zip(*np.nonzero(searched), strict=True))
+        return found, searched
+
+    def _own(self, scan: Scan, unused: Mask) -> tuple[Mask, Mask]:
+        """The user's function gets copies, with NaN where it is not to look."""
+        assert callable(self.mode)
+        found, searched = np.zeros_like(unused), ~np.asarray(unused.all((2, 3)))
+        for place in zip(*np.nonzero(searched), strict=True):
+            data = np.where(unused[place], np.nan, scan.data[place])
+            flags = np.asarray(self.mode(data, unused[place].copy(), scan.layout.freq.copy()))
+            if flags.shape != data.shape or flags.dtype != bool:
+                raise TaskError(f"mode={self.mode}: gave {flags.dtype} {flags.shape}, not bool {data.shape}")
+            found[place] = flags & ~unused[place]
         return found, searched
 
 

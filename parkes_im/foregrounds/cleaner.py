@@ -1,42 +1,23 @@
 """The three ways of fitting foregrounds, behind one call on arrays."""
 
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Literal
 
 import numpy as np
 
-from parkes_im.errors import TaskError
 from parkes_im.foregrounds.fit import Fit
 from parkes_im.foregrounds.ica import unmix
 from parkes_im.foregrounds.lowrank import Factors, factorise, principal_axes, regress
 from parkes_im.foregrounds.polynomial import fit_polynomial
+from parkes_im.foregrounds.settings import CleanSettings
 from parkes_im.scan import Floats, Mask
 
 Method = Literal["svd", "poly", "ica"]
 
-MAX_ORDER = 30
-MAX_MODES = 100
-
 
 @dataclass(frozen=True)
-class Cleaner:
+class Cleaner(CleanSettings):
     """How foregrounds are fitted. ICA always takes off each channel's mean first, and SVD does if `center`."""
-
-    method: Method = "svd"
-    order: int = 2
-    nmodes: int = 4
-    center: bool = False
-    seed: int = 0
-
-    def __post_init__(self) -> None:
-        if self.method not in get_args(Method):
-            raise TaskError(f"method={self.method}: choose from {', '.join(get_args(Method))}")
-        if not 0 <= self.order <= MAX_ORDER:
-            raise TaskError(f"order={self.order}: must be from 0 to {MAX_ORDER}")
-        if not 1 <= self.nmodes <= MAX_MODES:
-            raise TaskError(f"nmodes={self.nmodes}: must be from 1 to {MAX_MODES}")
-        if not 0 <= self.seed < 2**32:
-            raise TaskError(f"seed={self.seed}: must be from 0 to {2**32 - 1}")
 
     def __str__(self) -> str:
         return " ".join(f"{name}={value}".lower() for name, value in self.settings.items())

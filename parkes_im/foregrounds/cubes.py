@@ -1,5 +1,6 @@
 """Foreground removal from a cube."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,7 +9,9 @@ import numpy as np
 from parkes_im.errors import TaskError
 from parkes_im.foregrounds.cleaner import Cleaner
 from parkes_im.foregrounds.fit import Fit
+from parkes_im.foregrounds.settings import CleanSettings
 from parkes_im.imaging.cube import Cube
+from parkes_im.parallel import ordered_map
 from parkes_im.scan import Floats, Layout, Mask, make_layout
 from parkes_im.selection.picks import select_channels
 
@@ -19,6 +22,7 @@ class Cleaned:
     fit: Fit  # of the pixels that hold any data
     pixels: Mask  # which those are
     summary: dict[str, Any]
+    settings: CleanSettings  # with what was automatic as it was chosen, so that mocks can be cleaned alike
 
     @property
     def model(self) -> Cube:
@@ -37,11 +41,17 @@ class Cleaned:
         return np.concatenate([self.fit.eigenvalues, left])[: len(left)]
 
 
-def clean_cube(cube: Cube, cleaner: Cleaner, fitspw: str = "", commonbeam: bool = False) -> Cleaned:
+def clean_cubes(sides: Sequence[Cube], settings: CleanSettings, workers: int = 1) -> list[Cleaned]:
+    """Clean one cube, or the sides of a cross-spectrum."""
+    return list(ordered_map(lambda cube: clean_cube(cube, settings), sides, workers))
+
+
+def clean_cube(cube: Cube, settings: CleanSettings) -> Cleaned:
     """Fit each pixel's spectrum with the gridding weights. Voxels with too few data for a fit become blank."""
-    if commonbeam:
+    cleaner = Cleaner.of(settings)
+    if settings.commonbeam:
         cube = to_common_beam(cube)
-    window = select_channels(fitspw, [_band(cube)], "fitspw")[0]
+    window = select_channels(settings.fitspw, [_band(cube)], "fitspw")[0]
     pixels = np.asarray(cube.valid.any(0))
     data, weight = cube.data.T[pixels], cube.weight.T[pixels]
     # Channels are evenly spaced, so their numbers serve where a file gives no frequencies.
@@ -49,8 +59,8 @@ def clean_cube(cube: Cube, cleaner: Cleaner, fitspw: str = "", commonbeam: bool 
         raise TaskError(f"no pixel could be cleaned: {cleaner.needs}")
     values = np.full(cube.data.shape, np.nan)
     values[:, pixels] = np.where(fit.covered, data - fit.model(), np.nan).T
-    fitted = {} if window.all() else {"fitspw": "".join(fitspw.split())}
-    result = cube.with_data(values).processed("fgremove", **cleaner.settings, **fitted, commonbeam=commonbeam)
+    used = settings.record(**({"fitspw": ""} if window.all() else {}))
+    result = cube.with_data(values).processed("fgremove", **used["fgremove"])
     summary = {
         **cleaner.settings,
         "pixels": int(fit.spectra.sum()),
@@ -63,7 +73,7 @@ def clean_cube(cube: Cube, cleaner: Cleaner, fitspw: str = "", commonbeam: bool 
     }
     if fit.eigenvalues.size:
         summary["eigenvalues"] = fit.eigenvalues.tolist()
-    return Cleaned(result, fit, pixels, summary)
+    return Cleaned(result, fit, pixels, summary, settings)
 
 
 def keep_channels(cube: Cube, spw: str) -> Cube:

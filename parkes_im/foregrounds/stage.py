@@ -11,6 +11,7 @@ from parkes_im.errors import TaskError
 from parkes_im.foregrounds.cleaner import Cleaner
 from parkes_im.foregrounds.fit import Fit, Modes, strips
 from parkes_im.parallel import spare_map
+from parkes_im.provenance import Processing
 from parkes_im.scan import Floats, Layout, Mask, Scan
 from parkes_im.selection.picks import Pick, select_channels
 
@@ -41,14 +42,17 @@ class Clean:
     """Subtracts each waterfall's foreground, which measured and restored samples both set. What has none is flagged."""
 
     cleaner: Cleaner = field(default_factory=Cleaner)
-    fitspw: str = ""
     give_model: bool = False  # give the foreground in place of the residual
     keep_modes: bool = False
+
+    def record(self) -> Processing:
+        (values,) = self.cleaner.record().values()
+        return {"fgremove of spectra": values} | ({"foreground model": {}} if self.give_model else {})
 
     def __call__(self, scan: Scan) -> tuple[Scan, Tally]:
         whole = Pick(*(np.ones(length, bool) for length in scan.layout.shape))
         own = Scan(scan.layout, scan.data.copy(), scan.flagged.copy(), scan.restored.copy())
-        return own, self.in_place(own, whole, fit_windows(self.fitspw, [scan.layout])[0])
+        return own, self.in_place(own, whole, fit_windows(self.cleaner.fitspw, [scan.layout])[0])
 
     def in_place(self, scan: Scan, pick: Pick, window: Mask) -> Tally:
         """Clean the picked samples and flag the others. Separate ranges of channels or cycles are fitted together."""

@@ -33,8 +33,6 @@ class Cleaning:
     infile: Path
     cleaners: Sequence[Cleaner]
     selection: Selection
-    fitspw: str = ""
-    commonbeam: bool = False
     modesfile: Path | None = None
     workers: int = 0
 
@@ -82,14 +80,14 @@ class Cleaning:
             cube = keep_channels(replace(cube, history=(*cube.history, history())), self.selection.spw)
         for cleaner, paths in zip(self.cleaners, outputs, strict=True):
             with naming(self.infile):
-                cleaned = clean_cube(cube, cleaner, self.fitspw, self.commonbeam)
+                cleaned = clean_cube(cube, cleaner)
             write_cube(paths["outfile"], cleaned.cube)
             if "modelfile" in paths:
                 write_cube(paths["modelfile"], cleaned.model)
             yield cleaned.summary, [Modes.of(cleaned.fit, cube.freq, cleaned.eigenvalues, {})] if self.modesfile else []
 
     def _spectra(self, spectra: Spectra, outputs: Sequence[Paths]) -> Iterator[Outcome]:
-        if self.commonbeam:
+        if self.cleaners[0].commonbeam:
             raise TaskError(f"{self.infile}: holds spectra, and commonbeam needs a cube")
         for cleaner, paths in zip(self.cleaners, outputs, strict=True):
             tallies = self._copy(spectra, Clean(cleaner, keep_modes=bool(self.modesfile)), paths["outfile"])
@@ -101,12 +99,12 @@ class Cleaning:
 
     def _copy(self, spectra: Spectra, stage: Clean, destination: Path) -> list[Tally]:
         with naming(self.infile):
-            picks, windows = select(self.selection, spectra.layouts), fit_windows(self.fitspw, spectra.layouts)
+            picks, windows = select(self.selection, spectra.layouts), fit_windows(stage.cleaner.fitspw, spectra.layouts)
 
         def work(number: int, scan: Scan) -> tuple[Scan, Tally]:
             return scan, stage.in_place(scan, picks[number], windows[number])
 
-        return edit(spectra, destination, work, range(len(picks)), workers=self.workers)
+        return edit(spectra, destination, work, range(len(picks)), record=stage.record(), workers=self.workers)
 
 
 def _numbered(paths: Paths, nmodes: int) -> Paths:

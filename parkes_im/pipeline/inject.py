@@ -96,7 +96,7 @@ class Injection:
         restore = steps.restore and replace(steps.restore, check="none")
         for source in self.survey.inputs:
             with naming(source.name):
-                source.measure_scales(steps.calibration)  # maps from the work folder came without them
+                source.measure_scales(steps.calibrate)  # maps from the work folder came without them
             chain = Chain(list(filter(None, [steps.flag(source.source.layouts), restore, source.calibration])))
             for raw, flagged in _pieces(source):
                 if self.survey.plan.includes(raw.layout):

@@ -14,20 +14,22 @@ import numpy as np
 
 from parkes_im.errors import TaskError, naming
 from parkes_im.formats.bandpowers import write_transfer
-from parkes_im.formats.cubes import is_cube, read_cube, read_mask
+from parkes_im.formats.cubes import is_cube, read_cube
 from parkes_im.imaging import footprint
 from parkes_im.imaging.cube import Cube
 from parkes_im.imaging.gridding import Maps
-from parkes_im.parallel import core_count
 from parkes_im.pipeline.inject import Injection, per_kelvin
-from parkes_im.pipeline.measure import Measurement
+from parkes_im.pipeline.measure import read_measurement, sides_of
 from parkes_im.pipeline.parts import reader
+from parkes_im.pipeline.settings import ChainSettings
 from parkes_im.pipeline.steps import Steps
 from parkes_im.pipeline.survey import Survey, describe_failure
 from parkes_im.pipeline.workdir import claimed
 from parkes_im.power.galaxies import GalaxyField
-from parkes_im.power.spectrum import Bandpowers, align, auto_spectrum, cross_spectrum
+from parkes_im.power.measure import Measurement, residuals
+from parkes_im.power.spectrum import Bandpowers, align
 from parkes_im.power.transfer import Transfer
+from parkes_im.provenance import beyond_flagging
 from parkes_im.runtime.call import has_run, history
 from parkes_im.runtime.output import staged
 from parkes_im.runtime.task import Summary
@@ -53,7 +55,7 @@ class Mocks:
 def measure_loss(
     infiles: Sequence[Path],
     outfile: Path,
-    steps: Steps,
+    settings: ChainSettings,
     selection: Selection,
     mocks: Mocks,
     *,
@@ -61,17 +63,22 @@ def measure_loss(
     workers: int,
     overwrite: bool,
 ) -> Summary:
-    """Write the transfer function of `steps` on these files. `workdir` may hold work that `reduce` has done."""
-    sides = [infiles] if steps.galaxies or not steps.values["cross"] else [infiles, steps.values["cross"]]
+    """Write the transfer function of the chain on these files. `workdir` may hold work that `reduce` has done."""
+    steps, sides = Steps.of(settings), sides_of(infiles, settings.ancillary, settings.maps)
+    if not workdir:
+        steps = replace(
+            steps, restoration=replace(steps.restoration, check="none"), maps=replace(steps.maps, images=False)
+        )
     with staged(outfile, overwrite=overwrite) as draft, closing(reader):
-        measure, folder = steps.measurement(), workdir or draft.with_name(f"{draft.name}.work")
+        measure = read_measurement(steps.spectrum, steps.ancillary, cleaning=steps.clean, workers=workers)
+        folder = workdir or draft.with_name(f"{draft.name}.work")
         survey = _open_survey(sides, steps, selection, folder)
         with claimed(folder):
             survey.restore(workers, "")
             maps = survey.maps(workers)
             _refuse_failures(survey)
             with naming(infiles[0]):
-                response = Response(_cubes(maps), steps, measure, workers)
+                response = Response(_cubes(maps), measure)
                 ratios = np.array(list(_ratios(survey, response, mocks, workers)))
         power = response.power
         transfer = Transfer(
@@ -90,14 +97,13 @@ def measure_loss(
 class Response:
     """How the data's C_l answers to a change in their maps, which are one cube or two, not yet cleaned."""
 
-    def __init__(self, cubes: Sequence[Cube], steps: Steps, measure: Measurement, workers: int = 0) -> None:
-        self.cubes, self.steps, self.settings, self.threads = cubes, steps, measure.settings, core_count(workers)
-        self.mask = read_mask(measure.mask_file, cubes[0].grid) if measure.mask_file else None
-        self.clean = [self._cleaned(cube) for cube in cubes]
-        self.galaxies = GalaxyField.on(self.clean[0], *measure.catalogues) if measure.galaxy_files else None
-        self.power = self._spectrum(self.clean, self.galaxies.overdensity if self.galaxies else None)
-        low, high = self.power.ell_min, self.power.ell_max
-        self.settings = replace(self.settings, deltaell=int(high[0] - low[0] + 1), lmax=int(high[-1]))
+    def __init__(self, cubes: Sequence[Cube], measure: Measurement) -> None:
+        cleaned = measure.clean(cubes)
+        self.cubes, self.clean = cubes, residuals(cubes, cleaned)
+        self.power = measure.spectrum(self.clean, null=False)
+        self.measure = measure.as_chosen(cleaned, self.power)
+        self.mask = measure.mask(cubes[0].grid) if measure.mask else None
+        self.galaxies = GalaxyField.on(self.clean[0], *measure.galaxies) if measure.galaxies else None
 
     def ratio(self, injected: Sequence[Cube], views: Sequence[Signal], scale: float) -> Floats:
         """T [band] for one mock, from the maps that hold it.
@@ -106,7 +112,7 @@ class Response:
         """
         changes = [_change(cube, other) for cube, other in zip(self.cubes, injected, strict=True)]
         pairs = list(zip(self.cubes, changes, strict=True))
-        plus, minus = ([self._cleaned(c.with_data(c.data + sign * change)) for c, change in pairs] for sign in (1, -1))
+        plus, minus = (self._cleaned([c.with_data(c.data + sign * change) for c, change in pairs]) for sign in (1, -1))
         truth = [
             _sampled(views[0], replace(clean, beam=cube.beam), scale)
             for cube, clean in zip(self.cubes, self.clean, strict=True)
@@ -121,38 +127,30 @@ class Response:
         odd = plus[0].with_data((plus[0].data - minus[0].data) / 2)
         return self._spectrum([odd], tracer).cl / self._spectrum(truth, tracer).cl
 
-    def _cleaned(self, cube: Cube) -> Cube:
-        cleaned = self.steps.clean(cube)
-        return cleaned.cube if cleaned else cube
+    def _cleaned(self, cubes: Sequence[Cube]) -> list[Cube]:
+        return residuals(cubes, self.measure.clean(cubes))
 
     def _spectrum(self, cubes: Sequence[Cube], tracer: Cube | None = None) -> Bandpowers:
         if self.galaxies and tracer:
-            return self.galaxies.spectrum(cubes[0], tracer, self.settings, self.mask, self.threads)
-        if len(cubes) == 1:
-            return auto_spectrum(cubes[0], self.settings, mask=self.mask, threads=self.threads)
-        return cross_spectrum(cubes[0], cubes[1], self.settings, mask=self.mask, null=False, threads=self.threads)
+            return self.galaxies.spectrum(cubes[0], tracer, self.measure.settings, self.mask, self.measure.threads)
+        return self.measure.spectrum(cubes, null=False)
 
 
 def _open_survey(sides: Sequence[Sequence[Path]], steps: Steps, selection: Selection, folder: Path) -> Survey:
     for path in (path for paths in sides for path in paths):
         if is_cube(path):
             raise TaskError(f"{path}: is a cube; mocks go into the spectra that it was made from")
-    if shared := {path.resolve() for path in sides[0]} & {path.resolve() for paths in sides[1:] for path in paths}:
-        raise TaskError(f"{min(shared)}: is on both sides of the cross-spectrum")
-    like, _ = read_cube(steps.values["like"]) if steps.values["like"] else None, steps.cleaner
+    like = read_cube(steps.ancillary.like) if steps.ancillary.like else None
     if restore := steps.restore:
         restore.load()  # bad settings must show before the work
     survey = Survey(sides, steps, selection, folder, like)
     _refuse_failures(survey)
     for each in survey.inputs:
-        for step in each.source.processing:
+        for step in beyond_flagging(each.source.processing):
             raise TaskError(f"{each.name}: has been through {step}, whose loss cannot be seen; give the file before it")
-    if (
-        all(has_run("flagdata_sigma", each.source.history) for each in survey.inputs)
-        and "flag" not in steps.values["skip"]
-    ):
+    if all(has_run("flagdata_sigma", each.source.history) for each in survey.inputs) and "flag" not in steps.skip:
         log.warning("the files are already flagged, so T leaves out any HI lost to flagging; raw files would show it")
-        return Survey(sides, Steps({**steps.values, "skip": (*steps.values["skip"], "flag")}), selection, folder, like)
+        return Survey(sides, replace(steps, skip=(*steps.skip, "flag")), selection, folder, like)
     return survey
 
 
@@ -165,7 +163,8 @@ def _ratios(survey: Survey, response: Response, mocks: Mocks, workers: int) -> I
     """Each mock's T. As many mocks as memory allows share one pass over the spectra."""
     plan, scale = survey.plan, mocks.amplitude * per_kelvin(response.cubes[0].unit, survey.plan)
     middle = plan.axis.size // 2
-    beams = [Beam(float(plan.beam[middle]), float(plan.axis.freq[middle]), plan.settings.beamindex)]
+    index = float(np.polyfit(np.log(plan.axis.freq), np.log(plan.beam), 1)[0]) if plan.axis.size > 1 else 0.0
+    beams = [Beam(float(plan.beam[middle]), float(plan.axis.freq[middle]), index)]
     beams += [Beam(response.galaxies.kernel.fwhm, 1.0, 0.0)] if response.galaxies else []
     band = plan.axis.edge * (1 - _DOPPLER), (plan.axis.edge + plan.axis.size * plan.axis.step) * (1 + _DOPPLER)
     fields = footprint.fields(plan.sphere.vectors, beams[0].fwhm)

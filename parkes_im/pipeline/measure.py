@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,17 +11,19 @@ import numpy as np
 
 from parkes_im import sky
 from parkes_im.errors import TaskError, naming
+from parkes_im.foregrounds.settings import CleanSettings
 from parkes_im.formats.bandpowers import read_transfer
 from parkes_im.formats.cubes import is_cube, read_cube, read_mask, write_cube
 from parkes_im.imaging.cube import Cube
 from parkes_im.imaging.plan import beam_widths, plan_maps
-from parkes_im.imaging.settings import MapSettings, SpectrumSettings
+from parkes_im.imaging.settings import MapSettings
 from parkes_im.parallel import core_count
 from parkes_im.pipeline import image
-from parkes_im.power.galaxies import galaxy_spectrum
-from parkes_im.power.spectrum import AUTOMATIC, Bandpowers, NoBandsError, auto_spectrum, cross_spectrum
-from parkes_im.power.transfer import apply_transfer
-from parkes_im.provenance import Source, differences
+from parkes_im.pipeline.settings import Ancillary
+from parkes_im.power.measure import Measurement, mask_from_function, refuse_unlike
+from parkes_im.power.settings import SpectrumSettings
+from parkes_im.power.spectrum import Bandpowers, NoBandsError
+from parkes_im.provenance import Source
 from parkes_im.runtime.call import history
 from parkes_im.runtime.output import staged_all
 from parkes_im.scan import make_layout
@@ -30,62 +33,76 @@ from parkes_im.selection.picks import select_channels
 log = logging.getLogger(__name__)
 
 
-class Measurement:
-    """One way to measure C_l. Its files are read at once, so that a bad one costs no gridding."""
+def read_measurement(
+    settings: SpectrumSettings,
+    ancillary: Ancillary,
+    *,
+    cleaning: CleanSettings | None = None,
+    transfer: Path | None = None,
+    workers: int = 0,
+) -> Measurement:
+    """The measurement with its files read, which is done first so that a bad one costs no gridding."""
+    galaxies = None
+    if files := ancillary.galaxies:
+        from parkes_im.formats.catalogues import read_catalogue
 
-    def __init__(
-        self,
-        settings: SpectrumSettings = AUTOMATIC,
-        *,
-        galaxies: tuple[Path, Path] | None = None,  # the catalogue and its randoms
-        mask: Path | None = None,
-        transfer: Path | None = None,
-    ) -> None:
-        self.settings, self.galaxy_files, self.mask_file, self.transfer_file = settings, galaxies, mask, transfer
-        self.transfer = read_transfer(transfer) if transfer else None
-        if galaxies:
-            from parkes_im.formats.catalogues import read_catalogue
+        galaxies = read_catalogue(files[0]), read_catalogue(files[1], redshifts=False)
+    mask = ancillary.mask
+    from_file = partial(read_mask, mask) if isinstance(mask, Path) else None
+    return Measurement(
+        settings=settings,
+        cleaning=cleaning,
+        galaxies=galaxies,
+        mask=partial(mask_from_function, mask) if callable(mask) else from_file,
+        transfer=read_transfer(transfer) if transfer else None,
+        galaxies_name=files[0] if files else "",
+        transfer_name=transfer or "",
+        threads=core_count(workers),
+    )
 
-            self.catalogues = read_catalogue(galaxies[0]), read_catalogue(galaxies[1], redshifts=False)
 
-    def __call__(self, sides: Sequence[Cube], name: Path | str, workers: int = 0) -> Bandpowers:
-        """The spectrum of one cube or two. Errors that no other file is to blame for begin with `name`."""
-        mask = read_mask(self.mask_file, sides[0].grid) if self.mask_file else None
-        threads = core_count(workers)
-        with naming(self.galaxy_files[0] if self.galaxy_files else name):
-            if self.galaxy_files:
-                power = galaxy_spectrum(sides[0], *self.catalogues, self.settings, mask=mask, threads=threads)
-            elif len(sides) > 1:
-                power = cross_spectrum(sides[0], sides[1], self.settings, mask=mask, threads=threads)
-            else:
-                power = auto_spectrum(sides[0], self.settings, mask=mask, threads=threads)
-        with naming(self.transfer_file or name):
-            return apply_transfer(power, self.transfer) if self.transfer else power
+def sides_of(infiles: Sequence[Path], ancillary: Ancillary, maps: MapSettings) -> list[Sequence[Path]]:
+    """The files of spectra, or the cube, on each side of the spectrum."""
+    if maps.split != "none" and ancillary.cross:
+        raise TaskError("split= crosses the data with themselves, so it cannot be given with cross=")
+    if shared := {path.resolve() for path in infiles} & {path.resolve() for path in ancillary.other_side}:
+        raise TaskError(f"{min(shared)}: is on both sides of the cross-spectrum, which would then hold its noise")
+    return [infiles, ancillary.other_side] if ancillary.other_side else [infiles]
+
+
+def spectrum_if_any(measure: Measurement, sides: Sequence[Cube], name: Path | str) -> Bandpowers | None:
+    """A pointed observation, too small for C_l, still deserves its maps, unless a spectrum was plainly the purpose."""
+    try:
+        return measure.spectrum(sides, name)
+    except TaskError as error:
+        if len(sides) > 1 or measure.galaxies or not isinstance(error.__cause__, NoBandsError):
+            raise
+        log.warning("%s; only the maps are written", error)
+        return None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
     infiles: Sequence[Path]
-    cross: Sequence[Path]  # spectra or a cube
-    like: Path | None
+    ancillary: Ancillary
     maps: MapSettings
     outframe_given: bool
     selection: Selection
+
+    @property
+    def cross(self) -> Sequence[Path]:
+        return self.ancillary.other_side
 
 
 def image_and_measure(
     request: Request, measure: Measurement, prefix: Path, *, overwrite: bool, workers: int
 ) -> dict[str, Any]:
-    sides = [request.infiles, *([request.cross] if request.cross else [])]
-    if request.maps.split != "none" and (request.cross or measure.galaxy_files):
-        raise TaskError("split= crosses the data with themselves, so it cannot be given with cross=")
-    if shared := {path.resolve() for path in request.infiles} & {path.resolve() for path in request.cross}:
-        raise TaskError(f"{min(shared)}: is on both sides of the cross-spectrum, which would then hold its noise")
+    sides = sides_of(request.infiles, request.ancillary, request.maps)
     cubes = [_given_cube(paths, request) for paths in sides]
     spectra = [paths for paths, cube in zip(sides, cubes, strict=True) if cube is None]
     plan, histories = None, {}
     if spectra:
-        like = read_cube(request.like) if request.like else next(filter(None, cubes), None)
+        like = read_cube(request.ancillary.like) if request.ancillary.like else next(filter(None, cubes), None)
         sources = _sources([path for paths in spectra for path in paths], request)
         plan, histories = plan_maps(sources, request.maps, like), {source.name: source.history for source in sources}
     elif replace(request.selection, spw=""):
@@ -112,16 +129,10 @@ def image_and_measure(
                 drafts["cross.healpix.fits"], replace(other.sphere, history=(*histories[str(sides[1][0])], history()))
             )
             cubes[1] = other.images[0] if on_image else other.sphere
-        if request.cross and cubes[1]:
-            _refuse_unlike(shown, cubes[1], request)
-        try:
-            power = measure([cube for cube in cubes if cube], request.infiles[0], workers)
-        except TaskError as error:
-            # A pointed observation still deserves its cube, unless a spectrum was plainly the purpose.
-            if not (plan and len(cubes) == 1 and isinstance(error.__cause__, NoBandsError)) or measure.galaxy_files:
-                raise
-            log.warning("%s; only the maps are written", error)
-            power = None
+        measured, name = [cube for cube in cubes if cube], request.infiles[0]
+        with naming(sides[-1][0]):
+            refuse_unlike(measured)
+        power = spectrum_if_any(measure, measured, name) if plan else measure.spectrum(measured, name)
         image.write_spectrum(drafts, shown, power, lines)
         written = [paths[ending] for ending, draft in drafts.items() if draft.exists()]
     left_out = sorted({_describe(*kind) for kind in plan.left_out}) if plan else []
@@ -135,13 +146,6 @@ def _sources(paths: Sequence[Path], request: Request) -> list[Source]:
         if len(request.cross) == 1 and str(error).startswith(f"{request.cross[0]}:"):
             raise TaskError(f"{error}; a galaxy catalogue needs randoms= too") from error
         raise
-
-
-def _refuse_unlike(first: Cube, second: Cube, request: Request) -> None:
-    """Two of our cubes must share a unit and a state. Another program's map may be anything, such as an overdensity."""
-    found = [f"{second.unit!r} against {first.unit!r}"] * (first.unit != second.unit)
-    if first.scans and second.scans and (found := found + differences(second.processing, first.processing)):
-        raise TaskError(f"{request.cross[0]}: was not processed as {request.infiles[0]} was: {'; '.join(found)}")
 
 
 def _describe(field: str, intent: str, diode: bool, reference: bool) -> str:

@@ -1,6 +1,5 @@
 """The whole of `reduce`: a survey's maps are made, cleaned and measured, and written with their report."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -20,18 +19,17 @@ from parkes_im.imaging.cube import Cube
 from parkes_im.imaging.gridding import Maps
 from parkes_im.parallel import ordered_map
 from parkes_im.pipeline import image, workdir
-from parkes_im.pipeline.measure import Measurement
+from parkes_im.pipeline.measure import read_measurement, sides_of, spectrum_if_any
 from parkes_im.pipeline.parts import reader
+from parkes_im.pipeline.settings import ChainSettings
 from parkes_im.pipeline.steps import Steps
 from parkes_im.pipeline.survey import Input, Survey, describe_failure
 from parkes_im.plots.report import Example, Findings, write_report
-from parkes_im.power.spectrum import Bandpowers, NoBandsError
+from parkes_im.power.measure import Measurement, refuse_unlike
 from parkes_im.runtime.call import history, running
 from parkes_im.runtime.output import check_output, staged_all
 from parkes_im.runtime.task import Summary, jsonable
 from parkes_im.selection import Selection
-
-log = logging.getLogger(__name__)
 
 _ENDINGS = ("clean.fits", "half1.clean.fits", "half2.clean.fits", "cross.clean.fits", "modes.fits", "html")
 _EXAMPLES = 3
@@ -46,19 +44,27 @@ class Resources:
 
 
 def reduce_survey(
-    infiles: Sequence[Path], prefix: Path, steps: Steps, selection: Selection, resources: Resources, *, overwrite: bool
+    infiles: Sequence[Path],
+    prefix: Path,
+    settings: ChainSettings,
+    selection: Selection,
+    resources: Resources,
+    *,
+    transfer: Path | None,
+    overwrite: bool,
 ) -> Summary:
     check_output(Path(f"{prefix}.html"), overwrite=overwrite)
-    cross: Sequence[Path] = () if steps.galaxies else steps.values["cross"]
-    if shared := {path.resolve() for path in infiles} & {path.resolve() for path in cross}:
-        raise TaskError(f"{min(shared)}: is on both sides of the cross-spectrum, which would then hold its noise")
-    other = read_cube(cross[0]) if len(cross) == 1 and is_cube(cross[0]) else None
-    like = read_cube(steps.values["like"]) if steps.values["like"] else other
-    measure, _ = steps.measurement(), steps.cleaner  # bad settings must show before the work
+    steps, ancillary = Steps.of(settings), settings.ancillary
+    sides = sides_of(infiles, ancillary, steps.maps)
+    other = read_cube(sides.pop()[0]) if len(ancillary.other_side) == 1 and is_cube(sides[1][0]) else None
+    like = read_cube(ancillary.like) if ancillary.like else other
+    measure = read_measurement(
+        steps.spectrum, ancillary, cleaning=steps.clean, transfer=transfer, workers=resources.workers
+    )
     if restore := steps.restore:
         (replace(restore, device="cpu") if resources.scheduler else restore).load()
 
-    survey = Survey([infiles, cross] if cross and not other else [infiles], steps, selection, resources.workdir, like)
+    survey = Survey(sides, steps, selection, resources.workdir, like)
     for path in _paths(prefix, survey).values():
         check_output(path, overwrite=overwrite)
     with workdir.claimed(resources.workdir), closing(reader):
@@ -105,17 +111,24 @@ def _finish(
         cubes["cross."] = theirs.sphere
         write_cube(drafts["cross.healpix.fits"], replace(theirs.sphere, history=lines))
 
+    dirty = cubes[""]
+    # The whole is cleaned alone, and the sides of a cross-spectrum together.
+    groups = [[""], [label for label in cubes if label]] if ours.halves else [list(cubes)]
+    results: dict[str, Cleaned] = {}
     with naming(name):
-        results = dict(zip(cubes, ordered_map(survey.steps.clean, cubes.values(), workers), strict=True))
-    dirty, cleaned = cubes[""], results[""]
+        for labels in groups:
+            results |= zip(labels, measure.clean([cubes[label] for label in labels]), strict=False)
     for label, result in results.items():
-        if result:
-            cubes[label] = result.cube
-            write_cube(drafts[f"{label}clean.fits"], replace(result.cube, history=lines))
+        cubes[label] = result.cube
+        write_cube(drafts[f"{label}clean.fits"], replace(result.cube, history=lines))
+    cleaned = results.get("")
     eigenvalues = _save_modes(cleaned, drafts["modes.fits"], lines)
 
-    sides = [cubes["half1."], cubes["half2."]] if ours.halves else [*cubes.values(), *filter(None, [other])]
-    power = _spectrum(measure, sides, name, workers)
+    sides = [*(cubes[label] for label in groups[-1]), *filter(None, [other])]
+    if other:
+        with naming(survey.steps.ancillary.cross[0]):
+            refuse_unlike(sides)
+    power = spectrum_if_any(measure, sides, name)
     image.write_spectrum(drafts, cubes[""], power, lines)
 
     summary, details = _summarise(survey)
@@ -143,16 +156,6 @@ def _save_modes(cleaned: Cleaned | None, path: Path, lines: Sequence[str]) -> An
     if cleaned.fit.eigenvalues.size:
         write_modes(path, [Modes.of(cleaned.fit, cleaned.cube.freq, eigenvalues, {})], lines)
     return eigenvalues
-
-
-def _spectrum(measure: Measurement, sides: Sequence[Cube], name: str, workers: int) -> Bandpowers | None:
-    try:
-        return measure(sides, name, workers)
-    except TaskError as error:
-        if len(sides) > 1 or measure.galaxy_files or not isinstance(error.__cause__, NoBandsError):
-            raise
-        log.warning("%s; no C_l is written", error)
-        return None
 
 
 def _summarise(survey: Survey) -> tuple[Summary, dict[str, Any]]:

@@ -16,6 +16,7 @@ from parkes_im.errors import TaskError, naming
 from parkes_im.formats.base import MAX_SAMPLES, Spectra
 from parkes_im.formats.spectra import open_spectra
 from parkes_im.parallel import ordered_map
+from parkes_im.provenance import Processing, history_line
 from parkes_im.runtime.call import history, running
 from parkes_im.runtime.output import staged
 from parkes_im.runtime.progress import progress
@@ -55,6 +56,7 @@ def rewrite(
     selection: Selection = EVERYTHING,
     unselected: Unselected = "keep",
     marks: bool = False,
+    record: Processing | None = None,
     remark: Callable[[list[T]], str] | None = None,
     together: int = MAX_SAMPLES,
     overwrite: bool = False,
@@ -62,9 +64,9 @@ def rewrite(
 ) -> S:
     """Copy `infile` to `outfile` with its selected data passed through `stage`, and return `summarise(tallies)`.
 
-    `summarise` runs before the output appears, so it may still refuse it. `marks` makes room for restored marks,
-    and `remark(tallies)` is one more line of history. Beams share a block up to `together` samples: BY_BEAM suits a
-    stage that treats them separately.
+    `summarise` runs before the output appears, so it may still refuse it. `marks` makes room for restored marks.
+    The stage's `record` goes into the history, and then `remark(tallies)`. Beams share a block up to `together`
+    samples: BY_BEAM suits a stage that treats them separately.
     """
     refuse_stride(selection)
     with (
@@ -81,7 +83,17 @@ def rewrite(
         order = sorted(range(len(picks)), key=lambda number: not picks[number])
         closing_line = (lambda done: remark(list(chain(*done)))) if remark else None
         one_unit = unselected == "flag"
-        done = edit(spectra, draft, work, order, marks=marks, one_unit=one_unit, remark=closing_line, workers=workers)
+        done = edit(
+            spectra,
+            draft,
+            work,
+            order,
+            marks=marks,
+            one_unit=one_unit,
+            record=record,
+            remark=closing_line,
+            workers=workers,
+        )
         with naming(infile):
             return summarise(list(chain(*done)))
 
@@ -94,6 +106,7 @@ def edit(
     *,
     marks: bool = False,
     one_unit: bool = False,
+    record: Processing | None = None,
     remark: Callable[[list[T]], str] | None = None,
     workers: int = 0,
 ) -> list[T]:
@@ -106,6 +119,8 @@ def edit(
     results = map_named(lambda job: work(*job), jobs, len(order), workers, min(map(_breadth, spectra.layouts)))
     with spectra.edit(destination, marks=marks) as editor, closing(results):
         editor.add_history(history())
+        if record:
+            editor.add_history(history_line(record))
         for scan, tally in results:
             if one_unit and unit is not None and scan.flagged.all():
                 scan = replace(scan, layout=replace(scan.layout, unit=unit))

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from parkes_im.calibration import stage as calibrate
-from parkes_im.calibration.scales import Calibration, choose_calibration, measure_scales
+from parkes_im.calibration.scales import choose_calibration, measure_scales
+from parkes_im.calibration.settings import CalibrationSettings
 from parkes_im.errors import TaskError, naming
 from parkes_im.formats.base import need_space
 from parkes_im.formats.spectra import open_spectra
@@ -23,7 +24,7 @@ from parkes_im.pipeline import workdir
 from parkes_im.pipeline.parts import File, Part, Shortcut, process, reader, share_out
 from parkes_im.pipeline.steps import Steps
 from parkes_im.pipeline.stream import Stage, refuse_stride
-from parkes_im.provenance import Source, describe, fits_unit
+from parkes_im.provenance import Processing, Source, describe, fits_unit, followed_by
 from parkes_im.runtime.progress import progress
 from parkes_im.scan import Scan
 from parkes_im.selection import Selection
@@ -51,6 +52,7 @@ class Input:
     parts: list[Part] = field(default_factory=list)
     calibration: calibrate.Calibrate | None = None
     calibrated: tuple[calibrate.Tally, ...] = ()
+    processing: Processing = field(default_factory=dict)  # by the time that it is gridded
 
     @property
     def name(self) -> str:
@@ -70,7 +72,7 @@ class Input:
         part = next((part for part in self.parts if number in part.picks), None)
         return part.block(number) if part else reader.read(self.file, number, self.shortcuts[number])
 
-    def measure_scales(self, settings: Calibration | None) -> None:
+    def measure_scales(self, settings: CalibrationSettings | None) -> None:
         if self.calibration and settings:
             picks = [replace(pick, beams=pick.beams & (n not in self.lost)) for n, pick in enumerate(self.selected)]
             self.calibration = measure_scales(self.calibration, self.source.layouts, picks, self.block, settings)
@@ -134,8 +136,8 @@ class Survey:
 
     def maps(self, workers: int) -> list[Maps]:
         """Calibrate and grid, for each side."""
-        calibration, values = self.steps.calibration, self.steps.values
-        others = [File.of(path) for path in (values["calfile"], values["like"], *values["cross"]) if path]
+        calibration, ancillary = self.steps.calibrate, self.steps.ancillary
+        others = [File.of(path) for path in (self.steps.calibration.calfile, ancillary.like, *ancillary.cross) if path]
         facts = [(each.name, each.file, _codes(each.picks), [part.path for part in each.parts]) for each in self.inputs]
         path = workdir.entry(self.folder, facts, others, calibration, self.steps.maps)
         if workdir.is_done(path):
@@ -157,7 +159,7 @@ class Survey:
             return [totals.pop(0).maps() for _ in range(self.sides)]
 
     def _prepare(self, each: Input, picks: Sequence[Pick]) -> None:
-        layouts, settings = each.source.layouts, self.steps.calibration
+        layouts, settings = each.source.layouts, self.steps.calibrate
         each.selected = picks
         if not each.picks:
             self.inputs.remove(each)
@@ -168,9 +170,11 @@ class Survey:
         stages: dict[str, Stage[Any]] = {"flag": flag} if flag else {}
         facts: list[object] = [each.file, flag]
         if restore:
-            model = None if restore.model in ("default", "statistical") else File.of(Path(restore.model).expanduser())
+            model = File.of(restore.model_file) if restore.model_file else None
             stages["restore"] = restore = replace(restore, model=str(model.path)) if model else restore
             facts += [replace(restore, device=""), model]
+        records = [stage.record() for stage in (flag, restore, each.calibration) if stage]
+        each.processing = followed_by(each.source.processing, *records)
         for run in share_out(layouts, picks) if stages else ():
             shortcuts = {number: each.shortcuts[number] for number in run}
             each.parts.append(Part(each.file, run, shortcuts, stages, workdir.entry(self.folder, facts, _codes(run))))
@@ -181,7 +185,7 @@ class Survey:
         layouts = [piece.layout(source.layouts[n]) for n, pick in each.picks.items() for piece in pick.pieces()]
         if stage:
             layouts = [replace(layout, unit=stage.unit(layout)) for layout in layouts]
-        return replace(source, layouts=layouts, processing={**source.processing, **self.steps.processing})
+        return replace(source, layouts=layouts, processing=each.processing)
 
     def _plan(self) -> Plan:
         self._need_every_side()
@@ -213,7 +217,7 @@ class Survey:
         """Sums are added in the order of the files, whichever worker made them."""
         for each in list(self.inputs):
             with self._sparing(each.name):
-                each.measure_scales(self.steps.calibration)
+                each.measure_scales(self.steps.calibrate)
         totals = self._totals()
         jobs = [(each, number) for each in self.inputs for number in each.picks]
 

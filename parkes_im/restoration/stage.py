@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,6 +15,7 @@ from parkes_im.restoration import core, gaps, selfcheck
 from parkes_im.restoration.base import Restorer
 from parkes_im.restoration.guess import Statistical
 from parkes_im.restoration.models import load_model
+from parkes_im.restoration.settings import RestoreSettings
 from parkes_im.scan import Floats, Mask, Scan
 
 POOL = 32  # waterfalls that one check stands for
@@ -47,13 +48,8 @@ def _loaded(name: str, modified: int, device: torch.device) -> Restorer:
 
 
 @dataclass(frozen=True)
-class Restore:
-    model: str = "default"
-    restore: Literal["all", "channels", "outliers"] = "all"
-    maxgap: int = gaps.MAXGAP
-    check: Literal["pooled", "beams", "none"] = "pooled"
-    device: str = "auto"
-    seed: int = 0
+class Restore(RestoreSettings):
+    """Fills flagged samples."""
 
     def load(self) -> Restorer:
         """The model on its device, read once for each process and version of its file."""

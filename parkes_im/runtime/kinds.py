@@ -1,15 +1,18 @@
 """The types that a task's parameters may have, and how typed text or a Python value becomes one."""
 
 import glob
+import inspect
 import math
 import os
+import textwrap
 import types
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from parkes_im import units
+from parkes_im.errors import TaskError
 
 
 @dataclass(frozen=True)
@@ -28,12 +31,14 @@ class Unit:
 
 
 POSITIVE, WRITTEN = "positive", "written"
+REQUIRED = inspect.Parameter.empty
 
 Count = Annotated[int, Range(1)]
 Whole = Annotated[int, Range(0)]
 Positive = Annotated[float, POSITIVE]
 Fraction = Annotated[float, Range(0, 1)]
 Angle = Annotated[float, Unit("angle", units.ANGLE)]  # degrees
+Extent = Annotated[Angle, Range(0, 30)]  # of a beam or a taper
 Frequency = Annotated[float, Unit("frequency", units.FREQUENCY)]  # Hz
 Duration = Annotated[float, Unit("duration", units.DURATION, default="s")]  # seconds
 Output = Annotated[Path, WRITTEN]  # a plain Path is an input, and must exist
@@ -53,14 +58,26 @@ class Kind:
     length: int | None = None
     choices: tuple[Any, ...] = ()
     notes: tuple[Any, ...] = ()
+    words: tuple[str, ...] = ()  # that may stand for a number, as in `Count | Literal["auto"]`
+    functions: bool = False  # whether a Python function may be given, as in `Path | Callable[..., Any]`
 
     @classmethod
     def of(cls, annotation: Any, **found: Any) -> "Kind":
         origin, args = get_origin(annotation), get_args(annotation)
         if origin is Annotated:
             return cls.of(args[0], **found | {"notes": found.get("notes", ()) + args[1:]})
-        if origin in (Union, types.UnionType) and len(args) == 2 and args[1] is types.NoneType:
-            return cls.of(args[0], optional=True, **found)
+        if origin in (Union, types.UnionType):
+            main, *others = args
+            for other in others:
+                if other is types.NoneType:
+                    found["optional"] = True
+                elif get_origin(other) is Callable:
+                    found["functions"] = True
+                elif get_origin(other) is Literal:
+                    found["words"] = get_args(other)
+                else:
+                    raise TypeError(f"a task cannot take a parameter of type {annotation}")
+            return cls.of(main, **found)
         if origin in (list, tuple):
             length = len(args) if origin is tuple and args[-1] is not ... else None
             return cls.of(args[0], container=origin, length=length, **found)
@@ -83,10 +100,15 @@ class Kind:
         """The type in a word or two, for help."""
         words = {bool: "true|false", int: "integer", float: "number", str: "text", Path: "path"}
         word = self.unit.noun if self.unit else "|".join(map(str, self.choices)) or words[self.base]
+        word = "|".join([word, *self.words])
         return f"{word},..." if self.container else word
 
     def convert(self, value: Any) -> Any:
         """The value that the task's function gets. Raises ValueError with the cause."""
+        if self.functions and callable(value):
+            from parkes_im.runtime.functions import UserFunction
+
+            return value if isinstance(value, UserFunction) else UserFunction(value)
         if isinstance(value, str):
             value = unquote(value)
         if self.optional and (value is None or (isinstance(value, str) and self._means_none(value))):
@@ -133,6 +155,8 @@ class Kind:
         if self.base is str and isinstance(value, list | tuple | range):
             value = ",".join(map(str, value))  # scan=[1, 2]
         text = str(value)
+        if text.lower() in self.words:
+            return text.lower()
         if self.choices:
             return self._choice({str(choice).lower(): choice for choice in self.choices}, text)
         if self.base is bool:
@@ -155,7 +179,7 @@ class Kind:
             try:
                 number = int(text) if self.base is int and text.isdecimal() else float(text)
             except ValueError:
-                raise ValueError("it must be a number") from None
+                raise ValueError(" or ".join(["it must be a number", *self.words])) from None
             if not abs(number) < 1e300 or (self.base is int and number != int(number)):
                 raise ValueError(f"it must be a {'whole' if self.base is int else 'finite'} number")
         if POSITIVE in self.notes and number <= 0:
@@ -165,6 +189,28 @@ class Kind:
                 bound = f"at least {limits.low:g}" if number < limits.low else f"at most {limits.high:g}"
                 raise ValueError(f"it must be {bound}")
         return self.base(number)
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    kind: Kind
+    default: Any
+    help: str
+
+    def convert(self, value: Any, *, bare: bool = False) -> Any:
+        """The value, checked. With `bare`, a plain number stands for degrees, Hz or seconds."""
+        kind = self.kind
+        if bare and (unit := kind.unit) and not isinstance(value, str):
+            kind = replace(kind, notes=(replace(unit, default=next(iter(unit.table))), *kind.notes))
+        try:
+            converted = kind.convert(value)
+            if self.default is REQUIRED and kind.container and not converted:
+                raise ValueError("it needs a value")
+        except ValueError as error:
+            shown = ",".join(map(str, value)) if isinstance(value, list | tuple) else value
+            raise TaskError(f"{self.name}={textwrap.shorten(str(shown), 200)}: {error}") from None
+        return converted
 
 
 def unquote(text: str) -> str:

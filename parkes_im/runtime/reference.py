@@ -27,7 +27,8 @@ summary = listobs(infile="scan.sdfits", beam="1~4")
 A task prints its summary (`--json` for JSON), or returns it as a dict. It never changes its input, and its output
 appears whole or not at all. On failure it exits non-zero with one line that gives the cause, or raises
 `parkes_im.errors.TaskError`. Angles and frequencies need a unit (`22.3arcmin`, `800MHz`). Lists take commas, and lists
-of files take patterns too. [casa.md](casa.md) has the selection grammar and parameter files.
+of files take patterns too. [casa.md](casa.md) has the selection grammar and parameter files. In Python, give
+parameters by name; `inspect.signature(task)` shows those that may also go by position.
 """
 
 
@@ -79,7 +80,7 @@ def _cab(task: Task) -> dict[str, Any]:
 def _schema(parameter: Parameter) -> dict[str, Any]:
     """Defaults are left to the task. A URI may be a file, a folder or an output's prefix; lists may hold patterns."""
     kind = parameter.kind
-    dtype = "str" if kind.unit or kind.base is Path else kind.base.__name__
+    dtype = "str" if kind.unit or kind.words or kind.base is Path else kind.base.__name__
     if kind.base is Path and not kind.container:
         dtype = "URI"
     schema = {

@@ -8,19 +8,20 @@ import math
 import os
 import re
 import shlex
-import textwrap
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, get_type_hints
 
 from parkes_im.errors import TaskError
 from parkes_im.runtime.call import Call, running
+from parkes_im.runtime.kinds import REQUIRED as REQUIRED
 from parkes_im.runtime.kinds import Kind, Output
+from parkes_im.runtime.kinds import Parameter as Parameter
+from parkes_im.runtime.positional import POSITIONAL
+from parkes_im.runtime.settings import declared, filled
 from parkes_im.selection import Selection
 
 Summary = dict[str, Any]
-REQUIRED = inspect.Parameter.empty
 SELECTION_NAMES = tuple(field.name for field in dataclasses.fields(Selection))
 
 _COMMON_HELP = {
@@ -33,56 +34,44 @@ _COMMON_HELP = {
     "device": "Where the network runs: auto, cpu, cuda or cuda:N.",
 }
 _NO_EFFECT_ON_RESULTS = ("overwrite", "workers", "scheduler", "workdir", "keepwork")
-
-
-@dataclass(frozen=True)
-class Parameter:
-    name: str
-    kind: Kind
-    default: Any
-    help: str
-
-    def convert(self, value: Any) -> Any:
-        try:
-            converted = self.kind.convert(value)
-            if self.default is REQUIRED and self.kind.container and not converted:
-                raise ValueError("it needs a value")
-        except ValueError as error:
-            shown = ",".join(map(str, value)) if isinstance(value, list | tuple) else value
-            raise TaskError(f"{self.name}={textwrap.shorten(str(shown), 200)}: {error}") from None
-        return converted
+_MAY_BE_FILES = ("model", "models", "init", "backbone")  # or the name of something built in
 
 
 class Task:
     """A task: call it with its parameters, as text or as Python values, to get a JSON-ready summary."""
 
-    def __init__(self, function: Callable[..., Summary], lenders: Mapping["Task", str] | None = None) -> None:
+    def __init__(self, function: Callable[..., Summary]) -> None:
         functools.update_wrapper(self, function)
         self.function, self.name = function, function.__name__
         self.description, sections = _sections(inspect.getdoc(function) or "")
         self.examples = sections.get("Examples", "").strip()
-        self.lenders = lenders or {}
-        lent = [lender.parameters[name] for lender, names in self.lenders.items() for name in names.split()]
-        declared = _parameters(function, _entries(sections.get("Parameters", "")), lent)
-        self.parameters: dict[str, Parameter] = {p.name: p for p in declared}
-        self.selects = "selection" in inspect.signature(function).parameters
+        hints = get_type_hints(function, include_extras=True)
+        self._arguments = inspect.signature(function).parameters
+        self.groups = {name: hints[name] for name in self._arguments if dataclasses.is_dataclass(hints[name])}
+        self.parameters: dict[str, Parameter] = {}
+        for parameter in self._declared(hints, _entries(sections.get("Parameters", ""))):
+            self.parameters.setdefault(parameter.name, parameter)
+        self.selects = Selection in self.groups.values()
+        order = POSITIONAL.get(self.name, "").split() or self.parameters
+        self.positional = [name for name in order if name in self.parameters]
         self.__signature__ = self._signature()
 
     def __call__(self, *args: Any, **given: Any) -> Summary:
-        positional = dict(zip(self.parameters, args, strict=False))
+        positional = dict(zip(self.positional, args, strict=False))
         if len(positional) < len(args) or positional.keys() & given.keys():
             raise TaskError(f"{self.name}: too many positional parameters; give them by name")
         values = self.resolve(positional | given)
         if absent := [name for name, value in values.items() if value is REQUIRED]:
             raise TaskError(f"{self.name} needs {' and '.join(f'{name}=' for name in absent)}")
-        shown = tuple((name, self.parameters[name].kind.show(value)) for name, value in values.items())
+        shown = tuple((name, self._shown(name, value)) for name, value in values.items())
         token = running.set(Call(self.name, self.arguments(values), tuple(self._inputs(values)), shown))
         try:
             for path in running.get().inputs:
                 path.stat()
-            if self.selects:
-                values["selection"] = Selection(**{name: values.pop(name) for name in SELECTION_NAMES})
-            return jsonable(self.function(**values))
+            own = {name: value for name, value in values.items() if name in self._arguments}
+            shared = {name: value for name, value in values.items() if name not in own}
+            groups = {name: filled(group(), shared) for name, group in self.groups.items()}
+            return jsonable(self.function(**own, **groups))
         except OSError as error:
             raise TaskError(f"{error.filename or self._subject()}: {error.strerror or error}") from error
         except MemoryError as error:
@@ -105,17 +94,39 @@ class Task:
 
     def arguments(self, values: Mapping[str, Any]) -> str:
         """The values that decide the result, as a shell would take them."""
-        shown = {name: self.parameters[name].kind.show(value) for name, value in values.items()}
+        shown = {name: self._shown(name, value) for name, value in values.items()}
         return " ".join(
             f"{name}={shlex.quote(text)}"
             for name, text in shown.items()
             if (text or self.parameters[name].default) and name not in _NO_EFFECT_ON_RESULTS
         )
 
+    def _declared(self, hints: Mapping[str, Any], documented: Mapping[str, str]) -> Iterator[Parameter]:
+        texts = {**_COMMON_HELP, **documented}
+        for name, argument in self._arguments.items():
+            if name in self.groups:
+                fields = (p for p in declared(self.groups[name]()) if p.name not in self._arguments)
+                yield from (dataclasses.replace(p, help=documented.get(p.name, p.help)) for p in fields)
+            elif name not in texts:
+                raise TypeError(f"the docstring of {self.name} does not describe {name}")
+            else:
+                kind = Kind.of(hints[name])
+                if name == "outfile":
+                    kind = dataclasses.replace(kind, notes=Kind.of(Output).notes)
+                yield Parameter(name, kind, argument.default, texts[name])
+
+    def _shown(self, name: str, value: Any) -> str:
+        """For outputs, which others will read: an absolute path gives only its file's name."""
+        kind = self.parameters[name].kind
+        items = list(value) if kind.container and value else [value]
+        if kind.base is Path or name in _MAY_BE_FILES:
+            items = [Path(x).name if isinstance(x, str | Path) and Path(x).is_absolute() else x for x in items]
+        return kind.show(items if kind.container and value else items[0])
+
     def _inputs(self, values: Mapping[str, Any]) -> Iterator[Path]:
         for name, value in values.items():
             kind = self.parameters[name].kind
-            if kind.is_input and value:
+            if kind.is_input and value and not callable(value):
                 yield from value if kind.container else [value]
 
     def _subject(self) -> str:
@@ -123,8 +134,9 @@ class Task:
 
     def _signature(self) -> inspect.Signature:
         style, defaulted, parameters = inspect.Parameter.POSITIONAL_OR_KEYWORD, False, []
-        for p in self.parameters.values():
-            if defaulted and p.default is REQUIRED:
+        for name in dict.fromkeys([*self.positional, *self.parameters]):
+            p = self.parameters[name]
+            if (defaulted and p.default is REQUIRED) or name not in self.positional:
                 style = inspect.Parameter.KEYWORD_ONLY  # type: ignore[assignment]
             defaulted |= p.default is not REQUIRED
             parameters.append(inspect.Parameter(p.name, style, default=p.default))
@@ -132,13 +144,13 @@ class Task:
 
 
 def task(function: Callable[..., Summary]) -> Task:
-    """Declare a task. A parameter `selection: Selection` stands for all of CASA's selection parameters."""
+    """Declare a task.
+
+    An argument whose type is `Selection` or a class of `Settings` stands for the parameters that are its fields. A name
+    that several share is one parameter. The docstring may reword any; one that the function declares itself reaches
+    it directly, and not through the class.
+    """
     return Task(function)
-
-
-def borrowing_task(lenders: Mapping[Task, str]) -> Callable[[Callable[..., Summary]], Task]:
-    """Declare a task that also takes the named parameters of others, as `**keywords`. Its docstring may reword them."""
-    return functools.partial(Task, lenders=lenders)
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
@@ -173,25 +185,3 @@ def _entries(section: str) -> dict[str, str]:
     """The text of each parameter. An entry headed `a, b` serves both."""
     entries = re.findall(r"^(\w[\w, ]*).*\n((?:[ ]+.*\n?|\n)*)", section, flags=re.MULTILINE)
     return {name.strip(): " ".join(text.split()) for names, text in entries for name in names.split(",")}
-
-
-def _parameters(
-    function: Callable[..., Summary], documented: Mapping[str, str], lent: Iterable[Parameter]
-) -> Iterator[Parameter]:
-    hints, texts = get_type_hints(function, include_extras=True), {**_COMMON_HELP, **documented}
-    for name, declared in inspect.signature(function).parameters.items():
-        if declared.kind is declared.VAR_KEYWORD:
-            yield from (dataclasses.replace(p, help=documented.get(p.name, p.help)) for p in lent)
-            continue
-        if name == "selection":
-            for field in dataclasses.fields(Selection):
-                yield Parameter(
-                    field.name, Kind.of(field.type), field.default, texts.get(field.name, field.metadata["help"])
-                )
-            continue
-        if name not in texts:
-            raise TypeError(f"the docstring of {function.__name__} does not describe {name}")
-        kind = Kind.of(hints[name])
-        if name == "outfile":
-            kind = dataclasses.replace(kind, notes=Kind.of(Output).notes)
-        yield Parameter(name, kind, declared.default, texts[name])
