@@ -123,7 +123,7 @@ cabs:
       calfile:
         dtype: URI
         required: false
-        info: A file of calibrator scans, if they are not in `infile`.
+        info: A file of calibrator scans, if they are not among the data.
       calposition:
         dtype: str
         required: false
@@ -143,7 +143,23 @@ cabs:
       beamfwhm:
         dtype: str
         required: false
-        info: The beam's width at the band's centre, which turns the calibrator's Jy into K; known for Parkes and the GBT.
+        info: The beam's width, which turns the calibrator's Jy into K; known for Parkes and the GBT.
+      beamfreq:
+        dtype: str
+        required: false
+        info: The frequency at which `beamfwhm` holds; the middle of the band if not given.
+      beamindex:
+        dtype: float
+        required: false
+        info: The beam's width goes as frequency to this power; if not given, the telescope's own, or -1.
+      telescope:
+        dtype: str
+        required: false
+        info: The telescope's name, for files that lack it.
+      site:
+        dtype: List[float]
+        required: false
+        info: The telescope's geocentric x, y and z in metres, for files that lack them.
       fitorder:
         dtype: int
         required: false
@@ -345,6 +361,11 @@ cabs:
         dtype: URI
         required: true
         info: Spectra or a cube. It is never changed.
+      nmodes:
+        dtype: List[int]
+        required: false
+        info: 'How many modes or components to remove, up to 100. A list such as `2,4,8` writes a file for each: `clean.fits`
+          becomes `clean.2modes.fits` and so on.'
       method:
         dtype: str
         required: false
@@ -358,11 +379,6 @@ cabs:
         dtype: int
         required: false
         info: The polynomial's order, up to 30.
-      nmodes:
-        dtype: List[int]
-        required: false
-        info: 'How many modes or components to remove, up to 100. A list such as `2,4,8` writes a file for each: `clean.fits`
-          becomes `clean.2modes.fits` and so on.'
       fitspw:
         dtype: str
         required: false
@@ -376,6 +392,10 @@ cabs:
         dtype: bool
         required: false
         info: Smooth a cube to its widest beam first.
+      seed:
+        dtype: int
+        required: false
+        info: Seed of FastICA's start.
       spw:
         dtype: str
         required: false
@@ -408,10 +428,6 @@ cabs:
         dtype: bool
         required: false
         info: Treat consecutive scans of one integration each as one scan.
-      seed:
-        dtype: int
-        required: false
-        info: Seed of the random numbers.
       workers:
         dtype: int
         required: false
@@ -604,22 +620,18 @@ cabs:
         dtype: URI
         required: false
         info: The random catalogue that goes with a galaxy catalogue.
-      split:
-        dtype: str
+      mask:
+        dtype: URI
         required: false
-        info: Share the scans or days between two halves, write each as a cube, and cross them.
-        choices:
-        - none
-        - scan
-        - day
+        info: A HEALPix map or FITS image of weights from 0 to 1, which multiplies the survey's own mask.
+      like:
+        dtype: URI
+        required: false
+        info: A cube whose grid and channels to use.
       transfer:
         dtype: URI
         required: false
         info: A transfer function from `signal_loss`, to divide by.
-      width:
-        dtype: int
-        required: false
-        info: Input channels to each output channel.
       outframe:
         dtype: str
         required: false
@@ -631,6 +643,18 @@ cabs:
         - GEO
         - HELIO
         - native
+      split:
+        dtype: str
+        required: false
+        info: Share the scans or days between two halves, write each as a cube, and cross them.
+        choices:
+        - none
+        - scan
+        - day
+      width:
+        dtype: int
+        required: false
+        info: Input channels to each output channel.
       interpolation:
         dtype: str
         required: false
@@ -651,23 +675,7 @@ cabs:
       beamindex:
         dtype: float
         required: false
-        info: The beam's width goes as frequency to this power.
-      deltaell:
-        dtype: int
-        required: false
-        info: Multipoles to a band; as few as the field can tell apart if not given.
-      lmax:
-        dtype: int
-        required: false
-        info: The highest multipole; by default, where the beam and gridding leave 1% of the power.
-      apodize:
-        dtype: str
-        required: false
-        info: Width of the taper at the field's edges; two beams if not given.
-      mask:
-        dtype: URI
-        required: false
-        info: A HEALPix map or FITS image of weights from 0 to 1, which multiplies the survey's own mask.
+        info: The beam's width goes as frequency to this power; if not given, the telescope's own, or -1.
       gridfunction:
         dtype: str
         required: false
@@ -717,10 +725,6 @@ cabs:
         - CAR
         - SFL
         - ZEA
-      like:
-        dtype: URI
-        required: false
-        info: A cube whose grid and channels to use.
       telescope:
         dtype: str
         required: false
@@ -729,6 +733,22 @@ cabs:
         dtype: List[float]
         required: false
         info: The telescope's geocentric x, y and z in metres, for files that lack them.
+      deltaell:
+        dtype: int
+        required: false
+        info: Multipoles to a band; as few as the field can tell apart if not given.
+      lmax:
+        dtype: int
+        required: false
+        info: The highest multipole; by default, where the beam and gridding leave 1% of the power.
+      apodize:
+        dtype: str
+        required: false
+        info: Width of the taper at the field's edges; two beams if not given.
+      seed:
+        dtype: int
+        required: false
+        info: Seed for shuffling the galaxies' redshifts.
       spw:
         dtype: str
         required: false
@@ -761,10 +781,6 @@ cabs:
         dtype: bool
         required: false
         info: Treat consecutive scans of one integration each as one scan.
-      seed:
-        dtype: int
-        required: false
-        info: Seed for shuffling the galaxies' redshifts.
       workers:
         dtype: int
         required: false
@@ -1009,75 +1025,6 @@ cabs:
         dtype: List[str]
         required: false
         info: Steps to leave out, for data that have had them or to see what they do.
-      nmodes:
-        dtype: int
-        required: false
-        info: How many modes or components to remove, up to 100.
-      transfer:
-        dtype: URI
-        required: false
-        info: A transfer function from `signal_loss`, to divide by.
-      check:
-        dtype: str
-        required: false
-        info: 'Which waterfalls the restoration''s self-check runs on: one for each beam and scan (`beams`), one in 32 (`pooled`),
-          or `none`.'
-        choices:
-        - pooled
-        - beams
-        - none
-      keepwork:
-        dtype: bool
-        required: false
-        info: Keep that work after a run in which nothing failed, so that other settings or more files cost less.
-      scheduler:
-        dtype: str
-        required: false
-        info: The address of a Dask scheduler, as in `tcp://node1:8786`, whose workers then flag and restore.
-      spw:
-        dtype: str
-        required: false
-        info: 'Windows and channels, counted from 0: `0,2`, `0:10~20;57~63` or `*:800~810MHz`.'
-      scan:
-        dtype: str
-        required: false
-        info: 'Scan numbers: `1~8,12`, `>3` or `!5`.'
-      beam:
-        dtype: str
-        required: false
-        info: 'Beams, counted from 1: `1~4,7` or `!13`.'
-      pol:
-        dtype: str
-        required: false
-        info: 'Polarisations, by name or counted from 0: `XX,YY` or `0`.'
-      field:
-        dtype: str
-        required: false
-        info: 'Fields, by name or counted from 0 in order of appearance: `3C*` or `0~1`.'
-      intent:
-        dtype: str
-        required: false
-        info: 'Observing intents or modes, by name: `*ON_SOURCE*`.'
-      timerange:
-        dtype: str
-        required: false
-        info: 'UTC times: `2016/09/15/10:00:00~10:30:00`, `10:00:00+0:05:00` or `>10:15:00`.'
-      joinscans:
-        dtype: bool
-        required: false
-        info: Treat consecutive scans of one integration each as one scan.
-      seed:
-        dtype: int
-        required: false
-        info: Seed of the random numbers.
-      workers:
-        dtype: int
-        required: false
-        info: Cores to use; 0 for all. Results do not depend on it.
-      overwrite:
-        dtype: bool
-        required: false
-        info: Replace an output that exists.
       mode:
         dtype: str
         required: false
@@ -1113,10 +1060,23 @@ cabs:
         required: false
         info: A sample stays flagged if its gap is longer than this in both cycles and channels (half of this at an edge).
           So do more than 8 channels at a band edge that were never measured.
+      check:
+        dtype: str
+        required: false
+        info: 'Which waterfalls the self-check runs on: one in 32 and at least one a scan (`pooled`), a stretch of each beam
+          in each scan (`beams`), or `none`.'
+        choices:
+        - pooled
+        - beams
+        - none
       device:
         dtype: str
         required: false
         info: 'Where the network runs: auto, cpu, cuda or cuda:N.'
+      seed:
+        dtype: int
+        required: false
+        info: Seed of the random numbers.
       scale:
         dtype: str
         required: false
@@ -1145,7 +1105,7 @@ cabs:
       calfile:
         dtype: URI
         required: false
-        info: A file of calibrator scans, if they are not in `infile`.
+        info: A file of calibrator scans, if they are not among the data.
       calposition:
         dtype: str
         required: false
@@ -1162,44 +1122,30 @@ cabs:
         dtype: float
         required: false
         info: 'The calibrator''s spectral index: flux density goes as frequency to this power.'
+      beamfwhm:
+        dtype: str
+        required: false
+        info: The beam's full width at half maximum. It is known for Parkes and the GBT, and recorded in cubes.
+      beamfreq:
+        dtype: str
+        required: false
+        info: The frequency at which `beamfwhm` holds; the middle of the band if not given.
+      beamindex:
+        dtype: float
+        required: false
+        info: The beam's width goes as frequency to this power; if not given, the telescope's own, or -1.
+      telescope:
+        dtype: str
+        required: false
+        info: The telescope's name, for files that lack it.
+      site:
+        dtype: List[float]
+        required: false
+        info: The telescope's geocentric x, y and z in metres, for files that lack them.
       fitorder:
         dtype: int
         required: false
         info: Order of the polynomial in frequency through a Tsys measured by the diode or a calibrator.
-      method:
-        dtype: str
-        required: false
-        info: Remove the strongest singular modes, a polynomial in frequency from each spectrum, or the mean spectrum and
-          FastICA's components.
-        choices:
-        - svd
-        - poly
-        - ica
-      order:
-        dtype: int
-        required: false
-        info: The polynomial's order, up to 30.
-      fitspw:
-        dtype: str
-        required: false
-        info: The channels that set each spectrum's fit, in the grammar of `spw`; the fit is subtracted from all channels.
-          Spectral windows that it leaves out are fitted throughout.
-      center:
-        dtype: bool
-        required: false
-        info: With `svd`, take off the mean spectrum first, which makes it PCA.
-      commonbeam:
-        dtype: bool
-        required: false
-        info: Smooth a cube to its widest beam first.
-      cross:
-        dtype: List[str]
-        required: false
-        info: Other spectra, which are reduced alike, a cube that is already clean, or a galaxy catalogue.
-      randoms:
-        dtype: URI
-        required: false
-        info: The random catalogue that goes with a galaxy catalogue.
       split:
         dtype: str
         required: false
@@ -1215,7 +1161,7 @@ cabs:
       outframe:
         dtype: str
         required: false
-        info: The frame of the cube's frequencies; BARY if not given. `native` keeps the files' own.
+        info: The frame of the cube's frequencies. `native` keeps the files' own.
         choices:
         - BARY
         - TOPO
@@ -1232,34 +1178,6 @@ cabs:
         - auto
         - linear
         - nearest
-      beamfwhm:
-        dtype: str
-        required: false
-        info: The beam's full width at half maximum. It is known for Parkes and the GBT, and recorded in cubes.
-      beamfreq:
-        dtype: str
-        required: false
-        info: The frequency at which `beamfwhm` holds; the middle of the band if not given.
-      beamindex:
-        dtype: float
-        required: false
-        info: The beam's width goes as frequency to this power.
-      deltaell:
-        dtype: int
-        required: false
-        info: Multipoles to a band; as few as the field can tell apart if not given.
-      lmax:
-        dtype: int
-        required: false
-        info: The highest multipole; by default, where the beam and gridding leave 1% of the power.
-      apodize:
-        dtype: str
-        required: false
-        info: Width of the taper at the field's edges; two beams if not given.
-      mask:
-        dtype: URI
-        required: false
-        info: A HEALPix map or FITS image of weights from 0 to 1, which multiplies the survey's own mask.
       gridfunction:
         dtype: str
         required: false
@@ -1309,18 +1227,116 @@ cabs:
         - CAR
         - SFL
         - ZEA
+      method:
+        dtype: str
+        required: false
+        info: Remove the strongest singular modes, a polynomial in frequency from each spectrum, or the mean spectrum and
+          FastICA's components.
+        choices:
+        - svd
+        - poly
+        - ica
+      order:
+        dtype: int
+        required: false
+        info: The polynomial's order, up to 30.
+      nmodes:
+        dtype: int
+        required: false
+        info: How many modes or components to remove, up to 100.
+      fitspw:
+        dtype: str
+        required: false
+        info: The channels that set each spectrum's fit, in the grammar of `spw`; the fit is subtracted from all channels.
+          Spectral windows that it leaves out are fitted throughout.
+      center:
+        dtype: bool
+        required: false
+        info: With `svd`, take off the mean spectrum first, which makes it PCA.
+      commonbeam:
+        dtype: bool
+        required: false
+        info: Smooth a cube to its widest beam first.
+      deltaell:
+        dtype: int
+        required: false
+        info: Multipoles to a band; as few as the field can tell apart if not given.
+      lmax:
+        dtype: int
+        required: false
+        info: The highest multipole; by default, where the beam and gridding leave 1% of the power.
+      apodize:
+        dtype: str
+        required: false
+        info: Width of the taper at the field's edges; two beams if not given.
+      cross:
+        dtype: List[str]
+        required: false
+        info: Other spectra, which are reduced alike, a cube that is already clean, or a galaxy catalogue.
+      randoms:
+        dtype: URI
+        required: false
+        info: The random catalogue that goes with a galaxy catalogue.
+      mask:
+        dtype: URI
+        required: false
+        info: A HEALPix map or FITS image of weights from 0 to 1, which multiplies the survey's own mask.
       like:
         dtype: URI
         required: false
         info: A cube whose grid and channels to use.
-      telescope:
+      transfer:
+        dtype: URI
+        required: false
+        info: A transfer function from `signal_loss`, to divide by.
+      keepwork:
+        dtype: bool
+        required: false
+        info: Keep that work after a run in which nothing failed, so that other settings or more files cost less.
+      scheduler:
         dtype: str
         required: false
-        info: The telescope's name, for files that lack it.
-      site:
-        dtype: List[float]
+        info: The address of a Dask scheduler, as in `tcp://node1:8786`, whose workers then flag and restore.
+      spw:
+        dtype: str
         required: false
-        info: The telescope's geocentric x, y and z in metres, for files that lack them.
+        info: 'Windows and channels, counted from 0: `0,2`, `0:10~20;57~63` or `*:800~810MHz`.'
+      scan:
+        dtype: str
+        required: false
+        info: 'Scan numbers: `1~8,12`, `>3` or `!5`.'
+      beam:
+        dtype: str
+        required: false
+        info: 'Beams, counted from 1: `1~4,7` or `!13`.'
+      pol:
+        dtype: str
+        required: false
+        info: 'Polarisations, by name or counted from 0: `XX,YY` or `0`.'
+      field:
+        dtype: str
+        required: false
+        info: 'Fields, by name or counted from 0 in order of appearance: `3C*` or `0~1`.'
+      intent:
+        dtype: str
+        required: false
+        info: 'Observing intents or modes, by name: `*ON_SOURCE*`.'
+      timerange:
+        dtype: str
+        required: false
+        info: 'UTC times: `2016/09/15/10:00:00~10:30:00`, `10:00:00+0:05:00` or `>10:15:00`.'
+      joinscans:
+        dtype: bool
+        required: false
+        info: Treat consecutive scans of one integration each as one scan.
+      workers:
+        dtype: int
+        required: false
+        info: Cores to use; 0 for all. Results do not depend on it.
+      overwrite:
+        dtype: bool
+        required: false
+        info: Replace an output that exists.
     outputs:
       outfile:
         dtype: URI
@@ -1413,58 +1429,10 @@ cabs:
         dtype: float
         required: false
         info: The mocks' brightness, over that of `simulate`'s HI (0.142 mK on average at 810 MHz).
-      spw:
-        dtype: str
-        required: false
-        info: 'Windows and channels, counted from 0: `0,2`, `0:10~20;57~63` or `*:800~810MHz`.'
-      scan:
-        dtype: str
-        required: false
-        info: 'Scan numbers: `1~8,12`, `>3` or `!5`.'
-      beam:
-        dtype: str
-        required: false
-        info: 'Beams, counted from 1: `1~4,7` or `!13`.'
-      pol:
-        dtype: str
-        required: false
-        info: 'Polarisations, by name or counted from 0: `XX,YY` or `0`.'
-      field:
-        dtype: str
-        required: false
-        info: 'Fields, by name or counted from 0 in order of appearance: `3C*` or `0~1`.'
-      intent:
-        dtype: str
-        required: false
-        info: 'Observing intents or modes, by name: `*ON_SOURCE*`.'
-      timerange:
-        dtype: str
-        required: false
-        info: 'UTC times: `2016/09/15/10:00:00~10:30:00`, `10:00:00+0:05:00` or `>10:15:00`.'
-      joinscans:
-        dtype: bool
-        required: false
-        info: Treat consecutive scans of one integration each as one scan.
-      seed:
-        dtype: int
-        required: false
-        info: Seed of the mocks, and as in `reduce`.
-      workers:
-        dtype: int
-        required: false
-        info: Cores to use; 0 for all. Results do not depend on it.
-      overwrite:
-        dtype: bool
-        required: false
-        info: Replace an output that exists.
       skip:
         dtype: List[str]
         required: false
         info: Steps to leave out, for data that have had them or to see what they do.
-      nmodes:
-        dtype: int
-        required: false
-        info: How many modes or components to remove, up to 100.
       mode:
         dtype: str
         required: false
@@ -1500,10 +1468,22 @@ cabs:
         required: false
         info: A sample stays flagged if its gap is longer than this in both cycles and channels (half of this at an edge).
           So do more than 8 channels at a band edge that were never measured.
+      check:
+        dtype: str
+        required: false
+        info: As given to `reduce`, so that its `workdir` serves. No self-check is made without one.
+        choices:
+        - pooled
+        - beams
+        - none
       device:
         dtype: str
         required: false
         info: 'Where the network runs: auto, cpu, cuda or cuda:N.'
+      seed:
+        dtype: int
+        required: false
+        info: Seed of the mocks, and as in `reduce`.
       scale:
         dtype: str
         required: false
@@ -1532,7 +1512,7 @@ cabs:
       calfile:
         dtype: URI
         required: false
-        info: A file of calibrator scans, if they are not in `infile`.
+        info: A file of calibrator scans, if they are not among the data.
       calposition:
         dtype: str
         required: false
@@ -1549,48 +1529,34 @@ cabs:
         dtype: float
         required: false
         info: 'The calibrator''s spectral index: flux density goes as frequency to this power.'
+      beamfwhm:
+        dtype: str
+        required: false
+        info: The beam's width, which turns the calibrator's Jy into K; known for Parkes and the GBT.
+      beamfreq:
+        dtype: str
+        required: false
+        info: The frequency at which `beamfwhm` holds; the middle of the band if not given.
+      beamindex:
+        dtype: float
+        required: false
+        info: The beam's width goes as frequency to this power; if not given, the telescope's own, or -1.
+      telescope:
+        dtype: str
+        required: false
+        info: The telescope's name, for files that lack it.
+      site:
+        dtype: List[float]
+        required: false
+        info: The telescope's geocentric x, y and z in metres, for files that lack them.
       fitorder:
         dtype: int
         required: false
         info: Order of the polynomial in frequency through a Tsys measured by the diode or a calibrator.
-      method:
-        dtype: str
-        required: false
-        info: Remove the strongest singular modes, a polynomial in frequency from each spectrum, or the mean spectrum and
-          FastICA's components.
-        choices:
-        - svd
-        - poly
-        - ica
-      order:
-        dtype: int
-        required: false
-        info: The polynomial's order, up to 30.
-      fitspw:
-        dtype: str
-        required: false
-        info: The channels that set each spectrum's fit, in the grammar of `spw`; the fit is subtracted from all channels.
-          Spectral windows that it leaves out are fitted throughout.
-      center:
-        dtype: bool
-        required: false
-        info: With `svd`, take off the mean spectrum first, which makes it PCA.
-      commonbeam:
-        dtype: bool
-        required: false
-        info: Smooth a cube to its widest beam first.
-      cross:
-        dtype: List[str]
-        required: false
-        info: Other spectra, or a galaxy catalogue, to cross with `infiles`.
-      randoms:
-        dtype: URI
-        required: false
-        info: The random catalogue that goes with a galaxy catalogue.
       split:
         dtype: str
         required: false
-        info: Share the scans or days between two halves, clean each, and cross them.
+        info: Share the scans or days between two halves, write each as a cube, and cross them.
         choices:
         - none
         - scan
@@ -1602,7 +1568,7 @@ cabs:
       outframe:
         dtype: str
         required: false
-        info: The frame of the cube's frequencies; BARY if not given. `native` keeps the files' own.
+        info: The frame of the cube's frequencies. `native` keeps the files' own.
         choices:
         - BARY
         - TOPO
@@ -1619,34 +1585,6 @@ cabs:
         - auto
         - linear
         - nearest
-      beamfwhm:
-        dtype: str
-        required: false
-        info: The beam's full width at half maximum. It is known for Parkes and the GBT, and recorded in cubes.
-      beamfreq:
-        dtype: str
-        required: false
-        info: The frequency at which `beamfwhm` holds; the middle of the band if not given.
-      beamindex:
-        dtype: float
-        required: false
-        info: The beam's width goes as frequency to this power.
-      deltaell:
-        dtype: int
-        required: false
-        info: Multipoles to a band; as few as the field can tell apart if not given.
-      lmax:
-        dtype: int
-        required: false
-        info: The highest multipole; by default, where the beam and gridding leave 1% of the power.
-      apodize:
-        dtype: str
-        required: false
-        info: Width of the taper at the field's edges; two beams if not given.
-      mask:
-        dtype: URI
-        required: false
-        info: A HEALPix map or FITS image of weights from 0 to 1, which multiplies the survey's own mask.
       gridfunction:
         dtype: str
         required: false
@@ -1696,26 +1634,104 @@ cabs:
         - CAR
         - SFL
         - ZEA
+      method:
+        dtype: str
+        required: false
+        info: Remove the strongest singular modes, a polynomial in frequency from each spectrum, or the mean spectrum and
+          FastICA's components.
+        choices:
+        - svd
+        - poly
+        - ica
+      order:
+        dtype: int
+        required: false
+        info: The polynomial's order, up to 30.
+      nmodes:
+        dtype: int
+        required: false
+        info: How many modes or components to remove, up to 100.
+      fitspw:
+        dtype: str
+        required: false
+        info: The channels that set each spectrum's fit, in the grammar of `spw`; the fit is subtracted from all channels.
+          Spectral windows that it leaves out are fitted throughout.
+      center:
+        dtype: bool
+        required: false
+        info: With `svd`, take off the mean spectrum first, which makes it PCA.
+      commonbeam:
+        dtype: bool
+        required: false
+        info: Smooth a cube to its widest beam first.
+      deltaell:
+        dtype: int
+        required: false
+        info: Multipoles to a band; as few as the field can tell apart if not given.
+      lmax:
+        dtype: int
+        required: false
+        info: The highest multipole; by default, where the beam and gridding leave 1% of the power.
+      apodize:
+        dtype: str
+        required: false
+        info: Width of the taper at the field's edges; two beams if not given.
+      cross:
+        dtype: List[str]
+        required: false
+        info: Other spectra, or a galaxy catalogue, to cross with `infiles`.
+      randoms:
+        dtype: URI
+        required: false
+        info: The random catalogue that goes with a galaxy catalogue.
+      mask:
+        dtype: URI
+        required: false
+        info: A HEALPix map or FITS image of weights from 0 to 1, which multiplies the survey's own mask.
       like:
         dtype: URI
         required: false
         info: A cube whose grid and channels to use.
-      telescope:
+      spw:
         dtype: str
         required: false
-        info: The telescope's name, for files that lack it.
-      site:
-        dtype: List[float]
-        required: false
-        info: The telescope's geocentric x, y and z in metres, for files that lack them.
-      check:
+        info: 'Windows and channels, counted from 0: `0,2`, `0:10~20;57~63` or `*:800~810MHz`.'
+      scan:
         dtype: str
         required: false
-        info: As given to `reduce`, so that its `workdir` serves. No self-check is made without one.
-        choices:
-        - pooled
-        - beams
-        - none
+        info: 'Scan numbers: `1~8,12`, `>3` or `!5`.'
+      beam:
+        dtype: str
+        required: false
+        info: 'Beams, counted from 1: `1~4,7` or `!13`.'
+      pol:
+        dtype: str
+        required: false
+        info: 'Polarisations, by name or counted from 0: `XX,YY` or `0`.'
+      field:
+        dtype: str
+        required: false
+        info: 'Fields, by name or counted from 0 in order of appearance: `3C*` or `0~1`.'
+      intent:
+        dtype: str
+        required: false
+        info: 'Observing intents or modes, by name: `*ON_SOURCE*`.'
+      timerange:
+        dtype: str
+        required: false
+        info: 'UTC times: `2016/09/15/10:00:00~10:30:00`, `10:00:00+0:05:00` or `>10:15:00`.'
+      joinscans:
+        dtype: bool
+        required: false
+        info: Treat consecutive scans of one integration each as one scan.
+      workers:
+        dtype: int
+        required: false
+        info: Cores to use; 0 for all. Results do not depend on it.
+      overwrite:
+        dtype: bool
+        required: false
+        info: Replace an output that exists.
     outputs:
       outfile:
         dtype: URI
