@@ -11,20 +11,9 @@ from scipy.spatial import KDTree
 
 from parkes_im.errors import TaskError
 from parkes_im.scan import Floats, Ints, Mask
+from parkes_im.sky import lon_lat, unit_vectors
 
 FWHM_PER_SIGMA = float(np.sqrt(8 * np.log(2)))
-
-
-def unit_vectors(lon: Floats, lat: Floats) -> Floats:
-    """[..., 3] for positions in degrees."""
-    lon, lat = np.radians(lon, dtype=float), np.radians(lat, dtype=float)
-    return np.stack([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)], -1)
-
-
-def lon_lat(vectors: Floats) -> tuple[Floats, Floats]:
-    """Degrees, with longitudes from 0 to 360."""
-    x, y, z = np.moveaxis(vectors, -1, 0)
-    return np.degrees(np.arctan2(y, x)) % 360, np.degrees(np.arctan2(z, np.hypot(x, y)))
 
 
 def chord(degrees: float) -> float:
