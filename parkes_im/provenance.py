@@ -49,6 +49,7 @@ class ScanRecord(NamedTuple):
     first: float  # MJD
     last: float
     digest: str  # of a sample of the measurements, by which a renamed copy is known
+    receivers: str = ""  # as in `1,2 XX,YY -4554232`: beams, polarisations and the site's x in m; empty if unknown
 
 
 def describe(path: Path, layouts: Sequence[Layout], history: Sequence[str]) -> Source:
@@ -154,7 +155,8 @@ def record(scan: Scan, origin: str) -> ScanRecord:
     layout, some = scan.layout, np.s_[..., ::8, :: 1 + scan.layout.freq.size // 16]
     values = np.where(scan.flagged[some] | scan.restored[some], 0, scan.data[some]).astype("<f4")
     digest = hashlib.sha256(values.tobytes()).hexdigest()[:16] if values.any() else ""
-    return ScanRecord(origin, layout.scan, float(layout.mjd.min()), float(layout.mjd.max()), digest)
+    receivers = f"{','.join(map(str, layout.beams))} {','.join(layout.pols)} {layout.site.x if layout.site else 0:.0f}"
+    return ScanRecord(origin, layout.scan, float(layout.mjd.min()), float(layout.mjd.max()), digest, receivers)
 
 
 def refuse_overlap(ours: Iterable[ScanRecord], theirs: Iterable[ScanRecord]) -> None:
@@ -166,11 +168,23 @@ def refuse_overlap(ours: Iterable[ScanRecord], theirs: Iterable[ScanRecord]) -> 
         for b in by_number[a.scan]:
             if a.first > b.last or b.first > a.last:
                 continue
-            simultaneous = True
-            if (a.origin and Path(a.origin).name == Path(b.origin).name) or (a.digest and a.digest == b.digest):
+            one_file = a.origin and Path(a.origin).name == Path(b.origin).name
+            if (one_file and _share_a_receiver(a, b)) or (a.digest and a.digest == b.digest):
                 raise TaskError(f"both sides of the cross-spectrum hold scan {a.scan} of {a.origin}, and so its noise")
+            simultaneous |= not one_file
     if simultaneous:
         log.warning("the two sides were taken at the same times; any noise that they share stays in the cross-spectrum")
+
+
+def _share_a_receiver(a: ScanRecord, b: ScanRecord) -> bool:
+    """Stokes I holds the noise of every hand, and a circular hand that of both linear ones."""
+    if not (a.receivers and b.receivers):
+        return True
+    (beams, pols, site), (their_beams, their_pols, their_site) = (
+        [set(words.split(",")) for words in scan.receivers.split()] for scan in (a, b)
+    )
+    opposite = not pols & their_pols and pols | their_pols in ({"XX", "YY"}, {"RR", "LL"})
+    return bool(beams & their_beams) and not opposite and site == their_site
 
 
 def _calls(history: Iterable[str]) -> Iterator[tuple[str, dict[str, str]]]:

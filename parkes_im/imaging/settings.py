@@ -66,6 +66,7 @@ class MapSettings(Settings):
     site: tuple[float, float, float] | None = _in_the_cube(
         None, "The telescope's geocentric x, y and z in metres, for files that lack them."
     )
+    nsplit: int = 2
     images: bool = True  # make WCS cubes as well as the HEALPix one
 
     def __post_init__(self) -> None:

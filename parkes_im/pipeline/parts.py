@@ -3,7 +3,7 @@
 import atexit
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -135,6 +135,8 @@ def _plain(scan: Scan) -> Scan:
 def _example(before: Scan, after: Scan, pick: Pick) -> tuple[Scan, Scan]:
     """The first cycles of a picked waterfall that is typical in its share of gaps."""
     piece = pick.pieces()[0]
+    with suppress(TaskError):  # the polarisations that reach the maps
+        piece = replace(piece, pols=piece.pols[piece.layout(before.layout).stokes_i])
     length = max(_EXAMPLE_SAMPLES // (piece.channels.stop - piece.channels.start), 16)
     piece = replace(piece, cycles=slice(piece.cycles.start, min(piece.cycles.stop, piece.cycles.start + length)))
     shares = (after.flagged[piece.index] | after.restored[piece.index]).mean((2, 3))
