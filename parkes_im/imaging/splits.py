@@ -27,7 +27,7 @@ class Split:
     ) -> "Split":
         """Give each, in order of time, to the subset that has seen least of its sky.
 
-        `blocks` are the layouts with their files' names, and `vectors` their pointings [beam, cycle, 3], NaN if unknown.
+        `blocks` are the layouts with their files' names, and `vectors` their pointings [beam, cycle, 3] or NaN.
         """
         by: str = settings.split
         count = settings.nsplit
