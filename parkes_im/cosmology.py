@@ -16,7 +16,7 @@ from parkes_im.errors import TaskError
 from parkes_im.scan import HI_REST_HZ, Floats
 
 HUBBLE_DISTANCE = 2997.92458  # c / H0
-BRIGHTNESS_K = 0.1888  # the mean 21-cm temperature over Omega_HI h (1 + z)^2 H0 / H(z), from the Einstein coefficient
+BRIGHTNESS_K = 0.1888  # the mean 21-cm temperature over Omega_HI h (1 + z)^2 H0 / H(z), for A10 = 2.85e-15 / s
 MAX_REDSHIFT = 40.0
 WAVENUMBERS = np.geomspace(1e-4, 20, 400)  # at which matter spectra are tabulated
 _TABLE = Path(__file__).with_name("linear_power.txt")
@@ -228,6 +228,7 @@ def _from_astropy(source: Any) -> Cosmology:
     found |= {"Ob0": source.Ob0 or None, "ns": source.meta.get("n"), "sigma8": source.meta.get("sigma8")}
     found["mnu"] = 0 if source.m_nu is None else source.m_nu.sum()
     values: dict[str, Any] = {key: float(getattr(x, "value", x)) for key, x in found.items() if x is not None}
+    values["Ok0"] = round(values["Ok0"], 9)  # astropy finds it by subtraction
     model = Cosmology(**values, name=source.name if source.name in realizations.available else "")
     z = np.array([0.1, 1, 5])
     if not np.allclose(model.background.efunc(z), source.efunc(z), rtol=1e-4):

@@ -36,7 +36,7 @@ def test_the_default_is_astropy_s_planck18():
         ("h=0.7", "H0=70"),
         ("H0=0.7", "between 20"),
         ("H0=nan", "between 20"),
-        (models.wpwaCDM(70, 0.3, 0.7, wp=-0.9, wa=0.3, zp=0.5), "only w0-wa"),
+        (models.w0wzCDM(70, 0.3, 0.7, w0=-0.9, wz=0.1), "only w0-wa"),
     ],
 )
 def test_unknown_models_are_refused(choice, cause):
@@ -55,7 +55,7 @@ def test_growth_is_the_analytic_one_of_a_flat_model():
 def test_the_brightness_follows_from_the_einstein_coefficient():
     sky, line = models.Planck18, HI_REST_HZ * units.Hz
     atoms = 6e-4 * sky.critical_density0 / (1.00783 * units.u)
-    kelvin = 3 * constants.h * constants.c**3 * 2.869e-15 / units.s * atoms * 1.8**2 / sky.H(0.8)
+    kelvin = 3 * constants.h * constants.c**3 * 2.85e-15 / units.s * atoms * 1.8**2 / sky.H(0.8)
     kelvin /= 32 * np.pi * constants.k_B * line**2
     assert PLANCK18.mean_temperature(0.8, 6e-4) == pytest.approx(kelvin.to_value(units.K), rel=0.005)
 

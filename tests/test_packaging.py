@@ -37,7 +37,7 @@ def test_every_module_and_data_file_is_shipped():
 
 def test_the_dependencies_are_those_that_are_imported_and_each_has_a_tested_version():
     modules = {name for top in ("parkes_im", "tasks") for path in (ROOT / top).rglob("*.py") for name in imported(path)}
-    modules -= {*sys.stdlib_module_names, "parkes_im", "yaml", "camb"}  # these two only remake files that are shipped
+    modules -= {*sys.stdlib_module_names, "parkes_im", "yaml"}  # which only remakes a file that is shipped
     owners = {"casacore": "python-casacore", "erfa": "pyerfa", "sklearn": "scikit-learn"}
     extras = {name: lines.strip().splitlines() for name, lines in SETUP["options.extras_require"].items()}
     development = extras.pop("dev")
