@@ -1,7 +1,7 @@
 """From files of spectra to maps, and the files that hold maps and their spectrum."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -27,8 +27,6 @@ from parkes_im.selection import Selection
 from parkes_im.selection.picks import select
 
 SPECTRUM_FILES = ("cl.fits", "png")
-_MAP_FILES = ("cube.fits", "weight.fits", "healpix.fits", "half1.healpix.fits", "half2.healpix.fits")
-_FIELD_FILE = re.compile(r"field\d+\.(cube|weight)\.fits")
 
 
 def read_sources(paths: Sequence[Path], selection: Selection = stream.EVERYTHING) -> list[Source]:
@@ -49,47 +47,69 @@ def grid_files(
     plan: Plan, groups: Sequence[Sequence[Path]], selection: Selection = stream.EVERYTHING, workers: int = 0
 ) -> list[Maps]:
     """The maps of each group of files, in one pass. Only the first group gets WCS images."""
-    plans = [plan, *(replace(plan, images=()) for _ in groups[1:])]
+    side_of = {path: number for number, paths in enumerate(groups) for path in paths}
+    blocks = ((side_of[path], str(path), scan) for path, scan in stream.blocks(list(side_of), selection))
+    return grid_scans(plan, [str(paths[0]) for paths in groups], blocks, workers)
+
+
+def grid_scans(plan: Plan, sides: Sequence[str], blocks: Iterable[tuple[int, str, Scan]], workers: int) -> list[Maps]:
+    """The maps of each of the named sides, from blocks that each come with their side's number and source's name."""
+    plans = [plan, *(replace(plan, images=()) for _ in sides[1:])]
     totals = [Accumulator(each) for each in plans]
-    group_of = {path: number for number, paths in enumerate(groups) for path in paths}
 
-    def grid(job: tuple[Path, Scan]) -> tuple[int, Sums]:
-        path, scan = job
-        with naming(path):
-            return group_of[path], grid_block(plans[group_of[path]], scan, str(path))
+    def grid(job: tuple[int, str, Scan]) -> tuple[int, Sums]:
+        side, source, scan = job
+        with naming(source):
+            return side, grid_block(plans[side], scan, source)
 
-    with closing(ordered_map(grid, stream.blocks(list(group_of), selection), workers)) as parts:
-        for number, sums in progress(parts, "gridding"):
-            totals[number].add(sums)
+    with closing(ordered_map(grid, blocks, workers)) as parts:
+        for side, sums in progress(parts, "gridding"):
+            totals[side].add(sums)
     maps = []
-    for paths in groups:
-        with naming(paths[0]):
+    for name in sides:
+        with naming(name):
             maps.append(totals.pop(0).maps())
     return maps
 
 
-def product_paths(prefix: Path, plan: Plan | None) -> dict[str, Path]:
+def with_history(maps: Maps, history: Sequence[str]) -> Maps:
+    def noted(*cubes: Cube) -> tuple[Cube, ...]:
+        return tuple(replace(cube, history=tuple(history)) for cube in cubes)
+
+    return replace(maps, sphere=noted(maps.sphere)[0], images=noted(*maps.images), halves=noted(*maps.halves))
+
+
+def product_paths(prefix: Path, plan: Plan | None, *, cleaned: bool = False) -> dict[str, Path]:
     """Every file that imaging under `plan` may write or, as a stale product of the same prefix, remove; by its ending.
 
-    Without a plan there are no maps to write.
+    Without a plan there are no maps to write. With `cleaned`, each cube may have a cleaned one beside it.
     """
     endings = list(SPECTRUM_FILES)
     if plan:
-        earlier = (path.name.removeprefix(f"{prefix.name}.") for path in prefix.parent.glob("*.field*.fits"))
-        endings += [*_MAP_FILES, "cross.healpix.fits", *filter(_FIELD_FILE.fullmatch, earlier)]
-        endings += [f"field{n + 1}.{kind}.fits" for n in range(1, len(plan.images)) for kind in ("cube", "weight")]
+        subsets = ["", "cross.", *(f"half{n}." for n in range(1, plan.settings.nsplit + 1))]
+        fields = [field_label(n) for n in range(max(len(plan.images), 1))]
+        for path in prefix.parent.glob("*.fits"):
+            if match := re.match(rf"{re.escape(prefix.name)}\.((half|field)\d+\.)", path.name):
+                (subsets if match[2] == "half" else fields).append(match[1])
+        endings += [f"{label}{kind}.fits" for label in fields for kind in ["cube", "weight", *["clean.cube"] * cleaned]]
+        endings += [f"{label}{kind}.fits" for label in subsets for kind in ["healpix", *["clean"] * cleaned]]
     return {ending: Path(f"{prefix}.{ending}") for ending in endings}
+
+
+def field_label(number: int) -> str:
+    """What sets the files of a field, counted from 0, apart from those of the first."""
+    return f"field{number + 1}." * (number > 0)
 
 
 def write_maps(paths: Mapping[str, Path], maps: Maps, history: Sequence[str]) -> None:
     """Write the cubes to those of `product_paths`, or drafts of them."""
+    maps = with_history(maps, history)
     cubes = {"healpix.fits": maps.sphere} | {f"half{n}.healpix.fits": half for n, half in enumerate(maps.halves, 1)}
-    for number, image in enumerate(maps.images, 1):
-        field = f"field{number}." * (number > 1)
-        cubes[f"{field}cube.fits"] = image
-        write_weights(paths[f"{field}weight.fits"], replace(image, history=tuple(history)))
+    for number, image in enumerate(maps.images):
+        cubes[f"{field_label(number)}cube.fits"] = image
+        write_weights(paths[f"{field_label(number)}weight.fits"], image)
     for ending, cube in cubes.items():
-        write_cube(paths[ending], replace(cube, history=tuple(history)))
+        write_cube(paths[ending], cube)
 
 
 def write_spectrum(paths: Mapping[str, Path], cube: Cube, power: Bandpowers | None, history: Sequence[str]) -> None:

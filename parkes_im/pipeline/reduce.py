@@ -1,5 +1,6 @@
 """The whole of `reduce`: a survey's maps are made, cleaned and measured, and written with their report."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -11,8 +12,9 @@ import numpy as np
 from parkes_im.calibration import stage as calibrate
 from parkes_im.errors import TaskError, naming
 from parkes_im.flagging import stage as flag
-from parkes_im.foregrounds.cubes import Cleaned
+from parkes_im.foregrounds.cubes import Cleaned, clean_cubes
 from parkes_im.foregrounds.fit import Modes
+from parkes_im.foregrounds.settings import CleanSettings
 from parkes_im.formats.cubes import is_cube, read_cube, write_cube
 from parkes_im.formats.modes import write_modes
 from parkes_im.imaging.cube import Cube
@@ -23,7 +25,7 @@ from parkes_im.pipeline.measure import read_measurement, sides_of, spectrum_if_a
 from parkes_im.pipeline.parts import reader
 from parkes_im.pipeline.settings import ChainSettings
 from parkes_im.pipeline.steps import Steps
-from parkes_im.pipeline.survey import Input, Survey, describe_failure
+from parkes_im.pipeline.survey import Failure, Input, Survey, describe_failure
 from parkes_im.plots.report import Example, Findings, write_report
 from parkes_im.power.measure import Measurement, refuse_unlike
 from parkes_im.runtime.call import history, running
@@ -31,7 +33,9 @@ from parkes_im.runtime.output import check_output, staged_all
 from parkes_im.runtime.task import Summary, jsonable
 from parkes_im.selection import Selection
 
-_ENDINGS = ("clean.fits", "half1.clean.fits", "half2.clean.fits", "cross.clean.fits", "modes.fits", "html")
+log = logging.getLogger(__name__)
+
+_ENDINGS = ("modes.fits", "html")
 _EXAMPLES = 3
 
 
@@ -86,9 +90,14 @@ def reduce_survey(
     return summary
 
 
+def _by_name(failure: Failure) -> Failure:
+    """Without the user's folders."""
+    return failure._replace(file=Path(failure.file).name)
+
+
 def _paths(prefix: Path, survey: Survey) -> dict[str, Path]:
     own = {ending: Path(f"{prefix}.{ending}") for ending in _ENDINGS}
-    return image.product_paths(prefix, survey.plan) | own
+    return image.product_paths(prefix, survey.plan, cleaned=True) | own
 
 
 def _finish(
@@ -102,7 +111,9 @@ def _finish(
     """Clean, measure and write everything."""
     ours, name = maps[0], survey.inputs[0].name
     lines = (*survey.inputs[0].source.history, history())
-    lines += tuple(ascii(f"parkes_im left out {describe_failure(failure)}")[1:-1] for failure in survey.failures)
+    lines += tuple(
+        ascii(f"parkes_im left out {describe_failure(_by_name(failure))}")[1:-1] for failure in survey.failures
+    )
     image.write_maps(drafts, ours, lines)
     # A WCS cube is crossed with our maps on its own grid.
     cubes = {"": ours.images[0] if other and other.grid in survey.plan.images else ours.sphere}
@@ -121,7 +132,8 @@ def _finish(
     for label, result in results.items():
         cubes[label] = result.cube
         write_cube(drafts[f"{label}clean.fits"], replace(result.cube, history=lines))
-    cleaned = results.get("")
+    if cleaned := results.get(""):
+        _clean_images(ours.images, cleaned.settings, drafts, lines, workers)
     eigenvalues = _save_modes(cleaned, drafts["modes.fits"], lines)
 
     sides = [*(cubes[label] for label in groups[-1]), *filter(None, [other])]
@@ -135,7 +147,7 @@ def _finish(
     summary |= ({"clean": cleaned.summary} if cleaned else {}) | image.summarise(cubes[""], power)
     findings = Findings(
         title=drafts["html"].stem,
-        summary=jsonable(summary),
+        summary=jsonable(summary | {"failed": [_by_name(failure)._asdict() for failure in survey.failures]}),
         parameters=running.get().values,
         examples=_examples(survey.inputs),
         eigenvalues=eigenvalues,
@@ -146,6 +158,19 @@ def _finish(
     )
     write_report(drafts["html"], findings, lambda draw, items: ordered_map(draw, items, workers))
     return summary
+
+
+def _clean_images(
+    images: Sequence[Cube], settings: CleanSettings, drafts: Mapping[str, Path], lines: tuple[str, ...], workers: int
+) -> None:
+    """These are for looking at, so a field too small to clean does not stop the measurement."""
+    for number, cube in enumerate(images):
+        try:
+            (cleaned,) = clean_cubes([cube], settings, workers)
+        except TaskError as error:
+            log.warning("the WCS cube of field %d is not cleaned: %s", number + 1, error)
+        else:
+            write_cube(drafts[f"{image.field_label(number)}clean.cube.fits"], replace(cleaned.cube, history=lines))
 
 
 def _save_modes(cleaned: Cleaned | None, path: Path, lines: Sequence[str]) -> Any:
@@ -174,7 +199,7 @@ def _summarise(survey: Survey) -> tuple[Summary, dict[str, Any]]:
         from parkes_im.restoration import stage as restore
 
         summary["restore"] = restore.summarise([tally for _, tally in restored])
-        names = [name for name, tally in restored for _ in tally.checks]
+        names = [Path(name).name for name, tally in restored for _ in tally.checks]
         details["checked"] = summary["restore"].pop("checked") | {"file": names}
     if calibrated := [tally for each in survey.inputs for tally in each.calibrated]:
         summary["calibrate"] = calibrate.summarise(calibrated)
@@ -184,7 +209,7 @@ def _summarise(survey: Survey) -> tuple[Summary, dict[str, Any]]:
 def _describe(each: Input) -> dict[str, Any]:
     layouts = [each.source.layouts[number] for number in each.picks]
     return {
-        "file": each.name,
+        "file": Path(each.name).name,
         "telescope": layouts[0].telescope,
         "fields": list(dict.fromkeys(layout.field for layout in layouts)),
         "scans": len({layout.scan for layout in layouts}),
@@ -197,4 +222,4 @@ def _examples(inputs: Sequence[Input]) -> list[Example]:
     """From the start, the middle and the end of the survey."""
     parts = [(each.name, part) for each in inputs for part in each.finished]
     chosen = np.linspace(0, len(parts) - 1, min(_EXAMPLES, len(parts))).round().astype(int)
-    return [Example(parts[number][0], *parts[number][1].example()) for number in chosen]
+    return [Example(Path(parts[number][0]).name, *parts[number][1].example()) for number in chosen]

@@ -3,7 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -52,7 +52,7 @@ class Input:
     parts: list[Part] = field(default_factory=list)
     calibration: calibrate.Calibrate | None = None
     calibrated: tuple[calibrate.Tally, ...] = ()
-    processing: Processing = field(default_factory=dict)  # by the time that it is gridded
+    processing: Processing = field(default_factory=dict)  # once it is flagged and restored
 
     @property
     def name(self) -> str:
@@ -113,6 +113,7 @@ class Survey:
             own = [next(picks) for _ in each.source.layouts]
             with self._sparing(each.name):
                 self._prepare(each, own)
+        self._agree_on_a_scale()
         self.plan = self._plan()
 
     def restore(self, workers: int, scheduler: str) -> None:
@@ -173,11 +174,25 @@ class Survey:
             model = File.of(restore.model_file) if restore.model_file else None
             stages["restore"] = restore = replace(restore, model=str(model.path)) if model else restore
             facts += [replace(restore, device=""), model]
-        records = [stage.record() for stage in (flag, restore, each.calibration) if stage]
-        each.processing = followed_by(each.source.processing, *records)
+        each.processing = followed_by(each.source.processing, *(stage.record() for stage in (flag, restore) if stage))
         for run in share_out(layouts, picks) if stages else ():
             shortcuts = {number: each.shortcuts[number] for number in run}
             each.parts.append(Part(each.file, run, shortcuts, stages, workdir.entry(self.folder, facts, _codes(run))))
+
+    def _agree_on_a_scale(self) -> None:
+        """Where `scale=auto` came out differently by file, use the commonest of those scales that they all allow."""
+        found = Counter(each.calibration.scale for each in self.inputs if each.calibration)
+        if not (settings := self.steps.calibrate) or len(found.keys() - {"none"}) < 2:
+            return
+        inputs = [each for each in self.inputs if each.calibration and each.calibration.scale != "none"]
+        for scale in (scale for scale, _ in found.most_common() if scale != "none"):
+            with suppress(TaskError):
+                common = replace(settings, scale=scale)
+                stages = [choose_calibration(x.source.layouts, x.selected, x.source.history, common) for x in inputs]
+                log.warning("the files do not all allow the same best scale, so all get scale=%s", scale)
+                for each, stage in zip(inputs, stages, strict=True):
+                    each.calibration = stage
+                return
 
     def _source(self, each: Input) -> Source:
         """The file as the gridder will see it."""
@@ -185,7 +200,9 @@ class Survey:
         layouts = [piece.layout(source.layouts[n]) for n, pick in each.picks.items() for piece in pick.pieces()]
         if stage:
             layouts = [replace(layout, unit=stage.unit(layout)) for layout in layouts]
-        return replace(source, layouts=layouts, processing=each.processing)
+        return replace(
+            source, layouts=layouts, processing=followed_by(each.processing, stage.record() if stage else {})
+        )
 
     def _plan(self) -> Plan:
         self._need_every_side()
@@ -207,6 +224,11 @@ class Survey:
         for name, unit in units.items():
             if unit != usual:
                 self._fail(name, f"its data come out in {unit!r}, and the other files' in {usual!r}")
+        self._need_every_side()
+        scales = {each.name: each.calibration.scale for each in self.inputs if each.calibration}
+        for usual, _ in Counter(scales.values()).most_common(1):
+            for name in (name for name, scale in scales.items() if scale != usual):
+                self._fail(name, f"it allows only scale={scales[name]}, and the other files get scale={usual}")
         self._need_every_side()
         return plan_maps([self._source(each) for each in self.inputs], settings, self.like)
 

@@ -6,7 +6,7 @@ from matplotlib.ticker import FuncFormatter
 
 from parkes_im.imaging import footprint
 from parkes_im.imaging.cube import Cube
-from parkes_im.imaging.grids import lon_lat, unit_vectors
+from parkes_im.sky import lon_lat, unit_vectors
 
 _MAX_SIDE = 1000
 

@@ -1,5 +1,6 @@
 """The types that a task's parameters may have, and how typed text or a Python value becomes one."""
 
+import difflib
 import glob
 import inspect
 import math
@@ -211,6 +212,13 @@ class Parameter:
             shown = ",".join(map(str, value)) if isinstance(value, list | tuple) else value
             raise TaskError(f"{self.name}={textwrap.shorten(str(shown), 200)}: {error}") from None
         return converted
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown `word`."""
+    known = list(known)
+    close = difflib.get_close_matches(word.lower(), known, n=1)
+    return f"; did you mean {close[0]}?" if close else f"; choose from {', '.join(known)}"
 
 
 def unquote(text: str) -> str:

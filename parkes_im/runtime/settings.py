@@ -7,7 +7,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar, Self, TypeVar, get_type_hints
 
-from parkes_im.runtime.kinds import Kind, Parameter
+from parkes_im.errors import TaskError
+from parkes_im.runtime.kinds import Kind, Parameter, suggest
 
 T = TypeVar("T")
 
@@ -61,6 +62,14 @@ def filled(defaults: T, values: Mapping[str, Any]) -> T:
     changes = {name: values[name] for name in _own(type(defaults)) if name in values}  # type: ignore[arg-type]
     within = {name: filled(value, values) for name, value in vars(defaults).items() if isinstance(value, Settings)}
     return dataclasses.replace(defaults, **changes, **within)  # type: ignore[type-var]
+
+
+def from_keywords(kind: type[T], keywords: Mapping[str, Any]) -> T:
+    """One of `kind`, from the keyword arguments of a function of the library."""
+    known = _own(kind)  # type: ignore[arg-type]
+    for name in keywords.keys() - known.keys():
+        raise TaskError(f"there is no setting {name!r}{suggest(name, known)}")
+    return kind(**{name: known[name].convert(value, bare=True) for name, value in keywords.items()})
 
 
 @cache

@@ -1,14 +1,13 @@
 """`@task`: one typed function with a docstring is the whole declaration of a task."""
 
 import dataclasses
-import difflib
 import functools
 import inspect
 import math
 import os
 import re
 import shlex
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, get_type_hints
 
@@ -17,6 +16,7 @@ from parkes_im.runtime.call import Call, running
 from parkes_im.runtime.kinds import REQUIRED as REQUIRED
 from parkes_im.runtime.kinds import Kind, Output
 from parkes_im.runtime.kinds import Parameter as Parameter
+from parkes_im.runtime.kinds import suggest as suggest
 from parkes_im.runtime.positional import POSITIONAL
 from parkes_im.runtime.settings import declared, filled
 from parkes_im.selection import Selection
@@ -151,13 +151,6 @@ def task(function: Callable[..., Summary]) -> Task:
     it directly, and not through the class.
     """
     return Task(function)
-
-
-def suggest(word: str, known: Iterable[str]) -> str:
-    """The end of a message about an unknown `word`."""
-    known = list(known)
-    close = difflib.get_close_matches(word.lower(), known, n=1)
-    return f"; did you mean {close[0]}?" if close else f"; choose from {', '.join(known)}"
 
 
 def jsonable(value: Any) -> Any:
