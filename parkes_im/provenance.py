@@ -92,10 +92,11 @@ def followed_by(earlier: Processing, *later: Processing) -> Processing:
     return steps
 
 
-def differences(ours: Processing, theirs: Processing) -> list[str]:
+def differences(ours: Processing, theirs: Processing, *, chosen_may_differ: bool = False) -> list[str]:
     """How two records differ, as 'ours against theirs'.
 
-    A setting that one lacks counts as not given (false or empty), and a missing version as the first.
+    A setting that one lacks counts as not given (false or empty), and a missing version as the first. A step may
+    list under "automatic" the settings that the data chose.
     """
     found = []
     for step in dict.fromkeys([*ours, *theirs]):
@@ -106,15 +107,16 @@ def differences(ours: Processing, theirs: Processing) -> list[str]:
         if mine["version"] != other["version"]:
             found.append(f"{step} by version {mine['version']} of its method against {other['version']}")
             continue
-        for name in mine | other:
+        chosen = set(mine.pop("automatic", ())) & set(other.pop("automatic", ()))
+        for name in (name for name in mine | other if not (chosen_may_differ and name in chosen)):
             if (a := _plain(mine.get(name))) != (b := _plain(other.get(name))):
                 found.append(f"{step} {name}={a or 'none'} against {b or 'none'}")
     return found
 
 
 def conflicts(ours: Processing, theirs: Processing) -> list[str]:
-    """The differences that keep two sets of data from being mapped or crossed. Each may be flagged as it needs."""
-    return differences(*(beyond_flagging(record) for record in (ours, theirs)))
+    """What keeps two sets of data from being mapped or crossed. Each may be flagged, and choose values, as it needs."""
+    return differences(beyond_flagging(ours), beyond_flagging(theirs), chosen_may_differ=True)
 
 
 def beyond_flagging(record: Processing) -> Processing:

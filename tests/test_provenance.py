@@ -14,7 +14,7 @@ from parkes_im.errors import TaskError
 from parkes_im.flagging.settings import FlagSettings
 from parkes_im.formats.cubes import read_cube
 from parkes_im.formats.spectra import create, open_spectra
-from parkes_im.provenance import differences, processing_of, record, refuse_overlap
+from parkes_im.provenance import conflicts, differences, processing_of, record, refuse_overlap
 from parkes_im.scan import Site, make_scan
 
 CHAIN = {"skip": "restore", "mode": "paper", "width": 4, "nmodes": 2, "workers": 1}
@@ -128,6 +128,13 @@ def test_a_setting_that_one_side_lacks_is_a_difference_unless_it_is_off():
     old = {"fgremove": {"nmodes": "4"}}
     assert not differences(old, {"fgremove": {"version": 1, "nmodes": 4, "center": False, "fitspw": ""}})
     assert differences(old, {"fgremove": {"nmodes": 4, "order": 0}}) == ["fgremove order=none against 0"]
+
+
+def test_depths_that_the_data_chose_may_be_crossed_but_need_their_own_transfer_function():
+    three, four = ({"fgremove": {"nmodes": count, "automatic": ["nmodes"]}} for count in (3, 4))
+    assert not conflicts(three, four)
+    assert not differences(three, {"fgremove": {"nmodes": 3}})
+    assert differences(three, four) == conflicts(three, {"fgremove": {"nmodes": 4}}) == ["fgremove nmodes=3 against 4"]
 
 
 def test_sides_may_be_other_receivers_in_files_of_one_name():
