@@ -28,6 +28,7 @@ test-clients: $(READY)
 lint: $(READY)
 	"$(BIN)/ruff" check .
 	"$(BIN)/ruff" format --check .
+	"$(BIN)/lint-imports" --no-cache
 	"$(BIN)/mypy" parkes_im tasks
 
 # docs/tasks.md and parkes_im/cabs.yml

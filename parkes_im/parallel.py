@@ -21,8 +21,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+from parkes_im import process
 from parkes_im.errors import TaskError
-from parkes_im.runtime import process
 
 T = TypeVar("T")
 R = TypeVar("R")

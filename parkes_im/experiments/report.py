@@ -2,9 +2,9 @@
 
 import json
 
+from parkes_im.experiments.figures import figures
 from parkes_im.experiments.store import Store
 from parkes_im.experiments.tables import tables
-from parkes_im.plots.paper import figures
 from parkes_im.runtime.output import staged
 
 

@@ -11,9 +11,9 @@ import click
 from click.shell_completion import get_completion_class
 
 import parkes_im.tasks as tasks
-from parkes_im import __version__, shell
+from parkes_im import __version__, process, shell
 from parkes_im.errors import TaskError
-from parkes_im.runtime import display, process
+from parkes_im.runtime import display
 from parkes_im.runtime.command import TaskCommand
 
 MAIN_TASKS = ("flagdata_sigma", "extract_patches", "train_inpaint", "inpaint_spectra", "fgremove", "imaging_cl")
@@ -105,7 +105,7 @@ def run(words: Sequence[str], program: str = "parkes-im") -> None:
             _invoke(TaskCommand(shell.find(program)), program, args)
         else:
             _invoke(parkes_im, "parkes-im", args)
-    except (click.Abort, KeyboardInterrupt):
+    except KeyboardInterrupt:
         _fail("interrupted; no unfinished output was kept", 130)
     except click.ClickException as error:
         _fail(error.format_message(), 2)
@@ -122,7 +122,10 @@ def run(words: Sequence[str], program: str = "parkes-im") -> None:
 
 
 def _invoke(command: click.Command, program: str, args: list[str]) -> None:
-    command.main(args, prog_name=program, standalone_mode=False, **_SETTINGS)
+    try:
+        command.main(args, prog_name=program, standalone_mode=False, **_SETTINGS)
+    except click.Abort as abort:  # click takes every EOFError for Ctrl-D, but here it means a file that ends too soon
+        raise abort.__cause__ or KeyboardInterrupt from None
 
 
 def _fail(message: str, status: int = 1) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from parkes_im.formats.spectra import create, open_spectra
-from parkes_im.runtime.process import tune
+from parkes_im.process import tune
 from parkes_im.scan import Scan, make_scan
 
 SHAPE = 16, 2, 800, 1080

@@ -18,6 +18,7 @@ from pathlib import Path
 import numpy as np
 from imaging_accuracy import BEAM, channels, cube_of, skies, striped_field
 
+from parkes_im import process
 from parkes_im.imaging.gridding import Accumulator, grid_block
 from parkes_im.imaging.grids import FWHM_PER_SIGMA, lon_lat
 from parkes_im.imaging.plan import plan_maps
@@ -25,7 +26,6 @@ from parkes_im.imaging.settings import MapSettings, SpectrumSettings
 from parkes_im.parallel import core_count, ordered_map
 from parkes_im.power.spectrum import auto_spectrum, cross_spectrum
 from parkes_im.provenance import Source
-from parkes_im.runtime import process
 from parkes_im.scan import make_scan
 
 FRAME = """
