@@ -154,11 +154,12 @@ class _LibraryThreads:
 
     @contextmanager
     def limited(self) -> Iterator[None]:
-        from threadpoolctl import threadpool_limits
-
         thread, in_pool = threading.get_ident(), _pool.get() is not None
         with self._lock:
-            self._blas.enter_context(threadpool_limits(1, user_api="blas"))
+            with suppress(ImportError):  # restoration also runs on nodes that have little but torch
+                from threadpoolctl import threadpool_limits
+
+                self._blas.enter_context(threadpool_limits(1, user_api="blas"))
             self.limit_torch()
             self._calls[thread] += 1
         try:

@@ -45,9 +45,9 @@ def reproduce(
     niter
         Steps of training, in place of the scale's. The paper's are 300000.
     minutes
-        End training after this long in all, even short of `niter`.
+        End training after this long in all, even short of `niter`. Each network gets an equal time.
     jobs
-        Processes that work side by side. With 11 or more, all the networks train together and keep in step.
+        Processes that work side by side.
     backbone
         A local copy of the perceptual network's weights, in place of the download.
 
@@ -58,14 +58,13 @@ def reproduce(
     """
     from parkes_im.experiments.design import SCALES
     from parkes_im.experiments.report import write_report
-    from parkes_im.experiments.schedule import choose, run_all
+    from parkes_im.experiments.run import Experiments, choose
     from parkes_im.experiments.store import Store
-    from parkes_im.experiments.worker import Worker
 
     preset, names, store = SCALES[scale], choose(only), Store(outfile)
     chosen = replace(preset, width=width or preset.width, niter=niter or preset.niter, seed=seed)
     store.claim(chosen)
-    run_all(Worker(store, chosen, device, backbone, 60 * minutes if minutes else math.inf, workers), names, jobs)
+    Experiments(store, chosen, device, backbone, 60 * minutes if minutes else math.inf, workers).run(names, jobs)
     written = write_report(store)
     if failed := [name for name in names if not store.has(name)]:
         raise TaskError(f"{outfile}: {', '.join(failed)} failed, as logged above; the other results are saved")

@@ -100,8 +100,8 @@ def train_inpaint(
     from parkes_im.runtime.output import check_output, staged_all
     from parkes_im.runtime.progress import progress
     from parkes_im.training import ranks
-    from parkes_im.training.paper import Weights
-    from parkes_im.training.session import Plan, train_model
+    from parkes_im.training.paper import LossWeights
+    from parkes_im.training.session import TrainingPlan, train_model
 
     checkpoint, curve, picture = (Path(f"{outfile}.{end}") for end in ("checkpoint", "csv", "png"))
     if checkpoint.exists() and not (resume or overwrite):
@@ -110,7 +110,7 @@ def train_inpaint(
     read = [Path(name).expanduser() for name in (init, backbone) if name]
     for path in checkpoint, curve:
         check_output(path, overwrite=overwrite or resume, inputs=read)
-    plan = Plan(
+    plan = TrainingPlan(
         arch=arch,
         width=width,
         init=init,
@@ -118,7 +118,7 @@ def train_inpaint(
         niter=niter,
         batchsize=batchsize,
         learningrate=learningrate,
-        weights=Weights(adversarial, r1, features, perceptual, l1),
+        weights=LossWeights(adversarial, r1, features, perceptual, l1),
         backbone=backbone,
         nvalid=nvalid,
         seed=seed,

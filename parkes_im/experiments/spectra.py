@@ -13,8 +13,8 @@ from parkes_im.foregrounds.cleaner import Cleaner
 from parkes_im.foregrounds.cubes import clean_cube
 from parkes_im.imaging.cube import Cube
 from parkes_im.imaging.grids import WcsGrid
-from parkes_im.imaging.settings import SpectrumSettings
 from parkes_im.parallel import ordered_map
+from parkes_im.power.settings import SpectrumSettings
 from parkes_im.power.spectrum import Bandpowers, auto_spectrum
 from parkes_im.restoration.classical import cycle_mean
 from parkes_im.restoration.selfcheck import Fill

@@ -24,7 +24,7 @@ LARGEST = (1024, 2048)  # a larger waterfall is scored on a part of this size
 MOST_MISSING = 0.8
 
 
-class Waterfall(NamedTuple):
+class SampledWaterfall(NamedTuple):
     data: Floats
     missing: Mask
     seed: int
@@ -41,7 +41,7 @@ class Trial(NamedTuple):
     ssim: float
 
 
-def sample_waterfalls(path: Path, selection: Selection, count: int, seed: int) -> Iterator[Waterfall]:
+def sample_waterfalls(path: Path, selection: Selection, count: int, seed: int) -> Iterator[SampledWaterfall]:
     """Up to `count` selected waterfalls that can be scored, drawn evenly from the whole file."""
     rng = np.random.default_rng(seed)
     with open_spectra(path, join=selection.joinscans) as spectra:
@@ -69,13 +69,13 @@ def sample_waterfalls(path: Path, selection: Selection, count: int, seed: int) -
             part = tuple(slice(start, start + side) for start, side in zip(starts, LARGEST, strict=True))
             data, missing = data[part], missing[part]
             if missing.mean() <= MOST_MISSING and np.ptp(data[~missing]) > 0:
-                yield Waterfall(np.where(missing, 0, data), missing.copy(), int(rng.integers(2**32)))
+                yield SampledWaterfall(np.where(missing, 0, data), missing.copy(), int(rng.integers(2**32)))
                 if not (count := count - 1):
                     return
 
 
 def try_fills(
-    waterfall: Waterfall, fillers: Mapping[str, Restorer], fractions: Sequence[float], device: str
+    waterfall: SampledWaterfall, fillers: Mapping[str, Restorer], fractions: Sequence[float], device: str
 ) -> dict[tuple[str, float], Trial]:
     """Every fill's scores for each hidden fraction, all on the same samples."""
     data, missing, seed = waterfall

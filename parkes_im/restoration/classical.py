@@ -15,7 +15,7 @@ from scipy.sparse.linalg import LinearOperator, cg
 from torch import Tensor
 
 from parkes_im.restoration.base import Restorer
-from parkes_im.restoration.holdout import mimic
+from parkes_im.restoration.holdout import hide_like_gaps
 from parkes_im.restoration.models import load_model
 from parkes_im.scan import Floats, Mask
 from parkes_im.stats import bridge
@@ -100,7 +100,7 @@ class Classical(Restorer):
         if self.config["method"] == "mean":
             return cycle_mean(data, missing)
         candidates = CANDIDATES[self.config["method"]]
-        hidden = mimic(missing, np.random.default_rng(0), _TRIAL_FRACTION)
+        hidden = hide_like_gaps(missing, np.random.default_rng(0), _TRIAL_FRACTION)
         trials = _flattened_fills(data * ~hidden, missing | hidden, candidates)
         errors = [np.abs(trial - data)[hidden].sum() for trial in trials]
         return next(_flattened_fills(data, missing, [candidates[np.argmin(errors)]]))

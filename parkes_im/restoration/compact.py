@@ -23,7 +23,7 @@ GPU_POINTS = 1 << 22
 Layer = TypeVar("Layer", bound=nn.Module)
 
 
-def _quiet(layer: Layer) -> Layer:
+def _zeroed(layer: Layer) -> Layer:
     """Start a layer at zero, so that an untrained network returns the first guess."""
     for parameter in layer.parameters():
         nn.init.zeros_(parameter)
@@ -50,7 +50,7 @@ class _Context(nn.Module):
         self.axes = axes
         self.read = nn.Conv2d(width, width // 2, 1)
         self.write = nn.ModuleList(
-            nn.Sequential(nn.Linear(width // 2, width), nn.SiLU(), _quiet(nn.Linear(width, 2 * width))) for _ in axes
+            nn.Sequential(nn.Linear(width // 2, width), nn.SiLU(), _zeroed(nn.Linear(width, 2 * width))) for _ in axes
         )
 
     def forward(self, features: Tensor) -> Tensor:
@@ -73,7 +73,7 @@ class _ModeNetwork(nn.Module):
             _Block(width, (1, 3), (16, 5)),
             _Block(width, (1, 3), (2, 1)),
             nn.SiLU(),
-            _quiet(nn.Conv2d(width, 2 * overview.SEQUENCE_CHOICES + 2, 1)),
+            _zeroed(nn.Conv2d(width, 2 * overview.SEQUENCE_CHOICES + 2, 1)),
         )
 
     def forward(self, sequences: Sequences, batch: int, modes: int) -> Tensor:
@@ -96,7 +96,7 @@ class _Level(nn.Module):
         return functional.interpolate(self.layers(features), scale_factor=2.0, mode="bilinear").add_(features)
 
 
-class Reading(NamedTuple):
+class CoarseOutput(NamedTuple):
     """What the network makes of whole waterfalls."""
 
     correction: Tensor  # [batch, cycle, channel], in units of the noise
@@ -118,15 +118,15 @@ class Compact(Restorer):
         self.field = nn.Sequential(
             nn.Conv2d(overview.CELL_FEATURES, top, 3, padding=1), _Block(top), lower, _Block(top)
         )
-        self.smooth = _quiet(nn.Linear(top, 1))
+        self.smooth = _zeroed(nn.Linear(top, 1))
 
         self.from_patch = nn.Conv2d(detail.PATCH_FEATURES, fine, 1)
         self.patches = nn.Sequential(_Block(fine), _Context(fine, lines[2:]))
         self.from_point = nn.Linear(detail.POINT_FEATURES, fine, bias=False)
-        self.mix, self.weigh = nn.Linear(fine, 2 * fine), _quiet(nn.Linear(2 * fine, detail.POINT_CHOICES + 1))
+        self.mix, self.weigh = nn.Linear(fine, 2 * fine), _zeroed(nn.Linear(2 * fine, detail.POINT_CHOICES + 1))
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def read(self, seen: Overview) -> Reading:
+    def coarse(self, seen: Overview) -> CoarseOutput:
         batch, cycles, modes, channels = *seen.series.shape, seen.spectra.shape[1]
         in_time = functional.pad(self.modes(seen.in_time, batch, modes - 1), (1, 0))
         in_frequency = self.modes(seen.in_frequency, batch, modes)
@@ -135,15 +135,15 @@ class Compact(Restorer):
         cells = self.field(seen.cells)
         smooth = self.smooth(cells.permute(0, 2, 3, 1))[:, None, ..., 0]
         smooth = functional.interpolate(smooth, scale_factor=overview.CELL, mode="bilinear")
-        return Reading(torch.baddbmm(smooth[:, 0, :cycles, :channels], series, spectra.mT), cells)
+        return CoarseOutput(torch.baddbmm(smooth[:, 0, :cycles, :channels], series, spectra.mT), cells)
 
-    def read_closely(self, reading: Reading, patches: Tensor) -> Tensor:
+    def patch_features(self, coarse_output: CoarseOutput, patches: Tensor) -> Tensor:
         """Features [patch, feature] for `refine`."""
-        features = self.from_patch(patches).add_(functional.interpolate(reading.cells, scale_factor=2.0))
+        features = self.from_patch(patches).add_(functional.interpolate(coarse_output.cells, scale_factor=2.0))
         return self.patches(features).permute(0, 2, 3, 1).flatten(0, 2)
 
     def refine(self, features: Tensor, points: Points) -> Tensor:
-        """What to add to the reading's correction at the points."""
+        """What to add to the coarse correction at the points."""
         hidden = features.index_select(0, points.patch).addmm_(points.features.T, self.from_point.weight.T)
         hidden = functional.silu(self.mix(functional.silu(hidden, inplace=True)), inplace=True)
         weights = torch.addmm(self.weigh.bias[:, None], self.weigh.weight, hidden.T)
@@ -151,15 +151,15 @@ class Compact(Restorer):
 
     def fill(self, data: Tensor, missing: Tensor) -> Tensor:
         guess = first_guess(data, missing)
-        seen = overview.survey(guess, missing)
-        reading = self.read(seen)
+        seen = overview.describe(guess, missing)
+        coarse_output = self.coarse(seen)
         if seen.texture.any():
             around = detail.Detail(guess.residual, missing, seen)
-            features = self.read_closely(reading, around.patches)
+            features = self.patch_features(coarse_output, around.patches)
             wanted = (missing & (seen.texture > 0)[:, None, None]).nonzero()
             for where in wanted.split(GPU_POINTS if data.is_cuda else CPU_POINTS):
                 points = around.points(where)
                 change = self.refine(features, points) * seen.texture[where[:, 0]]
-                reading.correction.view(-1).index_add_(0, points.sample, change)
+                coarse_output.correction.view(-1).index_add_(0, points.sample, change)
         filled = guess.waterfalls().to(data.dtype)
-        return filled.addcmul_(reading.correction.to(data.dtype), guess.noise.to(data.dtype)[:, None])
+        return filled.addcmul_(coarse_output.correction.to(data.dtype), guess.noise.to(data.dtype)[:, None])

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import product
 from typing import Any
@@ -12,9 +11,11 @@ import torch
 from torch import Tensor
 
 from parkes_im.errors import TaskError
+from parkes_im.parallel import ordered_map
 from parkes_im.restoration import gpu
 from parkes_im.restoration.base import Restorer
 from parkes_im.restoration.gaps import MAXGAP, any_true, fillable
+from parkes_im.restoration.precision import full_precision
 from parkes_im.scan import Floats, Mask
 
 CPU_SAMPLES, GPU_SAMPLES = 1 << 20, 1 << 25  # in a batch
@@ -81,13 +82,22 @@ def _fill_gaps(
     return chosen
 
 
+def out_of_memory(error: Exception) -> bool:
+    """On a CPU, PyTorch says so only in the message."""
+    causes = ("can't allocate memory", "bad_alloc")
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or any(cause in str(error) for cause in causes)
+
+
 def _within_memory(work: Callable[[slice], None], device: torch.device, batch: slice) -> None:
     """Work on the batch, in halves if it does not fit."""
     try:
         return work(batch)
-    except torch.OutOfMemoryError:
+    except (RuntimeError, MemoryError) as error:
+        if not out_of_memory(error):
+            raise
         if batch.stop - batch.start == 1:
-            raise TaskError(f"device={device}: too little free memory for one waterfall; try device=cpu") from None
+            advice = "try device=cpu" if device.type == "cuda" else "select fewer channels, or give fewer workers"
+            raise TaskError(f"device={device}: too little free memory for one waterfall; {advice}") from None
     middle = (batch.start + batch.stop) // 2
     _within_memory(work, device, slice(batch.start, middle))
     _within_memory(work, device, slice(middle, batch.stop))
@@ -102,9 +112,29 @@ def restore(
     maxgap: int = MAXGAP,
     device: str | torch.device = "cpu",
 ) -> tuple[Floats, Mask]:
-    """Waterfalls [..., cycle, channel] with their gaps filled, and which samples were filled.
+    """Fill the gaps in waterfalls.
 
-    Non-finite samples count as missing. Only those `wanted` are filled, and all others come back bit for bit.
+    Parameters
+    ----------
+    data
+        [..., cycle, channel], in any unit. Each waterfall is filled from its own samples alone.
+    missing
+        Of the same shape; true where a sample is flagged. Non-finite samples count as missing too.
+    model
+        From `load_model`.
+    wanted
+        Which missing samples to fill, if not all; it is broadcast to the data's shape.
+    maxgap
+        A sample is left if its gap is longer than this in both cycles and channels.
+    device
+        auto, cpu, cuda or cuda:N.
+
+    Returns
+    -------
+    filled
+        A copy of the data, in float32 or float64 as they are. What was not filled comes back bit for bit.
+    restored
+        True where a sample was filled.
     """
     device, shape = choose_device(device), data.shape
     native = np.result_type(data.dtype, np.float32).newbyteorder("=")
@@ -128,10 +158,10 @@ def restore(
         gpu.download(parts[0], filled[batch])
         gpu.download(chosen, was_filled[batch])
 
-    if device.type == "cuda":
-        with ThreadPoolExecutor(gpu.THREADS) as pool:
-            list(pool.map(partial(_within_memory, on_gpu, device), batches(shape, GPU_SAMPLES)))
-    else:
-        for batch in batches(shape, CPU_SAMPLES):
-            _within_memory(on_cpu, device, batch)
+    with full_precision():
+        if device.type == "cuda":
+            list(ordered_map(partial(_within_memory, on_gpu, device), batches(shape, GPU_SAMPLES), gpu.THREADS))
+        else:
+            for batch in batches(shape, CPU_SAMPLES):
+                _within_memory(on_cpu, device, batch)
     return result, marks

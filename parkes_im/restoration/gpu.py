@@ -35,7 +35,15 @@ def download(source: Tensor, destination: Tensor) -> None:
 @contextmanager
 def turn(device: torch.device) -> Iterator[None]:
     """The sole use of the GPU, until its results are ready. Threads that launch kernels together slow each other."""
-    # TensorFloat-32 would put the fills a hundredth of the noise and more from the CPU's. The switch is process-wide.
-    with _computing, torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+    with _computing:
         yield
         torch.cuda.current_stream(device).synchronize()
+
+
+def name(device: torch.device) -> str:
+    return torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU"
+
+
+def release_memory() -> None:
+    """Hand what PyTorch holds in reserve back to other processes."""
+    torch.cuda.empty_cache()

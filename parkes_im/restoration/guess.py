@@ -62,7 +62,7 @@ def first_guess(data: Tensor, missing: Tensor) -> Guess:
     measured = (~missing).view(torch.uint8)
     cycles, channels = measured.amax(2).bool(), measured.amax(1).bool()
 
-    keep = ((modes.strength / modes.chance - 1.3) / 0.3).clamp(0, 1)
+    keep = ((modes.strength / modes.noise_strength - 1.3) / 0.3).clamp(0, 1)
     rank = max(int((keep > 0).sum(1).max()), 1)
     keep = keep[:, :rank]
 

@@ -39,7 +39,7 @@ def dead(missing: Mask) -> tuple[Mask, Mask]:
     return np.asarray(missing.all(0)), np.asarray(missing.all(1))
 
 
-def mimic(missing: Mask, rng: np.random.Generator, fraction: float) -> Mask:
+def hide_like_gaps(missing: Mask, rng: np.random.Generator, fraction: float) -> Mask:
     """Measured samples of one waterfall in the shapes of its own gaps, moved elsewhere and thinned to `fraction`."""
     share = fraction / max(np.count_nonzero(missing) / missing.size, 1e-9)
     if share > 10:

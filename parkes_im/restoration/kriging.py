@@ -27,7 +27,7 @@ class Kriged(NamedTuple):
 
     best: Tensor  # filled and denoised
     others: Tensor  # [count, 5, position]: by straight lines, without ripples, by cubic splines, from either side
-    surprise: Tensor  # each sample's error, in `innovation`, when predicted from the rest
+    leave_one_out: Tensor  # each sample's error, in `innovation`, when predicted from the rest
     innovation: Tensor  # [count, 1]: the rms of that error
     shape: Tensor  # [count, 4]: log power over innovation squared, from large scales to small
     solved: Tensor  # which samples were treated as gaps
@@ -104,10 +104,10 @@ class _Gaps:
         system.diagonal(0, -2, -1).add_(
             torch.where(self.free, self.precision + 1e-13 * kernel[:, :1], 1e20 * kernel[:, :1])
         )
-        pull = self.precision * (self.value - ring.gather(-1, self.index))
-        pull -= _whitened(ring, power).gather(-1, self.index)
+        rhs = self.precision * (self.value - ring.gather(-1, self.index))
+        rhs -= _whitened(ring, power).gather(-1, self.index)
         root = torch.linalg.cholesky_ex(system)[0]
-        half = torch.linalg.solve_triangular(root, (pull * self.free)[..., None], upper=False)
+        half = torch.linalg.solve_triangular(root, (rhs * self.free)[..., None], upper=False)
         return ring.scatter_add(-1, self.index, torch.linalg.solve_triangular(root.mT, half, upper=True)[..., 0])
 
 

@@ -14,10 +14,10 @@ from torch.nn import functional
 
 # The rank in each sweep. Bright modes settle first, or the fainter ones would fit their errors at the gaps' edges.
 RANKS = (1, 4, 6)
-FURTHER_RANKS = (6, 9, 12, 15, 15, 15)  # for waterfalls that those sweeps leave unsettled
-# Under a dazzling sky even a slight error in one mode outshines the next, so the fit starts again and goes slowly.
+FURTHER_RANKS = (6, 9, 12, 15, 15, 15)  # for waterfalls that those sweeps leave unconverged
+# Under a very bright sky even a slight error in one mode exceeds the next, so the fit starts again and goes slowly.
 SLOW_RANKS, LAST_RANKS = (1, 1, 1, 2, 2, 2, 3, 3, 4, 6, 9), (12, 15, 18, 18)
-DAZZLING = 1e5  # times the noise power
+EXTREME = 1e5  # times the noise power
 NOISY_CYCLE = 4.0  # cycles with more than this many times the noise power count for less
 BRIGHT = 1e3  # a mode with this many times the noise power needs its normal equations in float64
 TINY_VARIANCE = 1e-15  # float32 round-off, on a residual scaled to 1
@@ -32,7 +32,7 @@ class Factor(NamedTuple):
     variance: Tensor  # of `value`; vast where nothing was measured
 
 
-class Modes(NamedTuple):
+class LowRankFit(NamedTuple):
     """The fit, in units of `scale`."""
 
     series: Factor
@@ -41,7 +41,7 @@ class Modes(NamedTuple):
     measured: Tensor  # like the residual: 1 or 0
     noise: Tensor  # [batch, channel]: the residual's rms, smooth in frequency
     strength: Tensor  # [batch, mode]: each mode's rms over the noise
-    chance: Tensor  # [batch, 1]: the strength that pure noise gives its first mode
+    noise_strength: Tensor  # [batch, 1]: the strength that pure noise gives its first mode
     scale: Tensor  # [batch]
 
 
@@ -72,7 +72,7 @@ class _Fit:
         self.cycles, self.channels = (
             (n > 0).sum(1, keepdim=True).clamp_min(1) for n in (self.per_cycle, self.per_channel)
         )
-        self.chance = self.cycles**-0.5 + self.channels**-0.5  # the Marchenko-Pastur edge
+        self.noise_strength = self.cycles**-0.5 + self.channels**-0.5  # the Marchenko-Pastur edge
         self.rank = torch.zeros_like(self.cycles)  # modes in use; the rest of a batch's columns are zero
         self.least_variance = torch.zeros_like(self.per_channel)
         self.weigh()
@@ -111,7 +111,7 @@ class _Fit:
         spectra = (series.mT @ self.residual).mT / cycles
         power, turn = _eigh((spectra.mT @ (weights * spectra)).double() / self.channels[..., None])
         coverage = self.per_cycle.sum(1, keepdim=True) / (self.cycles * self.channels)
-        real = power > 0.9 * self.chance**2 * coverage
+        real = power > 0.9 * self.noise_strength**2 * coverage
         real &= torch.arange(count, 0, -1, device=room.device) <= room
         real[:, -1] |= self.rank[:, 0] == 0
         self.rank = self.rank + real.sum(1, keepdim=True)
@@ -153,8 +153,8 @@ class _Fit:
         diagonal = system.diagonal(0, -2, -1)
         diagonal += torch.where(bright, 1e-13, 1e-5) * diagonal + prior  # the first term covers the sums' round-off
         root = torch.linalg.cholesky_ex(system)[0]
-        pull = (weighted.float() @ residual).mT.double() - prior * current
-        return torch.cholesky_solve(pull[..., None], root)[..., 0], root
+        rhs = (weighted.float() @ residual).mT.double() - prior * current
+        return torch.cholesky_solve(rhs[..., None], root)[..., 0], root
 
     def fit_series(self) -> tuple[Tensor, Tensor]:
         spectra = self.spectra[..., 1:]
@@ -171,7 +171,7 @@ class _Fit:
         self.spectra = self.spectra + step
         return system, prior
 
-    def sweep(self, ranks: tuple[int, ...]) -> Modes:
+    def sweep(self, ranks: tuple[int, ...]) -> LowRankFit:
         for rank in ranks:
             self.grow(rank)
             self.rotate()
@@ -179,23 +179,23 @@ class _Fit:
             weights, before = (self.cycle_weight, self.channel_weight), self.noise
             self.weigh()
         self.falling = (before / self.noise).log().mean(1)
-        return Modes(
+        return LowRankFit(
             _unshrunk(self.series[..., 1:], *in_time, weights[0]),
             _unshrunk(self.spectra, *in_frequency, weights[1]),
             self.residual,
             self.measured,
             self.noise,
             self.power[:, 1:].sqrt(),
-            self.chance,
+            self.noise_strength,
             self.scale,
         )
 
-    def dazzled(self) -> Tensor:
-        return self.power[:, 1] > torch.where(self.falling > 0.15, DAZZLING / 10, DAZZLING)
+    def extreme(self) -> Tensor:
+        return self.power[:, 1] > torch.where(self.falling > 0.15, EXTREME / 10, EXTREME)
 
-    def unsettled(self) -> Tensor:
+    def unconverged(self) -> Tensor:
         """Which waterfalls have more modes to find, or have not converged."""
-        full = (self.power[:, 1:] > (2.5 * self.chance) ** 2).sum(1) >= RANKS[-1]
+        full = (self.power[:, 1:] > (2.5 * self.noise_strength) ** 2).sum(1) >= RANKS[-1]
         return full | (self.falling > 0.02) | (self.power[:, 1] > BRIGHT)
 
     def select(self, chosen: Tensor) -> "_Fit":
@@ -237,13 +237,13 @@ def _merged(whole: Any, part: Any, chosen: Tensor) -> Any:
     return whole.index_put_((chosen,), part)
 
 
-def _refitted(modes: Modes, chosen: Tensor, refit: Callable[[], Modes]) -> Modes:
+def _refitted(modes: LowRankFit, chosen: Tensor, refit: Callable[[], LowRankFit]) -> LowRankFit:
     if chosen.all():
         return refit()
     return _merged(modes, refit(), chosen) if chosen.any() else modes
 
 
-def _fit_slowly(data: Tensor, missing: Tensor) -> Modes:
+def _fit_slowly(data: Tensor, missing: Tensor) -> LowRankFit:
     fit = _Fit(data, missing)
     fit.sweep(SLOW_RANKS)
     # Where there is no noise, its estimate would fall for ever, and nothing would restrain modes that hide in gaps.
@@ -251,11 +251,11 @@ def _fit_slowly(data: Tensor, missing: Tensor) -> Modes:
     return fit.sweep(LAST_RANKS)
 
 
-def fit_modes(data: Tensor, missing: Tensor) -> Modes:
+def fit_modes(data: Tensor, missing: Tensor) -> LowRankFit:
     """Fit waterfalls [batch, cycle, channel] that are zero where missing. None affects the fit of another."""
     fit = _Fit(data, missing)
     modes = fit.sweep(RANKS)
-    dazzled = fit.dazzled()
-    unsettled = fit.unsettled() & ~dazzled
-    modes = _refitted(modes, unsettled, lambda: fit.select(unsettled).sweep(FURTHER_RANKS))
-    return _refitted(modes, dazzled, lambda: _fit_slowly(data[dazzled], missing[dazzled]))
+    extreme = fit.extreme()
+    unconverged = fit.unconverged() & ~extreme
+    modes = _refitted(modes, unconverged, lambda: fit.select(unconverged).sweep(FURTHER_RANKS))
+    return _refitted(modes, extreme, lambda: _fit_slowly(data[extreme], missing[extreme]))

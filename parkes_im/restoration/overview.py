@@ -55,14 +55,14 @@ def _sequences(profiles: Profiles, strength: Tensor, is_frequency: bool) -> Sequ
     drastic = torch.cat([others[:, -2:], -height], 1)
     choices = torch.cat([others[:, :-2], misfit * trust.sqrt(), drastic / (1 + drastic.abs() / 30)], 1).float()
     slope = (padded[..., 3:-1] - padded[..., 1:-3]) / (2 * unit)
-    signed = torch.cat([choices, torch.cat([kriged.surprise[:, None], slope, height], 1).float()], 1).asinh()
+    signed = torch.cat([choices, torch.cat([kriged.leave_one_out[:, None], slope, height], 1).float()], 1).asinh()
     level = strength.isinf()
     constant = [
         kriged.shape / 10,
         strength.clamp(1e-2, 1e4).log() / 4,
         level,
         torch.full_like(level, is_frequency),
-        (kriged.surprise.abs().median(-1, keepdim=True)[0] + 1e-2).log() / 2,
+        (kriged.leave_one_out.abs().median(-1, keepdim=True)[0] + 1e-2).log() / 2,
     ]
     constants = torch.cat([part.float() for part in constant], 1)[..., None].expand(-1, -1, best.shape[-1])
     rough = signed[:, [0, 2, 9]].abs()
@@ -95,7 +95,7 @@ def _cell_means(factor: Tensor) -> Tensor:
     return functional.pad(factor, (0, 0, 0, -factor.shape[1] % GRID)).unflatten(1, (-1, CELL)).mean(2)
 
 
-def survey(guess: Guess, missing: Tensor) -> Overview:
+def describe(guess: Guess, missing: Tensor) -> Overview:
     series = functional.pad(guess.series, (1, 0), value=1.0).float()
     spectra = functional.pad(guess.spectra, (1, 0)).float()
     keep = functional.pad(guess.keep, (1, 0), value=1.0).float()[:, None]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from parkes_im.restoration.holdout import dead, mimic, noise_level
+from parkes_im.restoration.holdout import dead, hide_like_gaps, noise_level
 from parkes_im.scan import Floats, Ints, Mask
 
 HIDDEN = 0.08  # share of a waterfall
@@ -30,7 +30,7 @@ def _kinds(missing: Mask, where: tuple[Ints, ...]) -> Ints:
 
 def check(data: Floats, missing: Mask, model: Fill, first_guess: Fill | None, rng: np.random.Generator) -> Check:
     """Score one waterfall. `first_guess` is None when the model is the first guess."""
-    hidden = mimic(missing, rng, HIDDEN)
+    hidden = hide_like_gaps(missing, rng, HIDDEN)
     fills = [fill(data, missing | hidden) for fill in (model, first_guess) if fill]
     noise = np.broadcast_to(noise_level(data, missing), data.shape)
     scored = np.nonzero(hidden & fills[0][1] & fills[-1][1] & (noise[0] > 0))
@@ -42,7 +42,7 @@ def check(data: Floats, missing: Mask, model: Fill, first_guess: Fill | None, rn
     return Check(scored[0].size, squares[0], squares[-1])
 
 
-def verdict(checks: Sequence[Check]) -> dict[str, float | bool]:
+def pooled_errors(checks: Sequence[Check]) -> dict[str, float | bool]:
     """Pooled figures. An `error` of 1 is perfect, as no fill can predict the noise; `excess` is the rest."""
     samples = sum(part.samples for part in checks)
     model, guess = (sum(part[field] for part in checks) / samples if samples else math.nan for field in (1, 2))

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from parkes_im.errors import TaskError
 from parkes_im.parallel import spare_map
 from parkes_im.restoration import core, gaps, selfcheck
 from parkes_im.restoration.base import Restorer
@@ -32,7 +34,7 @@ class Checked:
 
 
 @dataclass(frozen=True)
-class Tally:
+class RestoreCounts:
     scan: int
     samples: int
     restored: int
@@ -58,7 +60,7 @@ class Restore(RestoreSettings):
             str(self.model), path.stat().st_mtime_ns if path.is_file() else 0, core.choose_device(self.device)
         )
 
-    def __call__(self, scan: Scan) -> tuple[Scan, Tally]:
+    def __call__(self, scan: Scan) -> tuple[Scan, RestoreCounts]:
         layout, missing, present = scan.layout, scan.missing, scan.layout.present[..., None]
         wanted = scan.flagged if present.all() else scan.flagged & present
         if self.restore != "all":
@@ -68,7 +70,7 @@ class Restore(RestoreSettings):
         held, changed = present.any((2, 3)), np.asarray(filled.any((2, 3)))
         idle = zip(*np.nonzero(held & ~changed), strict=True)
         absent = int(np.count_nonzero(~present)) * layout.freq.size
-        return done, Tally(
+        return done, RestoreCounts(
             layout.scan,
             data.size - absent,
             int(np.count_nonzero(filled)),
@@ -103,9 +105,11 @@ class Restore(RestoreSettings):
         return selfcheck.check(data, missing, self._fill, first_guess, rng)
 
     def checks(self, scan: Scan, missing: Mask, changed: Mask) -> tuple[Checked, ...]:
-        """Check some of the waterfalls in which anything was filled; other scans draw other ones."""
+        """Check some of the waterfalls that reach the map and had anything filled; other scans draw other ones."""
         layout = scan.layout
         key = [self.seed, layout.scan % (1 << 32), layout.spw]
+        with suppress(TaskError):  # with no Stokes I among the products, any will do
+            changed = changed & np.isin(np.arange(len(layout.pols)), layout.stokes_i)
         order = np.random.default_rng(key).permutation(np.argwhere(changed))
         length = cycles = layout.mjd.size
         if self.check == "beams":
@@ -125,13 +129,13 @@ class Restore(RestoreSettings):
         return tuple(spare_map(check, order.tolist()))
 
 
-def _pooled(tallies: Sequence[Tally]) -> dict[str, float | bool]:
-    return selfcheck.verdict([checked.sums for tally in tallies for checked in tally.checks])
+def _pooled(counts: Sequence[RestoreCounts]) -> dict[str, float | bool]:
+    return selfcheck.pooled_errors([checked.sums for count in counts for checked in count.checks])
 
 
-def remark(tallies: Sequence[Tally]) -> str:
+def remark(counts: Sequence[RestoreCounts]) -> str:
     """The self-check as a line of history."""
-    result = _pooled(tallies)
+    result = _pooled(counts)
     if not result["samples"]:
         return "parkes_im self-check: no samples were hidden"
     return (
@@ -140,9 +144,9 @@ def remark(tallies: Sequence[Tally]) -> str:
     )
 
 
-def summarise(tallies: Sequence[Tally]) -> dict[str, Any]:
+def summarise(counts: Sequence[RestoreCounts]) -> dict[str, Any]:
     """Shares of the selected samples, and the self-check: pooled, and for each waterfall that was checked."""
-    samples, result = sum(tally.samples for tally in tallies), _pooled(tallies)
+    samples, result = sum(count.samples for count in counts), _pooled(counts)
     if result["worse_than_first_guess"]:
         log.warning(
             "on these data the model's error is %.2f times the noise and the first guess's %.2f:"
@@ -150,13 +154,15 @@ def summarise(tallies: Sequence[Tally]) -> dict[str, Any]:
             result["error"],
             result["first_guess_error"],
         )
-    rows = [(tally.scan, checked, selfcheck.verdict([checked.sums])) for tally in tallies for checked in tally.checks]
+    rows = [
+        (count.scan, checked, selfcheck.pooled_errors([checked.sums])) for count in counts for checked in count.checks
+    ]
     return {
         "samples": samples,
-        "restored": sum(tally.restored for tally in tallies) / max(samples, 1),
-        "flagged": sum(tally.flagged for tally in tallies) / max(samples, 1),
-        "waterfalls": sum(tally.waterfalls for tally in tallies),
-        "skipped": sum(tally.skipped for tally in tallies),
+        "restored": sum(count.restored for count in counts) / max(samples, 1),
+        "flagged": sum(count.flagged for count in counts) / max(samples, 1),
+        "waterfalls": sum(count.waterfalls for count in counts),
+        "skipped": sum(count.skipped for count in counts),
         "self_check": result,
         "checked": {
             "scan": [scan for scan, _, _ in rows],

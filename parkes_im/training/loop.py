@@ -28,7 +28,7 @@ RUNAWAY = 1e3  # a loss this many times its first value has diverged
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class LoopSettings:
     steps: int
     device: str | torch.device = "cpu"
     mixed: bool = False  # bfloat16 autocast
@@ -49,7 +49,7 @@ class Settings:
 def train(
     objective: Objective,
     source: Source,
-    settings: Settings,
+    settings: LoopSettings,
     validation: Iterable[Batch] = (),
     report: Callable[[Row], None] = lambda row: None,
 ) -> list[Row]:
@@ -86,7 +86,7 @@ class _Steps(Dataset[Batch]):
 @dataclass
 class _Run:
     state: State
-    settings: Settings
+    settings: LoopSettings
     device: torch.device
     validation: Iterable[Batch]
     report: Callable[[Row], None]
@@ -170,7 +170,7 @@ class _Run:
         """Add a row to the curve; with `check`, validate and write the checkpoint too."""
         state, settings = self.state, self.settings
         if check:
-            ranks.follow_first(state.objective)
+            ranks.copy_from_first(state.objective)
             if not torch.stack([value.isfinite().all() for value in state.objective.state_dict().values()]).all():
                 raise self.diverged("some weights are not finite")
             row |= self.validate()

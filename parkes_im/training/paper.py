@@ -22,7 +22,7 @@ DISCRIMINATOR_RATE = 0.1  # of the generator's
 
 
 @dataclass(frozen=True)
-class Weights:
+class LossWeights:
     """The weight of each term; 0 switches it off."""
 
     adversarial: float = 10.0
@@ -61,7 +61,7 @@ class _Convolution(torch.autograd.Function):
         )
 
 
-class _Judging(nn.Conv2d):
+class _DiscriminatorLayer(nn.Conv2d):
     def __init__(self, inputs: int, outputs: int, stride: int) -> None:
         super().__init__(inputs, outputs, 4, stride, 2)
 
@@ -71,15 +71,15 @@ class _Judging(nn.Conv2d):
 
 
 class Discriminator(nn.Module):
-    """Judges overlapping areas, 142 samples wide, of images [batch, 1, cycle, channel]."""
+    """Classifies overlapping areas, 142 samples wide, of images [batch, 1, cycle, channel]."""
 
     def __init__(self, width: int = 64) -> None:
         super().__init__()
-        self.layers = nn.ModuleList([nn.Sequential(_Judging(1, width, 2), nn.LeakyReLU(0.2))])
+        self.layers = nn.ModuleList([nn.Sequential(_DiscriminatorLayer(1, width, 2), nn.LeakyReLU(0.2))])
         for inputs, outputs in pairwise(width * factor for factor in (1, 2, 4, 8, 8)):
-            conv = _Judging(inputs, outputs, 2 if outputs > inputs else 1)
+            conv = _DiscriminatorLayer(inputs, outputs, 2 if outputs > inputs else 1)
             self.layers.append(nn.Sequential(conv, nn.BatchNorm2d(outputs), nn.LeakyReLU(0.2)))
-        self.verdict = _Judging(8 * width, 1, 1)
+        self.verdict = _DiscriminatorLayer(8 * width, 1, 1)  # the last layer; checkpoints know it by this name
 
     def forward(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
         """The logits that each area is real, and the features of the five layers."""
@@ -89,13 +89,13 @@ class Discriminator(nn.Module):
         return self.verdict(features[-1]), features[1:]
 
 
-class Paper(Objective):
+class PaperLoss(Objective):
     """Trains on batches `(data, missing, hidden)`: the hidden samples are the holes, and the missing ones no target."""
 
     model: Restorer
 
     def __init__(
-        self, model: Restorer, weights: Weights, learning_rate: float = 1e-3, backbone: str = BACKBONE
+        self, model: Restorer, weights: LossWeights, learning_rate: float = 1e-3, backbone: str = BACKBONE
     ) -> None:
         super().__init__()
         self.model, self.weights, self.learning_rate = model, weights, learning_rate
@@ -125,8 +125,8 @@ class Paper(Objective):
             return [generator]
         # R1 differentiates twice, which needs float32; and rounding only the predictions would give them away.
         with torch.autocast(target.device.type, enabled=False):
-            fooling, judging = self.contest(self.discriminator, prediction, target, hidden)
-        return [generator | fooling, judging]
+            for_generator, for_discriminator = self.adversarial_terms(self.discriminator, prediction, target, hidden)
+        return [generator | for_generator, for_discriminator]
 
     def validate(self, batch: Batch) -> Terms:
         return scores(self.model, batch)
@@ -146,20 +146,25 @@ class Paper(Objective):
         # A hidden spike may lie far beyond what a sigmoid can reach.
         return prediction.masked_fill(missing, BLANK)[:, None], target.clamp(0, 1).masked_fill(missing, BLANK)[:, None]
 
-    def contest(self, judge: Discriminator, prediction: Tensor, target: Tensor, hidden: Tensor) -> tuple[Terms, Terms]:
+    def adversarial_terms(
+        self, discriminator: Discriminator, prediction: Tensor, target: Tensor, hidden: Tensor
+    ) -> tuple[Terms, Terms]:
         """The generator's terms and the discriminator's, from one pass over each image."""
         weights = self.weights
         target = target.detach().requires_grad_(weights.r1 > 0)
-        (real, real_features), (fake, fake_features) = judge(target), judge(prediction)
+        (real, real_features), (fake, fake_features) = discriminator(target), discriminator(prediction)
         # Only holes are labelled fake. Averaging keeps the one-channel stripes that resampling the mask would miss.
         holes = functional.adaptive_avg_pool2d(hidden.float(), (fake.shape[2], fake.shape[3]))
-        mistakes = holes * functional.softplus(fake) + (1 - holes) * functional.softplus(-fake)
-        fooling, judging = {}, {"discriminator": functional.softplus(-real).mean() + mistakes.mean()}
+        cross_entropy = holes * functional.softplus(fake) + (1 - holes) * functional.softplus(-fake)
+        for_generator, for_discriminator = (
+            {},
+            {"discriminator": functional.softplus(-real).mean() + cross_entropy.mean()},
+        )
         if weights.adversarial:
-            fooling["adversarial"] = weights.adversarial * functional.softplus(-fake).mean()
+            for_generator["adversarial"] = weights.adversarial * functional.softplus(-fake).mean()
         if weights.features:
-            fooling["features"] = weights.features * feature_distances(fake_features, real_features).mean()
+            for_generator["features"] = weights.features * feature_distances(fake_features, real_features).mean()
         if weights.r1:
             (slope,) = torch.autograd.grad(real.sum(), target, create_graph=True)
-            judging["r1"] = weights.r1 * slope.square().sum(dim=(1, 2, 3)).mean()
-        return fooling, judging
+            for_discriminator["r1"] = weights.r1 * slope.square().sum(dim=(1, 2, 3)).mean()
+        return for_generator, for_discriminator

@@ -11,7 +11,7 @@ import numpy as np
 
 from parkes_im.errors import TaskError
 from parkes_im.scan import Floats, Layout, Mask, Scan
-from parkes_im.training.patchfile import Origin, Patch, Split, creating
+from parkes_im.training.patchfile import Origin, Split, StoredPatch, creating
 
 Holdout = Literal["scan", "beam", "part"]  # what goes to validation whole; a part is the end of every waterfall
 Window = tuple[slice, slice]
@@ -22,19 +22,19 @@ SMALLEST = 8  # cycles or channels
 
 
 @dataclass(frozen=True)
-class Waterfall:
+class TrainingWaterfall:
     data: Floats  # [cycle, channel]
     missing: Mask
     origin: Origin = field(default_factory=Origin)
     scan: Hashable = None  # equal for the waterfalls of one scan, from whichever file
 
 
-def waterfalls_of(scan: Scan, file: str = "") -> Iterator[Waterfall]:
+def waterfalls_of(scan: Scan, file: str = "") -> Iterator[TrainingWaterfall]:
     layout, missing = scan.layout, scan.missing
     for i, beam in enumerate(layout.beams):
         for j, pol in enumerate(layout.pols):
             origin = Origin(file, layout.scan, layout.spw, beam, pol)
-            yield Waterfall(scan.data[i, j], missing[i, j], origin, _identity(layout))
+            yield TrainingWaterfall(scan.data[i, j], missing[i, j], origin, _identity(layout))
 
 
 def choose_holdout(layouts: Iterable[Layout], validation: float) -> Holdout:
@@ -52,7 +52,7 @@ def _identity(layout: Layout) -> Hashable:
 
 def write_patches(
     path: Path,
-    waterfalls: Iterable[Waterfall],
+    waterfalls: Iterable[TrainingWaterfall],
     *,
     size: int = 256,
     maxmasked: float = 0.4,
@@ -78,7 +78,7 @@ def write_patches(
                 for window in windows(missing, region, size, maxmasked, rng):
                     data, mask = waterfall.data[window], missing[window]
                     if np.ptp(data[~mask]) > 0:  # a dead beam teaches nothing
-                        add(split, Patch(data, mask), waterfall.origin, (window[0].start, window[1].start))
+                        add(split, StoredPatch(data, mask), waterfall.origin, (window[0].start, window[1].start))
                         sides[unit], used = split, True
                         counts[split] += 1
                         masked += mask.mean()

@@ -22,7 +22,7 @@ OPEN_FILES = 64
 Split = Literal["train", "valid"]
 
 
-class Patch(NamedTuple):
+class StoredPatch(NamedTuple):
     data: Floats  # [cycle, channel]
     missing: Mask
 
@@ -42,7 +42,9 @@ _ORIGIN += [("cycle", "i8"), ("channel", "i8")]
 
 
 @contextmanager
-def creating(path: Path, size: int, history: str) -> Iterator[Callable[[Split, Patch, Origin, tuple[int, int]], None]]:
+def creating(
+    path: Path, size: int, history: str
+) -> Iterator[Callable[[Split, StoredPatch, Origin, tuple[int, int]], None]]:
     """Make a file, and give the function that adds a patch with its origin and its first cycle and channel."""
     with h5py.File(path, "w", rdcc_nbytes=0) as file:  # with no cache, a full disk fails at the write
         file.attrs.update(format=FORMAT, version=VERSION, size=size, history=history)
@@ -60,7 +62,7 @@ def creating(path: Path, size: int, history: str) -> Iterator[Callable[[Split, P
             group.create_dataset("origin", (0,), _ORIGIN, maxshape=(None,))
         groups = {split: dict(file[split]) for split in get_args(Split)}
 
-        def add(split: Split, patch: Patch, origin: Origin, corner: tuple[int, int]) -> None:
+        def add(split: Split, patch: StoredPatch, origin: Origin, corner: tuple[int, int]) -> None:
             group, (cycles, channels) = groups[split], patch.data.shape
             number = len(group["shape"])
             for dataset in group.values():
@@ -86,7 +88,7 @@ class Patches:
 
     def __init__(self, paths: Sequence[Path], split: Split) -> None:
         self.paths, self.split = list(paths), split
-        sizes, shapes, levels, marks = zip(*(self._survey(path) for path in self.paths), strict=True)
+        sizes, shapes, levels, marks = zip(*(self._index(path) for path in self.paths), strict=True)
         self.size = max(sizes)
         self.shapes, self.levels = np.concatenate(shapes), np.concatenate(levels)
         self.starts = np.cumsum([0, *map(len, shapes)])
@@ -95,10 +97,10 @@ class Patches:
     def __len__(self) -> int:
         return len(self.shapes)
 
-    def __getitem__(self, number: int) -> Patch:
+    def __getitem__(self, number: int) -> StoredPatch:
         missing = self.missing(number)
         data, level = self._read("data", number), self.levels[number]
-        return Patch(np.where(missing, 0.0, data + level) if level else data, missing)
+        return StoredPatch(np.where(missing, 0.0, data + level) if level else data, missing)
 
     def missing(self, number: int) -> Mask:
         return self._read("missing", number) != 0
@@ -117,7 +119,7 @@ class Patches:
         except OSError as error:
             raise TaskError(f"{self.paths[which]}: cannot read a patch; the file is damaged or gone") from error
 
-    def _survey(self, path: Path) -> tuple[int, Floats, Floats, bytes]:
+    def _index(self, path: Path) -> tuple[int, Floats, Floats, bytes]:
         """A file's patch size, the shapes and levels of its patches, and bytes that tell it from other files."""
         try:
             with h5py.File(path) as file:

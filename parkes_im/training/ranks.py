@@ -42,7 +42,7 @@ def average(tensors: Sequence[Tensor]) -> None:
         tensor.copy_(part.view(tensor.shape))
 
 
-def follow_first(module: torch.nn.Module) -> None:
+def copy_from_first(module: torch.nn.Module) -> None:
     """Give every rank the first rank's weights and running statistics."""
     if count() == 1:
         return

@@ -12,8 +12,8 @@ from torch.optim import Optimizer
 
 from parkes_im.restoration.compact import Compact
 from parkes_im.restoration.models import save_model
-from parkes_im.training.hidden import Hidden, Lesson, prepare
-from parkes_im.training.loop import Settings, train
+from parkes_im.training.hidden import HiddenLoss, PreparedBatch, prepare
+from parkes_im.training.loop import LoopSettings, train
 from parkes_im.training.muon import Muon
 from parkes_im.training.objective import Batch
 from parkes_im.training.waterfalls import draw_waterfalls
@@ -23,7 +23,7 @@ SHAPES = (
     (10, 400), (20, 100), (24, 1000), (60, 48), (64, 700), (94, 1024), (120, 360), (128, 128), (200, 140), (200, 640),
     (256, 256), (300, 1080), (330, 64), (360, 820), (450, 1200), (512, 400), (700, 200), (800, 1024),
 )  # fmt: skip
-VALIDATION = range(1 << 30, (1 << 30) + len(SHAPES))  # lessons that training never reaches
+VALIDATION = range(1 << 30, (1 << 30) + len(SHAPES))  # batches that training never reaches
 
 
 @dataclass(frozen=True)
@@ -37,25 +37,25 @@ class Recipe:
     seed: int = 0
 
 
-class Simulated(Hidden):
-    """The same loss against the noise-free truth. A batch is the number of a lesson, which is drawn on demand."""
+class Simulated(HiddenLoss):
+    """The same loss against the noise-free truth. A batch is given by its number, and drawn on demand."""
 
     def __init__(self, model: Compact, recipe: Recipe) -> None:
         super().__init__(model, recipe.learning_rate)
         self.recipe = recipe
-        self.recall = lru_cache(recipe.memory + 2 * len(VALIDATION))(self.draw)
+        self.cached = lru_cache(recipe.memory + 2 * len(VALIDATION))(self.draw)
 
     def make_optimisers(self) -> list[Optimizer]:
         return [Muon(self.model, self.learning_rate)]
 
-    def draw(self, number: int, device: torch.device) -> Lesson:
+    def draw(self, number: int, device: torch.device) -> PreparedBatch:
         shape, seed = SHAPES[number % len(SHAPES)], (self.recipe.seed << 32) + number
         count = min(max(self.recipe.samples // (shape[0] * shape[1]), 1), self.recipe.most_waterfalls)
         drawn = draw_waterfalls(count, shape, seed, device)
         return prepare(drawn.data, drawn.missing, drawn.missing, drawn.truth, torch.Generator(device).manual_seed(seed))
 
-    def lesson(self, batch: Batch) -> Lesson:
-        return self.recall(int(batch[0]), batch[0].device)
+    def prepared(self, batch: Batch) -> PreparedBatch:
+        return self.cached(int(batch[0]), batch[0].device)
 
     def choose(self, step: int, rank: int) -> Batch:
         newest = step // self.recipe.reuse + len(SHAPES)
@@ -77,7 +77,7 @@ def main(outfile: Path, steps: int, samples: int, device: str, checkpoint: Path 
     curve = train(
         objective,
         objective.choose,
-        Settings(
+        LoopSettings(
             steps=steps, device=device, log_every=500, check_every=every, checkpoint=checkpoint, identity=asdict(recipe)
         ),
         [(torch.tensor(number),) for number in VALIDATION],

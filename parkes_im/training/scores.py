@@ -27,7 +27,7 @@ def scores(model: Restorer, batch: Batch) -> Terms:
     return {"error": (log_error(model, batch) - log_error(Statistical(), batch)).mean().exp()}
 
 
-class HiddenFill(Objective):
+class FillLoss(Objective):
     """Lowers the logarithm of each patch's error, so that quiet and busy patches count alike."""
 
     model: Restorer

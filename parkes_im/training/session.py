@@ -13,18 +13,18 @@ import torch
 from parkes_im.errors import TaskError
 from parkes_im.restoration.base import Restorer
 from parkes_im.restoration.compact import Compact
-from parkes_im.restoration.core import choose_device
+from parkes_im.restoration.core import choose_device, out_of_memory
 from parkes_im.restoration.lama import Lama
 from parkes_im.restoration.models import build_model, load_model
 from parkes_im.training import ranks
 from parkes_im.training.batches import PatchBatches
-from parkes_im.training.hidden import Hidden
-from parkes_im.training.loop import Row, Settings, train
+from parkes_im.training.hidden import HiddenLoss
+from parkes_im.training.loop import LoopSettings, Row, train
 from parkes_im.training.objective import Batch, Objective
-from parkes_im.training.paper import Paper, Weights
+from parkes_im.training.paper import LossWeights, PaperLoss
 from parkes_im.training.patchfile import Patches
 from parkes_im.training.perceptual import BACKBONE
-from parkes_im.training.scores import HiddenFill
+from parkes_im.training.scores import FillLoss
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ GPU_WORKERS = 4
 
 
 @dataclass(frozen=True, kw_only=True)
-class Plan:
+class TrainingPlan:
     """What decides the model. What is None follows from `init` and the loss."""
 
     arch: str | None = None
@@ -43,7 +43,7 @@ class Plan:
     niter: int | None = None
     batchsize: int | None = None  # over all ranks
     learningrate: float | None = None
-    weights: Weights = field(default_factory=Weights)
+    weights: LossWeights = field(default_factory=LossWeights)
     backbone: str = BACKBONE
     nvalid: int = 64
     seed: int = 0
@@ -69,7 +69,7 @@ class Trained(NamedTuple):
 
 def train_model(
     paths: Sequence[Path],
-    plan: Plan,
+    plan: TrainingPlan,
     *,
     device: str = "auto",
     precision: Literal["auto", "mixed", "float32"] = "auto",
@@ -88,7 +88,7 @@ def train_model(
     rate = plan.learningrate or defaults.learningrate
     if batchsize % ranks.count():
         raise TaskError(f"batchsize={batchsize}: must be a multiple of the {ranks.count()} ranks, which share a batch")
-    if plan.loss != "paper" and (plan.weights != Weights() or plan.backbone != BACKBONE):
+    if plan.loss != "paper" and (plan.weights != LossWeights() or plan.backbone != BACKBONE):
         raise TaskError("adversarial, r1, features, perceptual, l1 and backbone belong to loss=paper")
     where = choose_device(device)
 
@@ -98,7 +98,7 @@ def train_model(
         objective = _objective(model, plan, rate)
         resolved = replace(plan, arch=arch, width=model.config["width"], batchsize=batchsize, learningrate=rate)
         recipe = _recipe(resolved) | {"infiles": patches.fingerprint}
-        settings = Settings(
+        settings = LoopSettings(
             steps=steps,
             device=where,
             mixed=precision == "mixed" or (precision == "auto" and _has_bfloat16(where)),
@@ -119,12 +119,14 @@ def train_model(
         source = PatchBatches(patches, batchsize, real=real, seed=plan.seed, ranks=ranks.count())
         try:
             rows = train(objective, source, settings, _validation(paths, plan.nvalid), lambda row: _log(row, steps))
-        except torch.OutOfMemoryError as error:
+        except (RuntimeError, MemoryError) as error:
+            if not out_of_memory(error):
+                raise
             raise TaskError(f"batchsize={batchsize}: too large for the memory of {where}") from error
     return Trained(model.cpu(), recipe | {"niter": steps, "mixed": settings.mixed} | _outcome(rows, settings), rows)
 
 
-def _starting_model(plan: Plan, size: int) -> tuple[Restorer, str]:
+def _starting_model(plan: TrainingPlan, size: int) -> tuple[Restorer, str]:
     if not plan.init:
         arch, config = plan.arch or "compact", {"width": plan.width} if plan.width else {}
         return build_model(arch, **config, **({} if arch == "compact" else {"size": size})), arch
@@ -140,13 +142,13 @@ def _starting_model(plan: Plan, size: int) -> tuple[Restorer, str]:
     return model, arch
 
 
-def _objective(model: Restorer, plan: Plan, rate: float) -> Objective:
+def _objective(model: Restorer, plan: TrainingPlan, rate: float) -> Objective:
     if plan.loss == "paper":
-        return Paper(model, plan.weights, rate, plan.backbone)
-    return Hidden(model, rate) if isinstance(model, Compact) else HiddenFill(model, rate)
+        return PaperLoss(model, plan.weights, rate, plan.backbone)
+    return HiddenLoss(model, rate) if isinstance(model, Compact) else FillLoss(model, rate)
 
 
-def _recipe(plan: Plan) -> dict[str, Any]:
+def _recipe(plan: TrainingPlan) -> dict[str, Any]:
     """What a resumed run must share with the first, under the task's names. It may run for more steps."""
     recipe = {name: value for name, value in asdict(plan).items() if name not in ("niter", "weights", "backbone")}
     return recipe | (asdict(plan.weights) | {"backbone": plan.backbone} if plan.loss == "paper" else {})
@@ -175,7 +177,7 @@ def _has_bfloat16(device: torch.device) -> bool:
     return device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
 
 
-def _outcome(curve: list[Row], settings: Settings) -> dict[str, Any]:
+def _outcome(curve: list[Row], settings: LoopSettings) -> dict[str, Any]:
     """How far the run went, and the validation error of the starting model and of the one that is kept."""
     outcome: dict[str, Any] = {"steps": curve[-1]["step"]}
     if scored := [row for row in curve if "valid_error" in row]:

@@ -1,5 +1,4 @@
 import json
-import math
 import shutil
 from dataclasses import replace
 
@@ -8,7 +7,7 @@ import pytest
 from safetensors.torch import save_file
 
 from parkes_im.errors import TaskError
-from parkes_im.experiments import data, networks, schedule, spectra
+from parkes_im.experiments import data, networks, spectra
 from parkes_im.experiments.data import Case, paper_mock, quartiles, scoring_cases, training_scans
 from parkes_im.experiments.design import SCALES
 from parkes_im.experiments.waterfalls import residual_rms, score_fills
@@ -63,15 +62,6 @@ def test_the_mocks_cube_has_each_pointing_in_its_own_pixel():
         cube = spectra._averaged(survey, [(angle, np.ones(angle.shape, bool)) for angle in angles])
         x, y, z = cube.grid.vectors.T
         assert cube.data[0] == pytest.approx(np.degrees([np.arctan2(y, x), np.arcsin(z)][axis]))
-
-
-def test_a_training_waits_only_for_those_that_keep_step(monkeypatch):
-    steps, naps = [0.0, 0.0, math.inf], []
-    monkeypatch.setattr(schedule.time, "sleep", lambda seconds: (naps.append(seconds), steps.__setitem__(1, 95.0)))
-    schedule.keep_pace(steps, 2, 500)
-    assert not naps
-    schedule.keep_pace(steps, 0, 100)
-    assert len(naps) == 1
 
 
 @pytest.fixture(scope="module")

@@ -131,13 +131,18 @@ def test_tile_weights_sum_to_one():
     assert core.predict(Constant(), data, data > 0).numpy() == pytest.approx(3.0)
 
 
-def test_a_batch_shrinks_until_it_fits_in_memory(scene):
+def exhaust_gpu():
+    raise torch.OutOfMemoryError
+
+
+@pytest.mark.parametrize("exhaust", [exhaust_gpu, lambda: torch.empty(1 << 58), lambda: np.empty(1 << 58)])
+def test_a_batch_shrinks_until_it_fits_in_memory(scene, exhaust):
     class Cramped(Statistical):
         room = 2
 
         def fill(self, data, missing):
             if len(data) > self.room:
-                raise torch.OutOfMemoryError
+                exhaust()
             return super().fill(data, missing)
 
     case, model = scene((32, 64)), Cramped()
@@ -176,14 +181,44 @@ def test_the_gpu_route_with_its_copies_faked_gives_the_same_fills(scene, monkeyp
     monkeypatch.setattr(gpu, "upload", lambda source, device: source.clone())
     monkeypatch.setattr(gpu, "download", lambda source, destination: destination.copy_(source))
     monkeypatch.setattr(torch.cuda, "current_stream", lambda device: Mock())
-    rounded = []
-    model.field.register_forward_hook(lambda *_: rounded.append(torch.backends.cudnn.allow_tf32))
     filled, marks = restore(data, missing, model, wanted=wanted, device="cuda")
     np.testing.assert_allclose(filled, expected[0], rtol=1e-6)
     np.testing.assert_array_equal(marks, expected[1])
     np.testing.assert_array_equal(data, given)
-    assert rounded == [False, False]
-    assert torch.backends.cudnn.allow_tf32
+
+
+PRECISION = """
+import sys, numpy as np, torch
+from torch import backends
+from parkes_im.restoration.core import restore
+from parkes_im.restoration.guess import Statistical
+
+def switches():
+    return [part.fp32_precision for part in (backends.cudnn.conv, backends.cuda.matmul, backends.mkldnn.matmul)]
+
+class Watched(Statistical):
+    def fill(self, data, missing):
+        assert switches() == ["ieee"] * 3
+        return data + 1
+
+for choice in sys.argv[1:]:
+    exec(choice)
+    before = switches()
+    assert restore(np.ones((20, 20)), np.eye(20), Watched())[1].any()
+    assert switches() == before, choice
+"""
+
+
+def test_fills_are_in_full_precision_and_the_callers_choice_comes_back(python):
+    choices = [
+        "pass",
+        "assert backends.cudnn.allow_tf32; backends.fp32_precision = 'tf32'",
+        "backends.fp32_precision = 'ieee'; assert switches()[1:] == ['ieee'] * 2",
+        "backends.fp32_precision = 'none'; torch.set_float32_matmul_precision('medium')",
+        "assert torch.get_float32_matmul_precision() == 'medium'; backends.cudnn.conv.fp32_precision = 'ieee'",
+    ]
+    done = python(PRECISION, *choices)
+    assert not done.returncode, done.stderr
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

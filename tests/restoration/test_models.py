@@ -10,8 +10,8 @@ from parkes_im.errors import TaskError
 from parkes_im.restoration.compact import Compact
 from parkes_im.restoration.core import restore
 from parkes_im.restoration.models import SHIPPED, load_model, save_model
+from parkes_im.simulation.describe import Survey
 from parkes_im.simulation.mock import Mock
-from parkes_im.simulation.survey import Survey
 
 
 def altered(path, weights=lambda weights: weights, **metadata):
@@ -27,8 +27,8 @@ def test_the_shipped_model_is_under_5_mb():
 
 def test_the_network_improves_on_its_first_guess(network):
     """On the mock survey, which shares no code with the simulator that trained it."""
-    survey = Survey(nbeam=6, npol=1, nscan=1, flag_rfi=True, seed=5)
-    (scan,), (truth,) = Mock(survey).scans(0, "observed"), Mock(replace(survey, noise=False)).scans(0, "clean")
+    describe = Survey(nbeam=6, npol=1, nscan=1, flag_rfi=True, seed=5)
+    (scan,), (truth,) = Mock(describe).scans(0, "observed"), Mock(replace(describe, noise=False)).scans(0, "clean")
     errors = []
     for model in (network, load_model("statistical")):
         filled, marks = restore(scan.data, scan.flagged, model)

@@ -5,7 +5,7 @@ import pytest
 
 from parkes_im.restoration import selfcheck
 from parkes_im.restoration.core import restore
-from parkes_im.restoration.holdout import hide, mimic, noise_level
+from parkes_im.restoration.holdout import hide, hide_like_gaps, noise_level
 
 
 def test_the_noise_is_measured_through_bandpass_drift_and_gaps(scene):
@@ -14,7 +14,7 @@ def test_the_noise_is_measured_through_bandpass_drift_and_gaps(scene):
     assert np.median(measured / case.noise.mean(0)) == pytest.approx(1, abs=0.02)
 
 
-@pytest.mark.parametrize("choose", [hide, mimic])
+@pytest.mark.parametrize("choose", [hide, hide_like_gaps])
 def test_only_measured_samples_are_hidden(scene, choose):
     case = scene((300, 400))
     hidden = np.array([choose(case.missing, np.random.default_rng(seed), 0.1) for seed in range(10)])
@@ -33,4 +33,4 @@ def test_the_estimate_tracks_the_true_error(scene, network, roughness):
         filled, marks = fill(data, missing)
         true.append(np.mean(((filled - data) / case.noise)[marks] ** 2))
         checks.append(selfcheck.check(data, missing, fill, None, rng))
-    assert selfcheck.verdict(checks)["error"] == pytest.approx(np.sqrt(np.mean(true)), rel=0.15)
+    assert selfcheck.pooled_errors(checks)["error"] == pytest.approx(np.sqrt(np.mean(true)), rel=0.15)

@@ -3,6 +3,7 @@ import shlex
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
@@ -89,3 +90,13 @@ def test_generated_files_are_current():
 
 def test_header_text_cannot_drive_the_terminal():
     assert list(display.lines({"field": "\x1b[2J"})) == ["field: \\x1b[2J"]
+
+
+@pytest.mark.parametrize(
+    ("error", "status", "words"), [(EOFError("ran out"), 1, "ran out"), (KeyboardInterrupt, 130, "interrupted")]
+)
+def test_only_an_interrupt_is_reported_as_one(cli, noise_file, monkeypatch, error, status, words):
+    monkeypatch.setattr(tasks.listobs, "function", Mock(side_effect=error))
+    done = cli("listobs", f"infile={noise_file}")
+    assert done.returncode == status
+    assert words in done.stderr

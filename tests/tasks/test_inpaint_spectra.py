@@ -5,6 +5,7 @@ from astropy.io import fits
 
 from parkes_im.formats.spectra import create
 from parkes_im.restoration.models import load_model, save_model
+from parkes_im.restoration.stage import Restore
 from parkes_im.scan import make_scan
 from parkes_im.tasks import inpaint_spectra
 
@@ -90,3 +91,13 @@ def test_the_result_does_not_depend_on_the_workers(flagged, tmp_path, read_scans
     for workers in (1, 3):
         inpaint_spectra(flagged, tmp_path / f"{workers}.sdfits", workers=workers)
     assert np.array_equal(*(read_scans(tmp_path / f"{workers}.sdfits")[0].data for workers in (1, 3)))
+
+
+@pytest.mark.parametrize(
+    ("pols", "checked"),
+    [(("I", "Q", "U", "V"), {"I"}), (("XX", "YY", "XY", "YX"), {"XX", "YY"}), (("Q",), {"Q"})],
+)
+def test_the_self_check_is_made_on_what_is_mapped(pols, checked):
+    data = np.random.default_rng(0).normal(TRUTH[:24, :48], NOISE, (8, len(pols), 24, 48))
+    scan = make_scan(data, np.broadcast_to(np.arange(48) % 16 == 5, data.shape), pols=pols)
+    assert {check.pol for check in Restore("statistical", check="beams")(scan)[1].checks} == checked

@@ -6,7 +6,7 @@ from safetensors.torch import save_file
 
 from parkes_im.errors import TaskError
 from parkes_im.restoration.lama import Lama
-from parkes_im.training.paper import Discriminator, Paper, Weights
+from parkes_im.training.paper import Discriminator, LossWeights, PaperLoss
 from parkes_im.training.perceptual import BACKBONE, Perceptual, ResNet50, load_backbone, reference_gap
 
 
@@ -28,7 +28,7 @@ def batch():
 
 def objective(backbone, **weights):
     torch.manual_seed(0)
-    return Paper(Lama("regular", width=2), Weights(**weights), backbone=backbone)
+    return PaperLoss(Lama("regular", width=2), LossWeights(**weights), backbone=backbone)
 
 
 def terms(paper, inputs=None):
@@ -92,7 +92,7 @@ def test_a_backbone_that_cannot_be_had_is_explained(tmp_path, monkeypatch):
 def test_each_weight_scales_its_own_term_and_zero_removes_it(backbone, name):
     usual = terms(objective(backbone))
     assert all(value > 0 for value in usual.values())
-    doubled = terms(objective(backbone, **{name: 2 * getattr(Weights(), name)}))
+    doubled = terms(objective(backbone, **{name: 2 * getattr(LossWeights(), name)}))
     assert doubled == pytest.approx(usual | {name: 2 * usual[name]})
     del usual[name]
     assert terms(objective(backbone, **{name: 0})) == pytest.approx(usual)
@@ -107,7 +107,7 @@ def test_the_adversarial_terms_have_their_analytic_values_for_a_linear_judge(bac
 
     target, prediction = torch.ones(2, 1, 4, 4), torch.zeros(2, 1, 4, 4)
     hidden = (torch.arange(4) == 0).expand(2, 1, 4, 4)
-    fooling, judging = objective(backbone).contest(judge, prediction, target, hidden)
+    fooling, judging = objective(backbone).adversarial_terms(judge, prediction, target, hidden)
     assert fooling["adversarial"].item() == pytest.approx(10 * softplus(1))
     assert fooling["features"].item() == pytest.approx(100 * (1 + 4) / 2)
     assert judging["discriminator"].item() == pytest.approx(softplus(-2) + softplus(-1) / 4 + 3 * softplus(1) / 4)
@@ -133,4 +133,4 @@ def test_the_network_is_not_shown_the_hidden_samples(backbone):
 
 def test_a_loss_that_ignores_the_gaps_is_refused():
     with pytest.raises(TaskError, match="nothing teaches"):
-        Weights(adversarial=0, features=0, perceptual=0)
+        LossWeights(adversarial=0, features=0, perceptual=0)

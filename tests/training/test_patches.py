@@ -6,7 +6,7 @@ from parkes_im.errors import TaskError
 from parkes_im.formats.spectra import create
 from parkes_im.scan import make_scan
 from parkes_im.tasks import extract_patches
-from parkes_im.training.patches import Waterfall, write_patches
+from parkes_im.training.patches import TrainingWaterfall, write_patches
 from parkes_im.training.patchfile import Patches
 
 
@@ -30,7 +30,7 @@ def values(path, split):
 @pytest.mark.parametrize(("size", "count"), [(128, 101), (256, 25), (512, 6)])
 def test_the_papers_number_of_patches_are_cut_with_their_own_masks(tmp_path, size, count):
     data, missing = numbered((512, 1080))
-    write_patches(tmp_path / "p.h5", [Waterfall(data, missing)], size=size, validation=0)
+    write_patches(tmp_path / "p.h5", [TrainingWaterfall(data, missing)], size=size, validation=0)
     with h5py.File(tmp_path / "p.h5") as file:
         origins = file["train/origin"][:]
     assert len(origins) == count
@@ -61,7 +61,7 @@ def test_no_validation_sample_is_in_a_training_patch_even_if_a_file_comes_twice(
 
 
 def test_a_short_scan_gives_short_patches_that_take_no_more_room_than_their_samples(tmp_path):
-    write_patches(tmp_path / "p.h5", [Waterfall(*numbered((94, 2048)))], validation=0)
+    write_patches(tmp_path / "p.h5", [TrainingWaterfall(*numbered((94, 2048)))], validation=0)
     assert [patch.data.shape for patch in read(tmp_path / "p.h5")] == [(94, 256)] * 24
     assert (tmp_path / "p.h5").stat().st_size < 1.3 * 24 * 94 * 256 * 4
 
@@ -69,7 +69,7 @@ def test_a_short_scan_gives_short_patches_that_take_no_more_room_than_their_samp
 def test_no_patch_is_masked_past_the_limit(tmp_path):
     data, missing = numbered((64, 400))
     missing[:, :200] = True
-    write_patches(tmp_path / "p.h5", [Waterfall(data, missing)], size=32, validation=0)
+    write_patches(tmp_path / "p.h5", [TrainingWaterfall(data, missing)], size=32, validation=0)
     assert 0.2 < max(patch.missing.mean() for patch in read(tmp_path / "p.h5")) <= 0.4
 
 
@@ -85,7 +85,9 @@ def test_flagged_restored_and_unselected_samples_stay_out(tmp_path):
 
 def test_double_precision_survives(tmp_path):
     data = 1e4 + 1e-4 * np.random.default_rng(0).random((32, 32))
-    write_patches(tmp_path / "p.h5", [Waterfall(data.astype(">f8"), np.zeros(data.shape))], size=32, validation=0)
+    write_patches(
+        tmp_path / "p.h5", [TrainingWaterfall(data.astype(">f8"), np.zeros(data.shape))], size=32, validation=0
+    )
     assert np.abs(read(tmp_path / "p.h5")[0].data - data).max() < 1e-10
 
 
@@ -98,7 +100,7 @@ def test_data_with_no_usable_patch_are_refused(tmp_path, waterfall):
 
 
 def test_foreign_truncated_and_later_files_are_refused(tmp_path):
-    write_patches(tmp_path / "later", [Waterfall(*numbered((32, 32)))], size=32)
+    write_patches(tmp_path / "later", [TrainingWaterfall(*numbered((32, 32)))], size=32)
     (tmp_path / "cut").write_bytes((tmp_path / "later").read_bytes()[:-100])
     h5py.File(tmp_path / "foreign", "w").close()
     with h5py.File(tmp_path / "later", "a") as file:

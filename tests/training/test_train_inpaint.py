@@ -13,7 +13,7 @@ from parkes_im.errors import TaskError
 from parkes_im.restoration.models import load_model
 from parkes_im.tasks import train_inpaint
 from parkes_im.training.batches import PatchBatches
-from parkes_im.training.patches import Waterfall, write_patches
+from parkes_im.training.patches import TrainingWaterfall, write_patches
 from parkes_im.training.patchfile import Patches
 
 TINY = {"arch": "regular", "width": 2, "batchsize": 2, "nvalid": 4, "device": "cpu"}
@@ -24,7 +24,7 @@ def waterfall(cycles, seed):
     rng = np.random.default_rng(seed)
     ripple = np.sin(np.arange(96) / 4 + np.arange(cycles)[:, None] / 9 + seed)
     missing = (rng.random(96) < 0.1) | (rng.random(ripple.shape) < 0.02)
-    return Waterfall((20 + ripple + 0.05 * rng.normal(size=ripple.shape)).astype("f4"), missing)
+    return TrainingWaterfall((20 + ripple + 0.05 * rng.normal(size=ripple.shape)).astype("f4"), missing)
 
 
 @pytest.fixture(scope="module")

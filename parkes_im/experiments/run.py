@@ -1,49 +1,71 @@
-"""Running the experiments of one fill. The failure of one costs only itself and those that need its model."""
+"""Running the experiments that are left. The failure of one costs only itself and those that need its model."""
 
 import logging
+import math
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from functools import partial
 from typing import Any
 
 from parkes_im.errors import TaskError
-from parkes_im.experiments.design import NETWORKS, Scale
+from parkes_im.experiments.design import EXPERIMENTS, NETWORKS, Scale
 from parkes_im.experiments.store import Store
+from parkes_im.parallel import explain, run_jobs
 
 log = logging.getLogger(__name__)
 
 
+def choose(patterns: Sequence[str]) -> list[str]:
+    for pattern in patterns:
+        if not any(fnmatchcase(name, pattern) for name in EXPERIMENTS):
+            raise TaskError(f"only={pattern}: matches none of {', '.join(EXPERIMENTS)}")
+    return [name for name in EXPERIMENTS if any(fnmatchcase(name, pattern) for pattern in patterns)]
+
+
 @dataclass(frozen=True)
-class Worker:
+class Experiments:
     """Libraries load as they are needed, so that a GPU node without astropy can do all but the C_l."""
 
     store: Store
     scale: Scale
     device: str
     backbone: str
-    seconds: float  # for each training
+    seconds: float  # for all the trainings together
     workers: int  # threads that clean
 
-    def run(self, names: Sequence[str], pace: Callable[[float], None] = lambda step: None) -> None:
-        """`pace` is told each step of training, and then infinity."""
+    def run(self, names: Sequence[str], jobs: int) -> None:
+        """Run those of `names` that have no result yet, in up to `jobs` processes. Each takes all of one fill's."""
+        by_fill = defaultdict(list)
+        for name in names:
+            if not self.store.has(name):
+                by_fill[name.split("-", 1)[1]].append(name)
+        groups = list(by_fill.values())  # those that train come first
+        trainings = sum(group[0].startswith("train-") for group in groups)
+        each = replace(self, seconds=self.seconds / max(1, math.ceil(trainings / jobs)))
+        for number, error in run_jobs(each._in_turn, groups, jobs):
+            if error:
+                log.error("%s: %s", ", ".join(groups[number]), error)
+
+    def _in_turn(self, names: Sequence[str], cores: int) -> None:
         for name in names:
             started = time.time()
             log.info("%s: started", name)
             try:
-                self.store.save(name, self._experiment(name, started + self.seconds, pace))
+                self.store.save(name, self._experiment(name, started + self.seconds))
                 log.info("%s: done in %.0f s", name, time.time() - started)
             except Exception as error:
-                log.error("%s: %s", name, error, exc_info=not isinstance(error, TaskError | OSError))
-            pace(float("inf"))
+                log.error("%s: %s", name, explain(error))
 
-    def _experiment(self, name: str, deadline: float, pace: Callable[[float], None]) -> dict[str, Any]:
+    def _experiment(self, name: str, deadline: float) -> dict[str, Any]:
         kind, filler = name.split("-", 1)
         if kind == "train":
             from parkes_im.experiments.networks import train_network
 
             settings: dict[str, Any] = {"device": self.device, "backbone": self.backbone, "deadline": deadline}
-            return train_network(NETWORKS[filler], self.scale, self.store.model(filler), **settings, pace=pace)
+            return train_network(NETWORKS[filler], self.scale, self.store.model(filler), **settings)
         if filler in NETWORKS:
             if not self.store.has(f"train-{filler}"):
                 raise TaskError(f"needs train-{filler} first")
