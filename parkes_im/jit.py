@@ -54,7 +54,7 @@ def compiled(**options: Any) -> Callable[[Callable[P, R]], Callable[P, R]]:
             current = dispatcher(cached=False)
             return current(*args, **kwargs)
 
-        inside = {name: value for name, value in options.items() if name != "inline"}
+        inside: Any = {name: value for name, value in options.items() if name != "inline"}
         overload(call, jit_options=inside, strict=False, inline=options.get("inline", "never"))(lambda *_, **__: loop)
         return call
 

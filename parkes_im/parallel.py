@@ -143,23 +143,26 @@ def _numbers(folder: Path, *names: str) -> list[int]:
 class _LibraryThreads:
     """Keeps BLAS and torch to one thread each, so that sums are ordered alike however many cores there are.
 
-    Calls may overlap, in one thread or several. BLAS has one setting for the process, which the last call to end puts
-    back. torch has one for each thread, which that thread's last call puts back.
+    Calls may overlap, in one thread or several. torch has a setting for each thread, which that thread's last call puts
+    back. BLAS has one for the process, which only the thread that changed it can put back; the others leave it alone.
     """
 
     def __init__(self) -> None:
         self._lock, self._blas = threading.RLock(), ExitStack()
         self._calls: Counter[int] = Counter()  # by thread
         self._torch_threads = 0
+        self._blas_owner: int | None = None
 
     @contextmanager
     def limited(self) -> Iterator[None]:
         thread, in_pool = threading.get_ident(), _pool.get() is not None
         with self._lock:
-            with suppress(ImportError):  # restoration also runs on nodes that have little but torch
-                from threadpoolctl import threadpool_limits
+            if self._blas_owner in (None, thread) and not in_pool:
+                self._blas_owner = thread
+                with suppress(ImportError):  # restoration also runs on nodes that have little but torch
+                    from threadpoolctl import threadpool_limits
 
-                self._blas.enter_context(threadpool_limits(1, user_api="blas"))
+                    self._blas.enter_context(threadpool_limits(1, user_api="blas"))
             self.limit_torch()
             self._calls[thread] += 1
         try:
@@ -169,8 +172,10 @@ class _LibraryThreads:
                 self._calls -= Counter([thread])
                 if self._torch_threads and thread not in self._calls and not in_pool:
                     sys.modules["torch"].set_num_threads(self._torch_threads)
-                if not self._calls:
+                if thread == self._blas_owner and thread not in self._calls:
                     self._blas.close()
+                    self._blas_owner = None
+                if not self._calls:
                     self._torch_threads = 0
 
     def limit_torch(self) -> None:

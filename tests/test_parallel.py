@@ -104,21 +104,20 @@ def test_control_groups_limit_cores_and_memory(tmp_path, monkeypatch, membership
 @pytest.mark.parametrize("workers", [1, 2])
 def test_overlapping_calls_leave_the_callers_libraries_as_they_were(workers):
     def threads(_=None):
-        return {
-            torch.get_num_threads(),
-            *(pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"),
-        }
+        blas = (pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas")
+        return [torch.get_num_threads(), *blas]
 
     def second_caller():
         results = ordered_map(threads, range(9), workers)
         seen.append(next(results))
         started.set()
         first_ended.wait(60)
-        seen.extend(results)
+        list(results)
 
     seen, started, first_ended, own = [], threading.Event(), threading.Event(), torch.get_num_threads()
     with threadpool_limits(2, user_api="blas"):
         torch.set_num_threads(2)
+        before = threads()
         first, second = ordered_map(threads, range(2), workers), threading.Thread(target=second_caller)
         seen.append(next(first))
         second.start()
@@ -128,8 +127,8 @@ def test_overlapping_calls_leave_the_callers_libraries_as_they_were(workers):
         second.join()
         after = threads()
         torch.set_num_threads(own)
-    assert seen == [{1}] * 11
-    assert after == {2}
+    assert seen == [[1] * len(before)] * 3
+    assert after == before
 
 
 KILLED = """

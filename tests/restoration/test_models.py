@@ -10,7 +10,7 @@ from parkes_im.errors import TaskError
 from parkes_im.restoration.compact import Compact
 from parkes_im.restoration.core import restore
 from parkes_im.restoration.models import SHIPPED, load_model, save_model
-from parkes_im.simulation.describe import Survey
+from parkes_im.simulation.survey import Survey
 from parkes_im.simulation.mock import Mock
 
 
