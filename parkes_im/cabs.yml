@@ -1381,11 +1381,11 @@ cabs:
       minutes:
         dtype: float
         required: false
-        info: End training after this long in all, even short of `niter`.
+        info: End training after this long in all, even short of `niter`. Each network gets an equal time.
       jobs:
         dtype: int
         required: false
-        info: Processes that work side by side. With 11 or more, all the networks train together and keep in step.
+        info: Processes that work side by side.
       device:
         dtype: str
         required: false
