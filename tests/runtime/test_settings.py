@@ -75,7 +75,7 @@ def test_a_function_is_known_by_its_code_and_by_all_that_it_refers_to():
         defined(source.replace("x * table", "x + table"), np=np, table=np.ones(2000)),
         defined(source.replace("k=2", "k=3"), np=np, table=np.ones(2000)),
         *(UserFunction(partial(first.function, k=k)) for k in (4, 5)),
-        *map(lambda k: UserFunction(lambda x: k * x), (4, 5)),  # noqa: C417
+        *map(lambda k: UserFunction(lambda x: k * x), (4, 5)),
     ]
     assert len({first, *others}) == 8
 
