@@ -15,7 +15,9 @@ from parkes_im.restoration.selfcheck import Fill
 from parkes_im.scan import Floats, Mask, Scan, make_scan
 
 SAMPLES = ("rms", "rms_measured")
-CLEANERS = {"poly": Cleaner("poly"), "ica": Cleaner("ica")} | {f"svd{n}": Cleaner("svd", nmodes=n) for n in MODE_SWEEP}
+CLEANERS = {"poly": Cleaner("poly"), "ica": Cleaner("ica", nmodes=4)} | {
+    f"svd{n}": Cleaner("svd", nmodes=n) for n in MODE_SWEEP
+}
 
 
 def score_fills(scale: Scale, fill: Fill) -> tuple[dict[str, Any], Floats]:
