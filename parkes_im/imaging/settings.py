@@ -43,6 +43,17 @@ class MapSettings(Settings):
     beamindex: Annotated[float, Range(-3, 3)] | None = _in_the_cube(
         None, "The beam's width goes as frequency to this power; if not given, the telescope's own, or -1."
     )
+    weighting: Literal["measured", "plain"] = setting(
+        "measured",
+        """`measured` weights by each waterfall's measured noise, and grids its smooth model apart from its residual, so
+        that gaps neither leak foreground nor dilute the signal. `plain` averages measured and restored samples alike,
+        weighted by TSYS and EXPOSURE, as Li et al. do.""",
+    )
+    avoid: Annotated[Angle, Range(0, 90)] | None = setting(
+        None,
+        """Spectra nearer than this to the Sun or the Moon are left out: five beams from the limb if not given, or 0 to
+        keep them. Fields named Sun or Moon are always kept.""",
+    )
     gridfunction: Literal["gauss", "box"] = _in_the_cube(
         "gauss", "The gridding kernel: a Gaussian, or the pixel that holds the spectrum."
     )
