@@ -676,6 +676,20 @@ cabs:
         dtype: float
         required: false
         info: The beam's width goes as frequency to this power; if not given, the telescope's own, or -1.
+      weighting:
+        dtype: str
+        required: false
+        info: '`measured` weights by each waterfall''s measured noise, and grids its smooth model apart from its residual,
+          so that gaps neither leak foreground nor dilute the signal. `plain` averages measured and restored samples alike,
+          weighted by TSYS and EXPOSURE, as Li et al. do.'
+        choices:
+        - measured
+        - plain
+      avoid:
+        dtype: str
+        required: false
+        info: 'Spectra nearer than this to the Sun or the Moon are left out: five beams from the limb if not given, or 0 to
+          keep them. Fields named Sun or Moon are always kept.'
       gridfunction:
         dtype: str
         required: false
@@ -1178,6 +1192,20 @@ cabs:
         - auto
         - linear
         - nearest
+      weighting:
+        dtype: str
+        required: false
+        info: '`measured` weights by each waterfall''s measured noise, and grids its smooth model apart from its residual,
+          so that gaps neither leak foreground nor dilute the signal. `plain` averages measured and restored samples alike,
+          weighted by TSYS and EXPOSURE, as Li et al. do.'
+        choices:
+        - measured
+        - plain
+      avoid:
+        dtype: str
+        required: false
+        info: 'Spectra nearer than this to the Sun or the Moon are left out: five beams from the limb if not given, or 0 to
+          keep them. Fields named Sun or Moon are always kept.'
       gridfunction:
         dtype: str
         required: false
@@ -1585,6 +1613,20 @@ cabs:
         - auto
         - linear
         - nearest
+      weighting:
+        dtype: str
+        required: false
+        info: '`measured` weights by each waterfall''s measured noise, and grids its smooth model apart from its residual,
+          so that gaps neither leak foreground nor dilute the signal. `plain` averages measured and restored samples alike,
+          weighted by TSYS and EXPOSURE, as Li et al. do.'
+        choices:
+        - measured
+        - plain
+      avoid:
+        dtype: str
+        required: false
+        info: 'Spectra nearer than this to the Sun or the Moon are left out: five beams from the limb if not given, or 0 to
+          keep them. Fields named Sun or Moon are always kept.'
       gridfunction:
         dtype: str
         required: false
