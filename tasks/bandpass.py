@@ -30,8 +30,8 @@ def bandpass(
     parkes-im bandpass infile=raw.fits outfile=kelvin.fits tcal=2.1
     parkes-im bandpass infile=raw.ms outfile=kelvin.ms calscan=1~2 calposition=9h18m06s,-12d05m44s fluxdensity=70
     """
-    from parkes_im.calibration.scales import plan_calibration
     from parkes_im.calibration.stage import summarise
+    from parkes_im.pipeline.calibrate import plan_calibration
     from parkes_im.pipeline.stream import rewrite
     from parkes_im.runtime.output import check_output
 

@@ -1,16 +1,43 @@
-"""The temperature scale: what a noise diode or a calibrator says about the system temperature at each frequency."""
+"""The temperature scale: each receiver's system temperature across the band, and how its gain drifts."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.polynomial import Legendre
-from scipy import constants
 
-from parkes_im.calibration.bandpass import median_and_scatter, trust
-from parkes_im.scan import Floats, Mask
+from parkes_im.calibration.calibrators import kelvin_per_jansky
+from parkes_im.calibration.settings import CalibrationSettings
+from parkes_im.provenance import Processing
+from parkes_im.scan import CROSS_PRODUCTS, Floats, Layout, Scan
+from parkes_im.stats import mad_std, outlier_weight
+from parkes_im.telescopes import find_telescope
 
+Scale = Literal["tsys", "diode", "calibrator", "level", "none"]
+RELATIVE_UNIT = "Tsys"
+MAX_TSYS_DROP = 2.5  # no receiver is this many times as cold as the others
 MIN_SIGNIFICANCE = 10  # of a deflection's mean over the band: less would put the scale out by over a tenth
-JANSKY = 1e-26
+
+
+class Receiver(NamedTuple):
+    """What a measured scale belongs to."""
+
+    spw: int
+    beam: int
+    pol: str
+    diode: bool
+    reference: bool
+
+    @classmethod
+    def of(cls, layout: Layout, beam: int, pol: int) -> "Receiver":
+        return cls(layout.spw, layout.beams[beam], layout.pols[pol], layout.diode, layout.reference)
+
+
+def typical(values: Floats) -> float:
+    """The median of the positive, finite values; NaN if there are none."""
+    valid = values[np.isfinite(values) & (values > 0)]
+    return float(np.median(valid)) if valid.size else np.nan
 
 
 def smooth_ratio(freq: Floats, ratio: Floats, order: int) -> Legendre | None:
@@ -26,49 +53,23 @@ def smooth_ratio(freq: Floats, ratio: Floats, order: int) -> Legendre | None:
     curve = Legendre([np.median(ratio)], domain)
     for _ in range(4):
         residual = ratio - curve(freq)
-        sigma = 1.4826 * np.median(np.abs(residual))
-        weight = trust(residual / (abs(curve.coef[0]) or 1), sigma / (abs(curve.coef[0]) or 1))
+        sigma = mad_std(residual)
+        weight = outlier_weight(residual, max(float(sigma), 1e-6 * abs(curve.coef[0])))
         curve = Legendre.fit(freq, ratio, min(order, int(np.count_nonzero(weight)) // 8), domain, w=np.sqrt(weight))
     return curve if curve.coef[0] > MIN_SIGNIFICANCE * sigma / np.sqrt(freq.size) else None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class DiodeScale:
-    """The noise diode's power as a fraction of the system's."""
+    """What the noise diode says of one waterfall."""
 
     mjd: float
-    fraction: Legendre
-    tcal: float  # K
-    diode: bool  # whether it is for data taken with the diode on
+    inverse_tsys: Legendre  # 1/K, against the frequency
+    firings: Floats  # [firing], MJD
+    gains: Floats  # [firing], relative
 
     def system_temperature(self, freq: Floats, bandpass: Floats) -> Floats:
-        return self.tcal * (1 / self.fraction(freq) + self.diode)
-
-
-@np.errstate(all="ignore")
-def diode_fraction(freq: Floats, on: Floats, off: Floats, measured: Mask, order: int) -> Legendre | None:
-    """(on - off) / off from waterfalls [cycle, channel] whose cycles pair up, so that the sky cancels."""
-    step, level = (median_and_scatter(values, measured)[0] for values in (on - off, off))
-    return smooth_ratio(freq, np.where(level > 0, step / level, np.nan), order)
-
-
-def kelvin_per_jansky(freq: Floats, fwhm: Floats) -> Floats:
-    """The brightness temperature of a 1 Jy point source, averaged over a Gaussian main beam of `fwhm` degrees."""
-    solid_angle = np.pi / (4 * np.log(2)) * np.radians(fwhm) ** 2
-    return JANSKY * (constants.c / freq) ** 2 / (2 * constants.k * solid_angle)
-
-
-@dataclass(frozen=True)
-class Calibrator:
-    """An unpolarised point source with S = flux_density * (frequency / reference) ** index."""
-
-    flux_density: float  # Jy
-    reference: float  # Hz
-    index: float
-
-    def temperature(self, freq: Floats, fwhm: Floats) -> Floats:
-        """Its brightness temperature, in K, averaged over a Gaussian main beam of `fwhm` degrees."""
-        return self.flux_density * (freq / self.reference) ** self.index * kelvin_per_jansky(freq, fwhm)
+        return 1 / self.inverse_tsys(freq)
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,8 +89,83 @@ class GainScale:
         return np.where(covered, curve(freq) if curve else np.nan, np.nan)
 
 
-@np.errstate(all="ignore")
-def calibrator_gain(freq: Floats, on: Floats, off: Floats, temperature: Floats, order: int) -> Floats | None:
-    """The gain [channel] from spectra on and off a source that adds `temperature`."""
-    curve = smooth_ratio(freq, np.where(off > 0, (on - off) / (off * temperature), np.nan), order)
-    return off * curve(freq) if curve else None
+@dataclass(frozen=True)
+class TemperatureScale:
+    """A file's scale. `choose_calibration` and `measure_scales` make one."""
+
+    scale: Scale = "tsys"
+    settings: CalibrationSettings = field(default_factory=CalibrationSettings)
+    unmapped: frozenset[tuple[int, bool]] = frozenset()  # the scans and diode states that serve only to calibrate
+    measured: Mapping[Receiver, Sequence[DiodeScale | GainScale]] = field(default_factory=dict)
+    usual_tsys: Mapping[int, float] = field(default_factory=dict)  # the median TSYS of each window in the file
+    bands: tuple[tuple[float, float], ...] | None = None  # protected, in Hz; None to read `protect` for each block
+    history: Sequence[str] = ()  # the file's, which may hold the diode's spectrum
+
+    def record(self) -> Processing:
+        return self.settings.record(scale=self.scale)
+
+    def unit(self, layout: Layout) -> str:
+        """The unit that a block will come out in."""
+        return {"level": layout.unit, "none": RELATIVE_UNIT}.get(self.scale, "K")
+
+    def is_calibrator(self, layout: Layout) -> bool:
+        """Whether a block serves only to calibrate."""
+        return (layout.scan, layout.diode) in self.unmapped or layout.is_calibration
+
+    def system_temperature(self, layout: Layout, beam: int, pol: int, bandpass: Floats) -> Floats | float:
+        """What a waterfall's `bandpass` [channel] stands for, in the scale's unit; NaN where that is not known."""
+        if self.scale == "none":
+            return 1.0
+        if self.scale == "level":
+            return float(np.nanmean(bandpass))
+        if self.scale == "tsys":
+            return self._stated_tsys(layout, beam, pol)
+        if (nearest := self._nearest(layout, beam, pol)) is None:
+            return np.nan
+        temperature = nearest.system_temperature(layout.freq, bandpass)
+        return np.where(temperature > 0, temperature, np.nan)
+
+    def recorded_tsys(self, layout: Layout, beam: int, pol: int) -> tuple[float, bool]:
+        """A waterfall's median TSYS, and whether the usual one stands in for it.
+
+        A value far below the usual is a mistake, which would scale the sky down and its weight up.
+        """
+        own = typical(layout.valid_tsys[beam, pol])
+        usual = self.usual_tsys.get(layout.spw) or typical(layout.valid_tsys[:, layout.total_power])
+        return (usual, True) if own < usual / MAX_TSYS_DROP else (own, False)
+
+    def without_drift(self, scan: Scan) -> Scan:
+        """The block divided by the relative gain of each cycle, where a diode has shown that to drift."""
+        layout, gain = scan.layout, np.ones(scan.data.shape[:3])
+        for beam, pol in np.ndindex(gain.shape[:2]):
+            if isinstance(nearest := self._nearest(layout, beam, pol), DiodeScale):
+                gain[beam, pol] = np.nan_to_num(np.interp(layout.mjd, nearest.firings, nearest.gains), nan=1)
+        if (gain == 1).all():
+            return scan
+        for pol, name in enumerate(layout.pols):
+            if parents := [layout.pols.index(each) for each in CROSS_PRODUCTS.get(name, ()) if each in layout.pols]:
+                gain[:, pol] = np.exp(np.log(gain[:, parents]).mean(axis=1))
+        with np.errstate(all="ignore"):  # anything may lie under a flag
+            return replace(scan, data=scan.data / gain[..., None].astype(scan.data.dtype))
+
+    def _nearest(self, layout: Layout, beam: int, pol: int) -> DiodeScale | GainScale | None:
+        scales = self.measured.get(Receiver.of(layout, beam, pol), ())
+        return min(scales, key=lambda scale: abs(scale.mjd - layout.mjd.mean()), default=None)
+
+    def _stated_tsys(self, layout: Layout, beam: int, pol: int) -> float:
+        """The GBT's TSYS is the mean of the diode's two states. Other files', and `tsys=`, leave the diode out."""
+        tcal, known = float(np.nan_to_num(typical(layout.tcal[beam, pol]))), find_telescope(layout.telescope)
+        halfway = known is not None and known.name == "GBT"
+        without = self.settings.tsys or self.recorded_tsys(layout, beam, pol)[0] - halfway * tcal / 2
+        return without + layout.diode * tcal if without > 0 else np.nan
+
+
+class Calibrator(NamedTuple):
+    """Replaced by calibrators.kelvin_per_jansky."""
+
+    flux_density: float
+    reference: float
+    spix: float
+
+    def temperature(self, freq: Floats, fwhm: Floats) -> Floats:
+        return self.flux_density * (freq / self.reference) ** self.spix * kelvin_per_jansky(freq, fwhm)

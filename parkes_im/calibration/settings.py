@@ -23,22 +23,26 @@ class CalibrationSettings(Settings):
         "auto",
         """Where Tsys comes from: the file's TSYS, the noise `diode`, a `calibrator`, or the `level` of data that are
         already in K or Jy. `none` leaves fractions of it, in the unit `Tsys`. `auto` follows the other parameters,
-        or else takes the first of level, diode, tsys and none that the file allows.""",
+        or else takes the first of level, calibrator, diode, tsys and none that the file allows.""",
     )
     tsys: Positive | None = _of_the_night(None, "System temperature in K, in place of the file's.")
     tcal: Positive | None = _of_the_night(None, "The diode's temperature in K, in place of the file's.")
-    calscan: str = _of_the_night("", "The calibrator's scans, on and off the source, as in `scan`.")
+    calscan: str = _of_the_night(
+        "", "The calibrator's scans, on and off the source, as in `scan`; found if it is a known one."
+    )
     calfile: Path | None = _of_the_night(None, "A file of calibrator scans, if they are not among the data.")
     calposition: str = _of_the_night(
-        "", "The calibrator's J2000 position, as in `19h39m25.0s -63d42m46s` or `294.854deg -63.713deg`."
+        "", "The calibrator's name or position, as in `3C48` or `J2000 19h39m25.0s -63d42m46s`, if it is not found."
     )
-    fluxdensity: Positive | None = _of_the_night(None, "The calibrator's flux density at `reffreq`, in Jy.")
+    fluxdensity: Positive | None = _of_the_night(
+        None, "The calibrator's flux density at `reffreq`, in Jy, in place of its published model."
+    )
     reffreq: Frequency | None = _of_the_night(None, "The frequency of `fluxdensity`.")
     spix: Annotated[float, Range(-10, 10)] = _of_the_night(
         0.0, "The calibrator's spectral index: flux density goes as frequency to this power."
     )
     beamfwhm: Extent | None = _of_the_night(
-        None, "The beam's width, which turns the calibrator's Jy into K; known for Parkes and the GBT."
+        None, "The beam's width, which turns the calibrator's Jy into K; known for Parkes, the GBT and FAST."
     )
     beamfreq: Annotated[Frequency, Range(1e6)] | None = _of_the_night(
         None, "The frequency at which `beamfwhm` holds; the middle of the band if not given."
@@ -49,6 +53,9 @@ class CalibrationSettings(Settings):
     telescope: str = _of_the_night("", "The telescope's name, for files that lack it.")
     site: tuple[float, float, float] | None = _of_the_night(
         None, "The telescope's geocentric x, y and z in metres, for files that lack them."
+    )
+    protect: str = setting(
+        "HI", "Spectral lines that keep their flux, as in flagdata_sigma: the bandpass is carried across them."
     )
     fitorder: Annotated[int, Range(0, 20)] = setting(
         3, "Order of the polynomial in frequency through a Tsys measured by the diode or a calibrator."

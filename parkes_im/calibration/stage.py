@@ -1,44 +1,24 @@
 """The stage that takes out the bandpass and sets the temperature scale: T = Tsys * (data / bandpass - 1)."""
 
 import logging
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, Literal, NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from parkes_im.calibration.bandpass import MIN_CYCLES, solve_bandpass
-from parkes_im.calibration.scale import DiodeScale, GainScale
-from parkes_im.calibration.settings import CalibrationSettings
+from parkes_im.calibration.scale import RELATIVE_UNIT as RELATIVE_UNIT
+from parkes_im.calibration.scale import Scale, TemperatureScale
 from parkes_im.errors import TaskError
 from parkes_im.parallel import spare_map
-from parkes_im.provenance import Processing
-from parkes_im.scan import Floats, Layout, Scan
+from parkes_im.scan import Floats, Scan
 
 log = logging.getLogger(__name__)
 
-Scale = Literal["tsys", "diode", "calibrator", "level", "none"]
-RELATIVE_UNIT = "Tsys"
 # The products whose gains set that of each one that is not a total power.
 PARENTS = {"XY": ("XX", "YY"), "YX": ("XX", "YY"), "RL": ("RR", "LL"), "LR": ("RR", "LL")}
 PARENTS |= dict.fromkeys("QUV", ("I", "I"))
-
-
-class Receiver(NamedTuple):
-    """What a measured scale belongs to."""
-
-    spw: int
-    beam: int
-    pol: str
-    diode: bool
-    reference: bool
-
-    @classmethod
-    def of(cls, layout: Layout, beam: int, pol: int) -> "Receiver":
-        return cls(layout.spw, layout.beams[beam], layout.pols[pol], layout.diode, layout.reference)
-
-
-Scales = Mapping[Receiver, Sequence[DiodeScale | GainScale]]
 
 
 class Solution(NamedTuple):
@@ -61,17 +41,8 @@ class Tally:
 
 
 @dataclass(frozen=True)
-class Calibrate:
+class Calibrate(TemperatureScale):
     """Calibrates each waterfall, and flags what cannot be calibrated. `plan_calibration` sets one up for a file."""
-
-    scale: Scale = "tsys"
-    tsys: float | None = None  # K, in place of the file's
-    scales: Scales = field(default_factory=dict)  # for the diode or a calibrator
-    calibrator_scans: frozenset[int] = frozenset()
-    settings: CalibrationSettings = field(default_factory=CalibrationSettings)
-
-    def record(self) -> Processing:
-        return self.settings.record(scale=self.scale)
 
     def __call__(self, scan: Scan) -> tuple[Scan, Tally]:
         unit = self.unit(scan.layout)
@@ -80,6 +51,7 @@ class Calibrate:
             tally = Tally(self.scale, unit, calibrators=int(present.sum()))
             return replace(scan, layout=layout).with_flags(np.ones_like(scan.flagged)), tally
 
+        scan = self.without_drift(scan)
         solution = self.solve(scan)
         data, flagged = np.empty_like(scan.data), np.empty_like(scan.flagged)
 
@@ -105,13 +77,6 @@ class Calibrate:
         )
         return Scan(layout, data, flagged, scan.restored & ~flagged), tally
 
-    def unit(self, layout: Layout) -> str:
-        """The unit that a block will come out in."""
-        return {"level": layout.unit, "none": RELATIVE_UNIT}.get(self.scale, "K")
-
-    def is_calibrator(self, layout: Layout) -> bool:
-        return layout.scan in self.calibrator_scans or is_calibration_intent(layout.intent)
-
     def solve(self, scan: Scan) -> Solution:
         layout = scan.layout
         solution = Solution(*np.full((3, *layout.shape[:2], layout.freq.size), np.nan))
@@ -125,7 +90,7 @@ class Calibrate:
                 offset[index], other[index] = solve_bandpass(data, measured, restored)
                 shape = np.where(np.isfinite(offset[index]), offset[index], other[index])
                 if np.isfinite(offset[index]).any():
-                    gain[index] = shape / self._system_temperature(layout, index[0], index[1], offset[index])
+                    gain[index] = shape / self.system_temperature(layout, index[0], index[1], offset[index])
             elif set(parents) <= set(layout.pols):
                 offset[index] = _mean(data, measured)
                 other[index] = np.where(np.isfinite(offset[index]), offset[index], _mean(data, measured | restored))
@@ -135,38 +100,6 @@ class Calibrate:
             places = np.ndindex(layout.shape[:2])
             spare_map(solve_one, [index for index in places if (layout.pols[index[1]] in PARENTS) == cross])
         return solution
-
-    def _system_temperature(self, layout: Layout, beam: int, pol: int, bandpass: Floats) -> Floats | float:
-        if self.scale == "none":
-            return 1.0
-        if self.scale == "level":
-            return float(np.nanmean(bandpass))
-        if self.scale == "tsys":
-            diode = np.nan_to_num(typical(layout.tcal[beam, pol])) if layout.diode else 0
-            return (self.tsys or recorded_tsys(layout.tsys[beam, pol])) + diode
-        scales = self.scales.get(Receiver.of(layout, beam, pol))
-        if not scales:
-            return np.nan
-        nearest = min(scales, key=lambda scale: abs(scale.mjd - layout.mjd.mean()))
-        temperature = nearest.system_temperature(layout.freq, bandpass)
-        return np.where(temperature > 0, temperature, np.nan)
-
-
-def is_calibration_intent(intent: str) -> bool:
-    """Whether a scan only served calibration, by its MeasurementSet intent or its SDFITS observing mode."""
-    name = intent.upper()
-    return name.startswith("CAL") and "OBSERVE_TARGET" not in name
-
-
-def typical(values: Floats) -> float:
-    """The median of the positive, finite values; NaN if there are none."""
-    valid = values[np.isfinite(values) & (values > 0)]
-    return float(np.median(valid)) if valid.size else np.nan
-
-
-def recorded_tsys(values: Floats) -> float:
-    """A file's system temperature. Raw files hold 1 in its place."""
-    return typical(values[values > 1])
 
 
 def _mean(data: Floats, usable: np.ndarray) -> Floats:

@@ -166,16 +166,17 @@ def calibrate(spectra: Spectral, freq: ArrayLike | None = None, *, workers: int 
     A copy of the same kind, holding each waterfall's departures from its mean spectrum. What cannot be calibrated is
     flagged.
     """
-    from parkes_im.calibration.scales import choose_calibration, measure_scales
+    from parkes_im.calibration.scales import choose_calibration
     from parkes_im.calibration.settings import CalibrationSettings
     from parkes_im.calibration.stage import summarise
+    from parkes_im.pipeline.calibrate import measure_scales
 
     data, chosen = as_observation(spectra, freq), from_keywords(CalibrationSettings, settings)
     layouts = data.layouts
     picks = select(Selection(), layouts)
     with naming(data.name):
         stage = choose_calibration(layouts, picks, data.history, chosen)
-        stage = measure_scales(stage, layouts, picks, data.__getitem__, chosen)
+        stage = measure_scales(stage, layouts, picks, data.__getitem__)
     return same_kind(spectra, run(data, "bandpass", stage, stage.record(), summarise, workers))
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from parkes_im.calibration import stage as calibrate
-from parkes_im.calibration.scales import choose_calibration, measure_scales
+from parkes_im.calibration.scales import choose_calibration
 from parkes_im.calibration.settings import CalibrationSettings
 from parkes_im.errors import TaskError, naming
 from parkes_im.formats.base import need_space
@@ -21,6 +21,7 @@ from parkes_im.imaging.gridding import Accumulator, Maps, Sums, grid_block
 from parkes_im.imaging.plan import Plan, plan_maps
 from parkes_im.parallel import explain, ordered_map, run_jobs
 from parkes_im.pipeline import workdir
+from parkes_im.pipeline.calibrate import measure_scales
 from parkes_im.pipeline.parts import File, Part, Shortcut, process, reader, share_out
 from parkes_im.pipeline.steps import Steps
 from parkes_im.pipeline.stream import Stage, refuse_stride
@@ -75,7 +76,7 @@ class Input:
     def measure_scales(self, settings: CalibrationSettings | None) -> None:
         if self.calibration and settings:
             picks = [replace(pick, beams=pick.beams & (n not in self.lost)) for n, pick in enumerate(self.selected)]
-            self.calibration = measure_scales(self.calibration, self.source.layouts, picks, self.block, settings)
+            self.calibration = measure_scales(self.calibration, self.source.layouts, picks, self.block)
 
     def grid(self, number: int, plan: Plan) -> list[tuple[Sums, calibrate.Tally | None]]:
         """Calibrate and grid each picked piece of a block."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from parkes_im.calibration.scale import kelvin_per_jansky
+from parkes_im.calibration.calibrators import kelvin_per_jansky
 from parkes_im.scan import Floats
 from parkes_im.simulation.patch import Beam, unit_vectors
 from parkes_im.simulation.survey import Survey

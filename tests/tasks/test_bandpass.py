@@ -102,7 +102,7 @@ def test_calibrator_in_another_file(run, tmp_path):
     create(tmp_path / "cal.fits", calibrator_scans(0))
     _, (scan,) = run([observe(TSYS + SKY)], calfile=tmp_path / "cal.fits", **CALIBRATOR)
     assert response(scan) == pytest.approx([1, 1], abs=0.005)
-    for position, message in [("150deg 40deg", "no beam detects"), ("10:00 -20:00", "calposition must be")]:
+    for position, message in [("150deg 40deg", "no beam detects"), ("somewhere", "calposition: ")]:
         with pytest.raises(TaskError, match=message):
             run([observe(TSYS + SKY)], calfile=tmp_path / "cal.fits", **CALIBRATOR | {"calposition": position})
 
