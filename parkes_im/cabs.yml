@@ -100,7 +100,7 @@ cabs:
         required: false
         info: 'Where Tsys comes from: the file''s TSYS, the noise `diode`, a `calibrator`, or the `level` of data that are
           already in K or Jy. `none` leaves fractions of it, in the unit `Tsys`. `auto` follows the other parameters, or else
-          takes the first of level, diode, tsys and none that the file allows.'
+          takes the first of level, calibrator, diode, tsys and none that the file allows.'
         choices:
         - auto
         - tsys
@@ -119,7 +119,7 @@ cabs:
       calscan:
         dtype: str
         required: false
-        info: The calibrator's scans, on and off the source, as in `scan`.
+        info: The calibrator's scans, on and off the source, as in `scan`; found if it is a known one.
       calfile:
         dtype: URI
         required: false
@@ -127,11 +127,11 @@ cabs:
       calposition:
         dtype: str
         required: false
-        info: The calibrator's J2000 position, as in `19h39m25.0s -63d42m46s` or `294.854deg -63.713deg`.
+        info: The calibrator's name or position, as in `3C48` or `J2000 19h39m25.0s -63d42m46s`, if it is not found.
       fluxdensity:
         dtype: float
         required: false
-        info: The calibrator's flux density at `reffreq`, in Jy.
+        info: The calibrator's flux density at `reffreq`, in Jy, in place of its published model.
       reffreq:
         dtype: str
         required: false
@@ -143,7 +143,7 @@ cabs:
       beamfwhm:
         dtype: str
         required: false
-        info: The beam's width, which turns the calibrator's Jy into K; known for Parkes and the GBT.
+        info: The beam's width, which turns the calibrator's Jy into K; known for Parkes, the GBT and FAST.
       beamfreq:
         dtype: str
         required: false
@@ -160,6 +160,10 @@ cabs:
         dtype: List[float]
         required: false
         info: The telescope's geocentric x, y and z in metres, for files that lack them.
+      protect:
+        dtype: str
+        required: false
+        info: 'Spectral lines that keep their flux, as in flagdata_sigma: the bandpass is carried across them.'
       fitorder:
         dtype: int
         required: false
@@ -1096,7 +1100,7 @@ cabs:
         required: false
         info: 'Where Tsys comes from: the file''s TSYS, the noise `diode`, a `calibrator`, or the `level` of data that are
           already in K or Jy. `none` leaves fractions of it, in the unit `Tsys`. `auto` follows the other parameters, or else
-          takes the first of level, diode, tsys and none that the file allows.'
+          takes the first of level, calibrator, diode, tsys and none that the file allows.'
         choices:
         - auto
         - tsys
@@ -1115,7 +1119,7 @@ cabs:
       calscan:
         dtype: str
         required: false
-        info: The calibrator's scans, on and off the source, as in `scan`.
+        info: The calibrator's scans, on and off the source, as in `scan`; found if it is a known one.
       calfile:
         dtype: URI
         required: false
@@ -1123,11 +1127,11 @@ cabs:
       calposition:
         dtype: str
         required: false
-        info: The calibrator's J2000 position, as in `19h39m25.0s -63d42m46s` or `294.854deg -63.713deg`.
+        info: The calibrator's name or position, as in `3C48` or `J2000 19h39m25.0s -63d42m46s`, if it is not found.
       fluxdensity:
         dtype: float
         required: false
-        info: The calibrator's flux density at `reffreq`, in Jy.
+        info: The calibrator's flux density at `reffreq`, in Jy, in place of its published model.
       reffreq:
         dtype: str
         required: false
@@ -1517,7 +1521,7 @@ cabs:
         required: false
         info: 'Where Tsys comes from: the file''s TSYS, the noise `diode`, a `calibrator`, or the `level` of data that are
           already in K or Jy. `none` leaves fractions of it, in the unit `Tsys`. `auto` follows the other parameters, or else
-          takes the first of level, diode, tsys and none that the file allows.'
+          takes the first of level, calibrator, diode, tsys and none that the file allows.'
         choices:
         - auto
         - tsys
@@ -1536,7 +1540,7 @@ cabs:
       calscan:
         dtype: str
         required: false
-        info: The calibrator's scans, on and off the source, as in `scan`.
+        info: The calibrator's scans, on and off the source, as in `scan`; found if it is a known one.
       calfile:
         dtype: URI
         required: false
@@ -1544,11 +1548,11 @@ cabs:
       calposition:
         dtype: str
         required: false
-        info: The calibrator's J2000 position, as in `19h39m25.0s -63d42m46s` or `294.854deg -63.713deg`.
+        info: The calibrator's name or position, as in `3C48` or `J2000 19h39m25.0s -63d42m46s`, if it is not found.
       fluxdensity:
         dtype: float
         required: false
-        info: The calibrator's flux density at `reffreq`, in Jy.
+        info: The calibrator's flux density at `reffreq`, in Jy, in place of its published model.
       reffreq:
         dtype: str
         required: false
@@ -1560,7 +1564,7 @@ cabs:
       beamfwhm:
         dtype: str
         required: false
-        info: The beam's width, which turns the calibrator's Jy into K; known for Parkes and the GBT.
+        info: The beam's width, which turns the calibrator's Jy into K; known for Parkes, the GBT and FAST.
       beamfreq:
         dtype: str
         required: false
