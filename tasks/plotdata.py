@@ -52,9 +52,9 @@ def plotdata(
     """
     if outfile.suffix.lower() not in (".png", ".pdf", ".svg"):
         raise TaskError(f"outfile={outfile}: must end in .png, .pdf or .svg")
-    from parkes_im.pipeline.plot import Request, plot
+    from parkes_im.pipeline.plot import PlotRequest, plot
     from parkes_im.runtime.output import staged
 
-    request = Request(paths=infiles, selection=selection, diode=diode, flatten=flatten, channel=channel)
+    request = PlotRequest(paths=infiles, selection=selection, diode=diode, flatten=flatten, channel=channel)
     with staged(outfile, overwrite=overwrite) as draft:
         return {"outfile": outfile, **plot(request, draft, maxpages)}

@@ -98,7 +98,7 @@ def image_and_measure(
     request: Request, measure: Measurement, prefix: Path, *, overwrite: bool, workers: int
 ) -> dict[str, Any]:
     sides = sides_of(request.infiles, request.ancillary, request.maps)
-    cubes = [_given_cube(paths, request) for paths in sides]
+    cubes = [given_cube(paths, request) for paths in sides]
     spectra = [paths for paths, cube in zip(sides, cubes, strict=True) if cube is None]
     plan, histories = None, {}
     if spectra:
@@ -152,7 +152,7 @@ def _describe(field: str, intent: str, diode: bool, reference: bool) -> str:
     return " ".join(filter(None, [field, intent, "diode on" * diode, "reference phase" * reference]))
 
 
-def _given_cube(paths: Sequence[Path], request: Request) -> Cube | None:
+def given_cube(paths: Sequence[Path], request: Request) -> Cube | None:
     """The cube that `paths` names, with the request's channels and beam; None if they are spectra."""
     found = [path for path in paths if is_cube(path)]
     if not found:

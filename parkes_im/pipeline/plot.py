@@ -38,7 +38,7 @@ Key = tuple[int, int, bool, bool, int, str, int]  # scan, spw, diode, reference 
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request:
+class PlotRequest:
     paths: Sequence[Path]
     selection: Selection
     diode: bool | None = None
@@ -51,7 +51,7 @@ class Request:
         return names if len(set(names)) == len(names) else list(map(str, self.paths))
 
 
-def plot(request: Request, outfile: Path, maxpages: int) -> dict[str, Any]:
+def plot(request: PlotRequest, outfile: Path, maxpages: int) -> dict[str, Any]:
     """Write the first figure, or to a PDF file the first `maxpages`, and return the summary."""
     kind = _common_kind(request)
     figures, titles = _DRAW[kind](request), []
@@ -117,7 +117,7 @@ def _product_kind(path: Path) -> str | None:
     return "catalogue"
 
 
-def _common_kind(request: Request) -> str:
+def _common_kind(request: PlotRequest) -> str:
     kind, first = kind_of(request.paths[0]), request.paths[0]
     for path in request.paths[1:]:
         if (other := kind_of(path)) != kind:
@@ -132,7 +132,7 @@ def _common_kind(request: Request) -> str:
     return kind
 
 
-def _waterfalls(request: Request) -> Iterator[Figure]:
+def _waterfalls(request: PlotRequest) -> Iterator[Figure]:
     """The first file's waterfalls, each beside its counterparts in the others. One beam is read at a time."""
     with ExitStack() as stack:
         join = request.selection.joinscans
@@ -151,7 +151,7 @@ def _waterfalls(request: Request) -> Iterator[Figure]:
             yield waterfall_figure(stages, request.flatten)
 
 
-def _index(spectra: Spectra, request: Request) -> dict[Key, tuple[Layout, Pick, int, int]]:
+def _index(spectra: Spectra, request: PlotRequest) -> dict[Key, tuple[Layout, Pick, int, int]]:
     """Where each selected waterfall is."""
     index, seen = {}, Counter[tuple[Any, ...]]()
     with naming(spectra.path):
@@ -167,7 +167,7 @@ def _index(spectra: Spectra, request: Request) -> dict[Key, tuple[Layout, Pick, 
     return index
 
 
-def _cubes(request: Request) -> Iterator[Figure]:
+def _cubes(request: PlotRequest) -> Iterator[Figure]:
     from parkes_im.formats.cubes import read_cube
     from parkes_im.imaging.cube import Cube
     from parkes_im.plots.products import cube_figure
@@ -183,7 +183,7 @@ def _cubes(request: Request) -> Iterator[Figure]:
     yield cube_figure(zip(request.names, map(read, request.paths), strict=True), len(request.paths), request.channel)
 
 
-def _tables(request: Request, extension: str, column: str) -> dict[str, Any]:
+def _tables(request: PlotRequest, extension: str, column: str) -> dict[str, Any]:
     """Each file's table, as its columns and the unit of one of them."""
     from parkes_im.formats.products import check_version, open_fits
 
@@ -199,26 +199,26 @@ def _tables(request: Request, extension: str, column: str) -> dict[str, Any]:
     return tables
 
 
-def _spectrum(request: Request) -> Iterator[Figure]:
+def _spectrum(request: PlotRequest) -> Iterator[Figure]:
     from parkes_im.plots.products import cl_figure
 
     yield cl_figure(_tables(request, "CL", "CL"))
 
 
-def _transfer(request: Request) -> Iterator[Figure]:
+def _transfer(request: PlotRequest) -> Iterator[Figure]:
     from parkes_im.plots.products import transfer_figure
 
     yield transfer_figure(_tables(request, "TRANSFER", "T"))
 
 
-def _modes(request: Request) -> Iterator[Figure]:
+def _modes(request: PlotRequest) -> Iterator[Figure]:
     from parkes_im.formats.modes import read_modes
     from parkes_im.plots.products import modes_figure
 
     return map(modes_figure, read_modes(request.paths[0]))
 
 
-def _patches(request: Request) -> Iterator[Figure]:
+def _patches(request: PlotRequest) -> Iterator[Figure]:
     from parkes_im.plots.products import patches_figure
     from parkes_im.training.patchfile import Patches
 
@@ -239,7 +239,7 @@ def _patches(request: Request) -> Iterator[Figure]:
         patches.close()
 
 
-def _curves(request: Request) -> Iterator[Figure]:
+def _curves(request: PlotRequest) -> Iterator[Figure]:
     from parkes_im.plots.training import draw_curves
 
     path, figure = request.paths[0], Figure((10, 4), layout="constrained")
@@ -252,14 +252,14 @@ def _curves(request: Request) -> Iterator[Figure]:
     yield figure
 
 
-def _catalogue(request: Request) -> Iterator[Figure]:
+def _catalogue(request: PlotRequest) -> Iterator[Figure]:
     from parkes_im.formats.catalogues import read_catalogue
     from parkes_im.plots.products import catalogue_figure
 
     yield catalogue_figure(read_catalogue(request.paths[0], redshifts=False))
 
 
-_DRAW: dict[str, Callable[[Request], Iterator[Figure]]] = {
+_DRAW: dict[str, Callable[[PlotRequest], Iterator[Figure]]] = {
     "spectra": _waterfalls,
     "cube": _cubes,
     "C_l": _spectrum,

@@ -25,7 +25,7 @@ from parkes_im.pipeline.measure import read_measurement, sides_of, spectrum_if_a
 from parkes_im.pipeline.parts import reader
 from parkes_im.pipeline.settings import ChainSettings
 from parkes_im.pipeline.steps import Steps
-from parkes_im.pipeline.survey import Failure, Input, Survey, describe_failure
+from parkes_im.pipeline.survey import Failure, Input, Reduction, describe_failure
 from parkes_im.plots.report import Example, Findings, write_report
 from parkes_im.power.measure import Measurement, refuse_unlike
 from parkes_im.runtime.call import history, running
@@ -68,7 +68,7 @@ def reduce_survey(
     if restore := steps.restore:
         (replace(restore, device="cpu") if resources.scheduler else restore).load()
 
-    survey = Survey(sides, steps, selection, resources.workdir, like)
+    survey = Reduction(sides, steps, selection, resources.workdir, like)
     for path in _paths(prefix, survey).values():
         check_output(path, overwrite=overwrite)
     with workdir.claimed(resources.workdir), closing(reader):
@@ -95,13 +95,13 @@ def _by_name(failure: Failure) -> Failure:
     return failure._replace(file=Path(failure.file).name)
 
 
-def _paths(prefix: Path, survey: Survey) -> dict[str, Path]:
+def _paths(prefix: Path, survey: Reduction) -> dict[str, Path]:
     own = {ending: Path(f"{prefix}.{ending}") for ending in _ENDINGS}
     return image.product_paths(prefix, survey.plan, cleaned=True) | own
 
 
 def _finish(
-    survey: Survey,
+    survey: Reduction,
     maps: Sequence[Maps],
     other: Cube | None,
     measure: Measurement,
@@ -183,7 +183,7 @@ def _save_modes(cleaned: Cleaned | None, path: Path, lines: Sequence[str]) -> An
     return eigenvalues
 
 
-def _summarise(survey: Survey) -> tuple[Summary, dict[str, Any]]:
+def _summarise(survey: Reduction) -> tuple[Summary, dict[str, Any]]:
     """The summary of the steps before gridding, and the details that only the report has room for."""
     pieces = [(each.name, tally) for each in survey.inputs for part in each.finished for tally in part.tallies()]
     summary: Summary = {

@@ -89,7 +89,7 @@ class Input:
         return done
 
 
-class Survey:
+class Reduction:
     """Making one reads the files' headers and plans the maps, so that wrong settings cost no work."""
 
     def __init__(
@@ -293,6 +293,9 @@ class Survey:
         error = TaskError(describe_failure(self.failures[0]) + "; no other file was usable" * (len(self.failures) > 1))
         error.summary = {"failed": [failure._asdict() for failure in self.failures]}
         raise error
+
+
+Survey = Reduction
 
 
 def describe_failure(failure: Failure) -> str:
