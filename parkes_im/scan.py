@@ -72,6 +72,8 @@ class Layout:
         Whether the noise diode is on, and whether this is the reference phase of a switched observation.
     absent
         [beam, pol, cycle]: spectra that a ragged scan lacks, which read as flagged. None if it lacks none.
+    unusable_rows
+        How many rows of the whole file are in no block, because they alone lack a time or a frequency.
     address
         Where the format keeps the block. Nothing else looks inside.
     """
@@ -100,6 +102,7 @@ class Layout:
     telescope: str = ""
     site: Site | None = None
     absent: Mask | None = None
+    unusable_rows: int = 0
     address: Hashable = None
 
     def __post_init__(self) -> None:
@@ -126,6 +129,11 @@ class Layout:
     def present(self) -> Mask:
         """[beam, pol, cycle]: the spectra that the file holds."""
         return np.ones(self.shape[:3], bool) if self.absent is None else ~self.absent
+
+    @property
+    def has_position(self) -> Mask:
+        """[beam, cycle]: the spectra whose place on the sky is known."""
+        return np.isfinite(self.lon) & (np.abs(self.lat) <= 90) & bool(self.frame)
 
     @property
     def valid_tsys(self) -> Floats:

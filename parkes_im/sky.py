@@ -1,14 +1,18 @@
 """Where each spectrum points, and its Doppler factor. ERFA is called directly, so nothing is ever downloaded."""
 
+from __future__ import annotations
+
 import re
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import erfa
 import numpy as np
 
 from parkes_im.errors import TaskError
-from parkes_im.scan import Floats, Layout
+
+if TYPE_CHECKING:
+    from parkes_im.scan import Floats, Layout, Site
 
 SPECSYS = {"TOPO": "TOPOCENT", "GEO": "GEOCENTR", "BARY": "BARYCENT", "HELIO": "HELIOCEN", "LSRK": "LSRK"}
 
@@ -57,18 +61,26 @@ def parse_direction(text: str, frame: str = "icrs") -> tuple[float, float]:
 
 
 def pointing(layout: Layout) -> Floats:
-    """ICRS unit vectors [beam, cycle, 3]; NaN where the file gives no position."""
-    known = np.isfinite(layout.lon) & (np.abs(layout.lat) <= 90)
-    if not layout.frame or not known.any():
-        raise TaskError(f"scan {layout.scan} has no pointing in RA/Dec, Galactic or Az/El, so it cannot be mapped")
-    lon, lat = np.where(known, layout.lon, 0), np.where(known, layout.lat, 0)
+    """ICRS unit vectors [beam, cycle, 3]; NaN where the file gives no position. Raises TaskError if it gives none."""
+    if not layout.has_position.any():
+        raise TaskError(f"scan {layout.scan} has no pointing in a frame that is known, so it cannot be mapped")
     if layout.frame == "altaz":
-        astrometry = _astrometry(layout, layout.mjd, "convert Az/El", _ut1_minus_utc(layout.mjd))
+        _need_times(layout, "convert Az/El")
+    return to_icrs(layout.lon, layout.lat, layout.frame, layout.mjd, layout.site)
+
+
+def to_icrs(lon: Floats, lat: Floats, frame: str, mjd: Floats, site: Site | None) -> Floats:
+    """ICRS unit vectors [..., 3] for degrees in one of a layout's frames. Only altaz needs the times and the site."""
+    known = np.isfinite(lon) & (np.abs(lat) <= 90)
+    lon, lat = np.where(known, lon, 0), np.where(known, lat, 0)
+    if frame == "altaz":
+        times, which = np.unique(mjd, return_inverse=True)
+        astrometry = _astrometry(site, times, "convert Az/El", _ut1_minus_utc(times))[which]
         vectors = erfa.s2c(*erfa.aticq(*erfa.atoiq("A", np.radians(lon), np.radians(90 - lat), astrometry), astrometry))
-    elif layout.frame == "fk4":
+    elif frame == "fk4":
         vectors = erfa.s2c(*erfa.fk45z(np.radians(lon), np.radians(lat), 1950.0))
     else:
-        vectors = convert(unit_vectors(lon, lat), layout.frame, "icrs")
+        vectors = convert(unit_vectors(lon, lat), frame, "icrs")
     return np.where(known[..., None], vectors, np.nan)
 
 
@@ -96,7 +108,7 @@ def sun_and_moon_angles(layout: Layout) -> tuple[Floats, Floats]:
     if layout.site:
         moon -= erfa.pvtob(*erfa.gc2gd(1, layout.site), 0, 0, 0, erfa.era00(erfa.DJM0, mjd))["p"] / erfa.DAU
     with np.errstate(invalid="ignore"):
-        from_sun, from_moon = (erfa.sepp(vectors, _interpolated(layout.mjd, mjd, body)) for body in (sun, moon))
+        from_sun, from_moon = (erfa.sepp(vectors, interpolated(layout.mjd, mjd, body)) for body in (sun, moon))
     return np.degrees(from_sun), np.degrees(from_moon)
 
 
@@ -106,7 +118,8 @@ def _nodes(mjd: Floats) -> Floats:
     return np.union1d(steps, steps + 1) / _STEPS_PER_DAY
 
 
-def _interpolated(mjd: Floats, nodes: Floats, vectors: Floats) -> Floats:
+def interpolated(mjd: Floats, nodes: Floats, vectors: Floats) -> Floats:
+    """[time, 3] from `vectors` [node, 3], linearly."""
     return np.stack([np.interp(mjd, nodes, component) for component in vectors.T], -1)
 
 
@@ -119,20 +132,19 @@ def _velocity(layout: Layout, specsys: str) -> Floats:
     _need_times(layout, "shift frequencies; or give outframe=native")
     mjd = _nodes(layout.mjd)
     if specsys == "TOPOCENT":
-        velocity = _astrometry(layout, mjd, "shift frequencies", np.zeros(1))["v"]
+        velocity = _astrometry(layout.site, mjd, "shift frequencies", np.zeros(1))["v"]
     else:
         about_sun, about_barycentre, _ = erfa.ufunc.epv00(erfa.DJM0, mjd)
         velocity = (about_barycentre["v"] - about_sun["v"] * (specsys == "HELIOCEN")) / erfa.DC
-    return _interpolated(layout.mjd, mjd, velocity)
+    return interpolated(layout.mjd, mjd, velocity)
 
 
-def _astrometry(layout: Layout, mjd: Floats, purpose: str, ut1_minus_utc: Floats) -> Any:
+def _astrometry(site: Site | None, mjd: Floats, purpose: str, ut1_minus_utc: Floats) -> Any:
     """ERFA's description of the observer. Telescopes record Az/El with refraction already taken out."""
-    _need_times(layout, purpose)
-    if layout.site is None:
+    if site is None:
         raise TaskError(f"the telescope's position is needed to {purpose}; give site=, or telescope= such as Parkes")
     # The bare ufunc does not warn of years beyond its table of leap seconds, which matter nothing here.
-    return erfa.ufunc.apco13(erfa.DJM0, mjd, ut1_minus_utc, *erfa.gc2gd(1, layout.site), 0, 0, 0, 0, 0, 1)[0]
+    return erfa.ufunc.apco13(erfa.DJM0, mjd, ut1_minus_utc, *erfa.gc2gd(1, site), 0, 0, 0, 0, 0, 1)[0]
 
 
 def _need_times(layout: Layout, purpose: str) -> None:

@@ -1,6 +1,7 @@
 """The interface behind which every format of spectra is read and rewritten."""
 
 import errno
+import gzip
 import logging
 import os
 import shutil
@@ -29,8 +30,8 @@ class Limits(NamedTuple):
 class Editor(Protocol):
     """A copy of a file in which blocks are being replaced."""
 
-    def write(self, scan: Scan) -> None:
-        """Store the samples, flags, marks and unit of a block that `read` gave.
+    def write(self, scan: Scan, *, samples: bool = True) -> None:
+        """Store the samples, flags, marks and unit of a block that `read` gave; without `samples`, those stay as read.
 
         A stored mark is never cleared: a fill that is flagged, and later unflagged, must not pass for a measurement.
         """
@@ -68,7 +69,11 @@ def blame(path: Path) -> Iterator[None]:
         yield
     except (OSError, ValueError, LookupError, ArithmeticError, EOFError, RuntimeError, zlib.error) as error:
         cause = getattr(error, "strerror", None) or str(error.args[0] if isinstance(error, KeyError) else error)
-        if isinstance(error, RuntimeError | LookupError | ArithmeticError):  # in a library's words, not ours
+        if isinstance(error, EOFError):  # from gzip
+            cause = "truncated: its compressed data end too soon"
+        elif isinstance(error, zlib.error | gzip.BadGzipFile):
+            cause = f"damaged: it cannot be unpacked: {cause}"
+        elif isinstance(error, RuntimeError | LookupError | ArithmeticError):  # in a library's words, not ours
             cause = f"damaged or incomplete: {cause}"
         raise TaskError(f"{path}: {' '.join(cause.split())}") from error
 
@@ -95,6 +100,11 @@ def report_spread(path: Path, count: int) -> None:
     """A task counts flags before the format shares them, so say how many its summary leaves out."""
     if count:
         log.warning("%s: polarisations share a flag, so %d more samples are flagged than are counted", path, count)
+
+
+def report_unusable(path: Path, count: int) -> None:
+    if count:
+        log.warning("%s: %d rows have no time or no frequency; they are flagged, and not processed", path, count)
 
 
 def check_channels(nchan: int) -> None:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from parkes_im.formats.conventions import DAY_S, UNIX_EPOCH_MJD
 from parkes_im.formats.rows import shares
+from parkes_im.scan import Floats, Ints
 
 LOCK = threading.RLock()  # casacore is not thread-safe
 CHUNK_SAMPLES = 2**18  # in one request: casacore has returned zeros for very large ones
@@ -21,13 +22,20 @@ CORR_TYPES = dict(enumerate(("I", "Q", "U", "V", "RR", "RL", "LR", "LL", "XX", "
 SPECSYS = dict(
     enumerate(("SOURCE", "LSRK", "LSRD", "BARYCENT", "GEOCENTR", "TOPOCENT", "GALACTOC", "LOCALGRP", "CMBDIPOL"))
 )
-DIRECTION_CODES = {0: "J2000", 4: "B1950", 8: "GALACTIC", 10: "AZEL", 12: "AZELGEO", 20: "ICRS"}
+# casacore's frames in the order of their codes, each with its name in `frames`. Its AZEL has a geocentric vertical.
 FRAMES = {
-    "ICRS": "icrs", "J2000": "icrs", "B1950": "fk4", "GALACTIC": "galactic", "AZEL": "altaz", "AZELNE": "altaz",
-    "AZELNEGEO": "altaz", "AZELGEO": "altaz",
+    "J2000": "icrs", "JMEAN": "mean", "JTRUE": "true", "APP": "apparent", "B1950": "fk4", "B1950_VLA": "fk4",
+    "BMEAN": "mean", "BTRUE": "true", "GALACTIC": "galactic", "HADEC": "hadec", "AZEL": "altaz geocentric",
+    "AZELSW": "altaz geocentric south", "AZELGEO": "altaz", "AZELSWGEO": "altaz south", "JNAT": "icrs",
+    "ECLIPTIC": "ecliptic", "MECLIPTIC": "mean ecliptic", "TECLIPTIC": "true ecliptic", "SUPERGAL": "supergalactic",
+    "ITRF": "itrf", "TOPO": "apparent", "ICRS": "icrs",
 }  # fmt: skip
+DIRECTION_CODES = dict(enumerate(FRAMES))
+FRAMES |= {"AZELNE": FRAMES["AZEL"], "AZELNEGEO": FRAMES["AZELGEO"]}
 UNIT_KEYWORDS = ("UNIT", "QuantumUnits")
 RECEPTORS = {"XX": 0, "RR": 0, "YY": 1, "LL": 1}
+
+Columns = dict[str, NDArray[Any]]
 
 
 def open_table(path: Path | str, *, write: bool = False) -> Any:
@@ -53,6 +61,21 @@ def subtable(main: Any, name: str, *, write: bool = False) -> Any:
 
 def is_filled(table: Any, column: str, row: int = 0) -> bool:
     return column in table.colnames() and table.nrows() > row and table.iscelldefined(column, int(row))
+
+
+def lookup(main: Any, name: str, column: str, ids: Ints, default: Any) -> NDArray[Any]:
+    """A subtable's value for each id, or the default where the id leads nowhere."""
+    values: list[Any] = []
+    if name in main.keywordnames():
+        with subtable(main, name) as table:
+            values = list(table.getcol(column)) if is_filled(table, column) else []
+    choices = np.array([*values, default], object if isinstance(default, str) else None)
+    return choices[np.where((ids >= 0) & (ids < len(values)), ids, len(values))]
+
+
+def nearest(known: Floats, wanted: Floats) -> Ints:
+    """The place in sorted `known` that is nearest to each of `wanted`."""
+    return np.searchsorted((known[1:] + known[:-1]) / 2, wanted)
 
 
 def sole_shapes(table: Any) -> dict[str, tuple[int, int]]:

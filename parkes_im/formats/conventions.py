@@ -34,11 +34,21 @@ def geodetic(site: Site) -> tuple[float, float, float]:
     return math.degrees(lon), math.degrees(lat), float(height)
 
 
+def switching_phases(obsmode: str) -> int:
+    """How many states of the diode and the frequency share an integration, by the last field of GBT's OBSMODE."""
+    signals = obsmode.rpartition(":")[2]
+    by_frequency = signals.startswith("FSW")
+    by_diode = signals.startswith("TPWCAL") or (by_frequency and "NOCAL" not in signals)
+    return (1 + by_frequency) * (1 + by_diode)
+
+
 def iso_to_mjd(texts: Iterable[str]) -> Floats:
-    """MJD from ISO dates or times in UTC; all NaN if they are written some other way."""
+    """MJD from ISO dates or times in UTC; NaN for any that is written some other way."""
     plain = [text.removesuffix("Z") for text in texts]
     try:
         moments = np.array(plain, "datetime64[us]")
     except ValueError:
-        return np.full(len(plain), np.nan)
+        if (half := len(plain) // 2) == 0:
+            return np.array([np.nan])
+        return np.r_[iso_to_mjd(plain[:half]), iso_to_mjd(plain[half:])]
     return UNIX_EPOCH_MJD + (moments - np.datetime64(0, "us")) / np.timedelta64(1, "D")

@@ -70,6 +70,9 @@ class Header:
 
     def __init__(self, cards: Iterable[str] = ()) -> None:
         self.cards = list(cards)
+        self._index()
+
+    def _index(self) -> None:
         self._places = {card[:8].rstrip(): place for place, card in enumerate(self.cards) if card[8:9] == "="}
 
     def __contains__(self, key: str) -> bool:
@@ -105,9 +108,14 @@ class Header:
             self.cards[place : place + 1] = [f"{key:8}= {field}".ljust(CARD)]
         return self
 
+    def remove(self, *keys: str) -> "Header":
+        self.cards = [card for card in self.cards if card[:8].rstrip() not in keys]
+        self._index()
+        return self
+
     def editable(self) -> "Header":
         """A copy without the checksums, which an edit would make false."""
-        return Header(card for card in self.cards if card[:8].rstrip() not in ("CHECKSUM", "DATASUM"))
+        return Header(self.cards).remove("CHECKSUM", "DATASUM")
 
     @property
     def history(self) -> list[str]:

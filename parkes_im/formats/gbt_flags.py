@@ -1,7 +1,9 @@
 """The flag rules that the GBT filler and GBTIDL keep in a text file beside the spectra."""
 
-from collections.abc import Mapping
+import zlib
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +12,7 @@ from parkes_im.formats.base import blame
 from parkes_im.scan import Ints, Mask
 
 FIELDS = ("RECNUM", "SCAN", "INTNUM", "PLNUM", "IFNUM", "FDNUM")
+_APPLIED = "Flag file applied: {} rules, CRC-32 {:08x}"
 
 
 @dataclass(frozen=True)
@@ -17,9 +20,10 @@ class Rule:
     ranges: dict[str, list[tuple[int, int]]]  # inclusive, for each field that is not a wildcard
     channels: list[slice]
 
-    def concerns(self, scans: tuple[int, int]) -> bool:
-        """Whether it can match a scan in this inclusive range."""
-        return any(low <= scans[1] and scans[0] <= high for low, high in self.ranges.get("SCAN", [scans]))
+    def span(self, name: str) -> tuple[float, float]:
+        """The least and the greatest value of a field that it can match."""
+        lows, highs = zip(*self.ranges.get(name, [(-np.inf, np.inf)]), strict=True)
+        return min(lows), max(highs)
 
     def matches(self, values: Mapping[str, Ints]) -> Mask:
         chosen = np.ones(values["SCAN"].shape, bool)
@@ -47,11 +51,37 @@ def _rule(line: str) -> Rule:
     return Rule(ranges, _channels(first, last))
 
 
-def read_rules(spectra: Path) -> list[Rule]:
-    """The rules that go with a file of spectra; none if it has no flag file."""
-    path = (spectra.with_suffix("") if spectra.suffix == ".gz" else spectra).with_suffix(".flag")
-    if not path.is_file():
-        return []
+class FlagFile:
+    """The rules that a file of spectra has yet to be flagged by, and the line of history that records them."""
+
+    def __init__(self, rules: Sequence[Rule] = (), history: Sequence[str] = ()) -> None:
+        self.rules, self.history = rules, list(history)
+        self._spans = {name: np.array([rule.span(name) for rule in rules]).T for name in ("SCAN", "RECNUM")}
+
+    @classmethod
+    def beside(cls, spectra: Path, history: Sequence[str]) -> "FlagFile":
+        """The rules in the .flag file of the same stem as `spectra`, but for those that its `history` has applied.
+
+        An output of ours takes none from a flag file that belongs to a .fits file beside it.
+        """
+        plain = spectra.with_suffix("") if spectra.suffix == ".gz" else spectra
+        path, owner = plain.with_suffix(".flag"), plain.with_suffix(".fits")
+        ours = any(line.startswith("parkes_im ") for line in history)
+        if not path.is_file() or (ours and owner.is_file() and not owner.samefile(spectra)):
+            return cls()
+        rules = _read(path)
+        sums = accumulate(rules, lambda crc, rule: zlib.crc32(repr(rule).encode(), crc), initial=0)
+        lines, known = [_APPLIED.format(*pair) for pair in enumerate(sums)], set(history)
+        done = max((count for count, line in enumerate(lines) if line in known), default=0)  # GBTIDL appends its rules
+        return cls(rules[done:], lines[-1:] if rules[done:] else ())
+
+    def rules_for(self, values: Mapping[str, Ints]) -> list[Rule]:
+        """Those that may match rows with these values."""
+        near = [(low <= values[name].max()) & (values[name].min() <= high) for name, (low, high) in self._spans.items()]
+        return [self.rules[number] for number in np.flatnonzero(np.all(near, axis=0))]
+
+
+def _read(path: Path) -> list[Rule]:
     rules, in_header = [], False
     with blame(path):
         for number, line in enumerate(map(str.strip, path.read_text("utf-8-sig", "replace").splitlines()), 1):

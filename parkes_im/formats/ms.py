@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from parkes_im.formats import casa_tables as casa
 from parkes_im.formats import ms_index
-from parkes_im.formats.base import Limits, blame, check_marks, need_space, report_spread
+from parkes_im.formats.base import Limits, blame, check_marks, need_space, report_spread, report_unusable
 from parkes_im.formats.rows import Scatter, blank, members
 from parkes_im.scan import Layout, Mask, Scan
 
@@ -93,6 +93,8 @@ def _shared(mask: Mask, pair: list[int]) -> Mask:
 
 
 class MeasurementSet:
+    """An open MeasurementSet; see `Spectra`. Cross-correlations are in no block."""
+
     format = "ms"
 
     def __init__(self, path: Path, join: bool, limits: Limits) -> None:
@@ -106,10 +108,14 @@ class MeasurementSet:
             self.marked, self._shapes = "RESTORED" in main.colnames(), casa.sole_shapes(main)
             with casa.subtable(main, "HISTORY") as history:
                 self.history = list(history.getcol("MESSAGE")) if history.nrows() else []
-            found = list(ms_index.blocks(main, self.column, join, limits))
+            used, self.unusable = ms_index.usable_rows(main)
+            found = list(ms_index.blocks(main, self.column, used, join, limits))
             stack.pop_all()
         self.grids: dict[Any, Any] = {address: grid for address, (grid, _) in enumerate(found)}
-        self.layouts = [Layout(**fields, address=address) for address, (_, fields) in enumerate(found)]
+        self.layouts = [
+            Layout(**fields, unusable_rows=self.unusable.size, address=address)
+            for address, (_, fields) in enumerate(found)
+        ]
 
     def chunks(self, main: Any, layout: Layout) -> Iterator[tuple[Scatter, slice, Rows]]:
         """A part of a block's rows at a time."""
@@ -164,6 +170,7 @@ class MeasurementSet:
             with casa.LOCK, casa.writing(destination):
                 editor.finish()
         report_spread(self.path, editor.spread)
+        report_unusable(self.path, self.unusable.size)
 
     def close(self) -> None:
         with casa.LOCK:
@@ -171,6 +178,8 @@ class MeasurementSet:
 
 
 class MsEditor:
+    """Changes a copy of a MeasurementSet in place; see `Editor`."""
+
     def __init__(self, source: MeasurementSet, main: Any, path: Path, marks: bool) -> None:
         self._source, self._main, self._path = source, main, path
         self._marks = marks or source.marked
@@ -183,18 +192,21 @@ class MsEditor:
     def add_history(self, line: str) -> None:
         self._history.append(line)
 
-    def write(self, scan: Scan) -> None:
+    def write(self, scan: Scan, *, samples: bool = True) -> None:
         check_marks(scan, self._marks)
         source, layout = self._source, scan.layout
         with casa.LOCK, casa.writing(self._path):
             for scatter, part, rows in source.chunks(self._main, layout):
-                data, flagged, pair = _take(scatter, scan.data, part), _take(scatter, scan.flagged, part), []
+                flagged, pair = _take(scatter, scan.flagged, part), []
                 if source.column == "DATA":
-                    stored = rows.cells("DATA")
-                    data = _complex(data.astype("f4"), stored, pair := _cross_hands(layout, stored))
+                    pair = _cross_hands(layout, stored := rows.cells("DATA"))
+                if samples:
+                    data = _take(scatter, scan.data, part)
+                    rows.put(
+                        source.column, _complex(data.astype("f4"), stored, pair) if source.column == "DATA" else data
+                    )
                 if pair:
                     self.spread += int(np.count_nonzero(flagged[:, pair[0]] != flagged[:, pair[1]]))
-                rows.put(source.column, data)
                 rows.put("FLAG", _shared(flagged, pair))
                 if (whole := rows.get("FLAG_ROW")).any():
                     rows.put("FLAG_ROW", whole & flagged.all((1, 2)))
@@ -220,5 +232,9 @@ class MsEditor:
             for part in casa.chunks(own.size, cell.size):
                 with self._main.selectrows(left[own[part]]) as rows:
                     rows.putcol("RESTORED", np.zeros((rows.nrows(), *cell.shape), bool))
+        for row in self._source.unusable.tolist():
+            self._main.putcell("FLAG_ROW", row, True)
+            if casa.is_filled(self._main, "FLAG", row):
+                self._main.putcell("FLAG", row, np.ones_like(self._main.getcell("FLAG", row)))
         casa.add_history(self._main, self._history)
         self._main.flush()

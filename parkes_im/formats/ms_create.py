@@ -1,9 +1,11 @@
 """Writing a new MeasurementSet. Each beam is an antenna, so that CASA can select it and it has its own pointing."""
 
+import hashlib
 import logging
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +18,14 @@ from parkes_im.formats import casa_tables as casa
 from parkes_im.formats.base import need_space
 from parkes_im.formats.casa_tables import append, append_row, subtable
 from parkes_im.formats.conventions import DAY_S
-from parkes_im.scan import Floats, Layout, Scan
+from parkes_im.formats.rows import members
+from parkes_im.scan import Floats, Ints, Layout, Scan
 from parkes_im.telescopes import find_telescope
 
 CORR_CODES = {name: code for code, name in casa.CORR_TYPES.items()}
 SPECSYS_CODES = {name: code for code, name in casa.SPECSYS.items()} | {"HELIOCEN": 3}
 DIRECTION_CODES = {"icrs": 0, "fk4": 4, "galactic": 8, "altaz": 12}
+_SAME_TUNING = 1e-3  # channels; spectra of a drifting band that are closer than this share a window
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +46,15 @@ def _telescope(layout: Layout) -> str:
 
 
 def _window(layout: Layout) -> Hashable:
-    return layout.spw, layout.specsys, layout.channel_width, layout.freq.tobytes()
+    return layout.spw, layout.specsys, layout.channel_width, hashlib.sha256(layout.freq.tobytes()).digest()
+
+
+def _tunings(layout: Layout, beam: Ints, cycle: Ints) -> Iterator[tuple[Ints, Layout]]:
+    """Those of the spectra that share each window, with a layout that has its frequencies."""
+    offset = np.zeros(beam.size) if layout.freq_offset is None else layout.freq_offset[beam, cycle]
+    steps = np.nan_to_num((offset - offset.min()) // (_SAME_TUNING * layout.channel_width))
+    for own in members(steps.astype(int)):
+        yield own, replace(layout, freq=layout.freq + np.median(offset[own]))
 
 
 def _receptors(values: Floats, layout: Layout) -> Floats:
@@ -89,19 +101,21 @@ class Writer:
                 f"format: a MeasurementSet has one unit, but these spectra are in {unit!r} and {layout.unit!r}"
             )
         pols = sorted(range(len(layout.pols)), key=lambda pol: CORR_CODES[layout.pols[pol]])
-        window = self.windows.of(_window(layout), layout)
         ids = {
-            "DATA_DESC_ID": self.descriptions.of((window, tuple(layout.pols[pol] for pol in pols)), layout),
             "FIELD_ID": self.fields.of(layout.field, layout),
             "STATE_ID": self.states.of((layout.intent, layout.diode, layout.reference), layout),
             "OBSERVATION_ID": self.observations.of(_telescope(layout), layout),
             "SCAN_NUMBER": layout.scan,
             "PROCESSOR_ID": -1,
         }
-        self.observed.setdefault((ids["FIELD_ID"], window), layout.restfreq)
         for number in layout.beams:
             self.beams.of(number, layout)
         cycle, beam = np.nonzero(layout.present.any(1).T)
+        window, description = np.empty((2, cycle.size), "i4")
+        for own, tuned in _tunings(layout, beam, cycle):
+            window[own] = number = self.windows.of(_window(tuned), tuned)
+            description[own] = self.descriptions.of((number, tuple(layout.pols[pol] for pol in pols)), layout)
+            self.observed.setdefault((ids["FIELD_ID"], number), layout.restfreq)
         time, antenna = layout.mjd[cycle] * DAY_S, np.array(layout.beams, "i4")[beam] - 1
         exposure = np.nan_to_num(layout.exposure[beam, cycle])
         arrays = {"FLOAT_DATA": scan.data, "FLAG": scan.flagged} | ({"RESTORED": scan.restored} if self.marks else {})
@@ -109,7 +123,8 @@ class Writer:
             count, at = part.stop - part.start, (beam[part], slice(None), cycle[part])
             append(
                 self.main, TIME=time[part], TIME_CENTROID=time[part], EXPOSURE=exposure[part], INTERVAL=exposure[part],
-                ANTENNA1=antenna[part], ANTENNA2=antenna[part], UVW=np.zeros((count, 3)),
+                ANTENNA1=antenna[part], ANTENNA2=antenna[part], DATA_DESC_ID=description[part],
+                UVW=np.zeros((count, 3)),
                 WEIGHT=np.ones((count, len(pols)), "f4"), SIGMA=np.ones((count, len(pols)), "f4"),
                 **{name: np.full(count, value, "i4") for name, value in ids.items()},
                 **{name: casa.transposed(array[at], pols) for name, array in arrays.items()},
@@ -118,7 +133,7 @@ class Writer:
         angles = np.radians([layout.lon[beam, cycle], layout.lat[beam, cycle]]).T
         self.tracks.append(np.c_[when, angles, np.full(time.size, DIRECTION_CODES.get(layout.frame, np.nan))])
         kelvin = [_receptors(values, layout)[beam, cycle] for values in (layout.tsys, layout.tcal)]
-        self.temperatures.append(np.c_[when, np.full(time.size, window), *kelvin])
+        self.temperatures.append(np.c_[when, window, *kelvin])
 
     def finish(self) -> None:
         casa.set_unit(self.main, "FLOAT_DATA", self.windows.layouts[0].unit)
@@ -165,9 +180,9 @@ class Writer:
         with subtable(self.main, "ANTENNA", write=True) as antennas, subtable(self.main, "FEED", write=True) as feeds:
             for antenna in range(count):
                 layout = beams.get(antenna + 1, self.beams.layouts[0])
-                name, known = _telescope(layout), find_telescope(layout.telescope)
+                known = find_telescope(layout.telescope)
                 append_row(
-                    antennas, NAME=f"BEAM{antenna + 1}", STATION=name, TYPE="GROUND-BASED", MOUNT="ALT-AZ",
+                    antennas, NAME=f"BEAM{antenna + 1}", STATION=layout.telescope, TYPE="GROUND-BASED", MOUNT="ALT-AZ",
                     POSITION=np.array(layout.site or (0.0, 0.0, 0.0)), OFFSET=np.zeros(3),
                     DISH_DIAMETER=known.diameter if known else 0.0,
                 )  # fmt: skip
@@ -212,7 +227,7 @@ class Writer:
         _, first, same = np.unique(every[known, :2], axis=0, return_index=True, return_inverse=True)
         rows = every[known][first]
         if not np.allclose(rows[same.ravel(), 3:], every[known, 3:], rtol=0, atol=1e-9):
-            rows = every  # time does not tell the spectra apart, so each gets its own row, as from the Parkes writer
+            rows = every  # time does not tell the spectra apart, so each gets its own row
             rows[~known, 3:] = np.nan, np.nan, 0
         time, direction = rows[:, 0].copy(), rows[:, None, 3:5].copy()
         with _new_subtable(self.main, "POINTING") as table:  # the default one's storage is 100 times slower to fill

@@ -9,35 +9,18 @@ from numpy.typing import NDArray
 from parkes_im.formats import casa_tables as casa
 from parkes_im.formats import rows as tabular
 from parkes_im.formats.base import Limits, check_channels
-from parkes_im.formats.casa_tables import is_filled, subtable
+from parkes_im.formats.casa_tables import Columns, is_filled, lookup, nearest, subtable
 from parkes_im.formats.conventions import DAY_S
+from parkes_im.formats.ms_pointing import pointing
 from parkes_im.formats.rows import label, members
 from parkes_im.scan import HI_REST_HZ, Floats, Ints, Site
-from parkes_im.telescopes import site_of
+from parkes_im.telescopes import find_telescope, site_of
 
 SCALARS = (
-    "TIME", "EXPOSURE", "INTERVAL", "ANTENNA1", "ANTENNA2", "FEED1", "FEED2", "DATA_DESC_ID", "SCAN_NUMBER", "FIELD_ID",
-    "STATE_ID", "OBSERVATION_ID",
+    "TIME", "EXPOSURE", "INTERVAL", "ANTENNA1", "FEED1", "DATA_DESC_ID", "SCAN_NUMBER", "FIELD_ID", "STATE_ID",
+    "OBSERVATION_ID",
 )  # fmt: skip
-SAME_TIME_S = 1e-3
 TIME_SCALES = {"TAI": "tai", "IAT": "tai", "TDT": "tt", "TT": "tt", "TDB": "tdb"}
-
-Columns = dict[str, NDArray[Any]]
-
-
-def _lookup(main: Any, name: str, column: str, ids: Ints, default: Any) -> NDArray[Any]:
-    """A subtable's value for each id, or the default where the id leads nowhere."""
-    values: list[Any] = []
-    if name in main.keywordnames():
-        with subtable(main, name) as table:
-            values = list(table.getcol(column)) if is_filled(table, column) else []
-    choices = np.array([*values, default], object if isinstance(default, str) else None)
-    return choices[np.where((ids >= 0) & (ids < len(values)), ids, len(values))]
-
-
-def _nearest(known: Floats, wanted: Floats) -> Ints:
-    """The place in sorted `known` that is nearest to each of `wanted`."""
-    return np.searchsorted((known[1:] + known[:-1]) / 2, wanted)
 
 
 def _mjd(main: Any, seconds: Floats) -> Floats:
@@ -49,63 +32,6 @@ def _mjd(main: Any, seconds: Floats) -> Floats:
 
     with iers.conf.set_temp("auto_download", False):
         return Time(seconds / DAY_S, format="mjd", scale=scale).utc.mjd
-
-
-def _directions(pointing: Any) -> tuple[Floats, NDArray[np.object_]]:
-    """Each row's [longitude, latitude] in radians, and its frame."""
-    count, measure = pointing.nrows(), pointing.getcolkeywords("DIRECTION").get("MEASINFO", {})
-    terms = pointing.getcol("DIRECTION").reshape(count, -1, 2)  # some writers transpose a lone pair
-    elapsed = (pointing.getcol("TIME") - pointing.getcol("TIME_ORIGIN"))[:, None]
-    angles = sum(terms[:, power] * elapsed**power for power in range(terms.shape[1]))
-    references = pointing.getcol(measure["VarRefCol"]) if "VarRefCol" in measure else [measure.get("Ref")]
-    names = (
-        dict(zip(measure.get("TabRefCodes", ()), measure.get("TabRefTypes", ()), strict=True)) or casa.DIRECTION_CODES
-    )
-    frames = np.array([casa.FRAMES.get(names.get(reference, reference), "") for reference in references], object)
-    return np.asarray(angles), np.broadcast_to(frames, count)
-
-
-def _track(known: Floats, angles: Floats, reach: Floats, wanted: Floats) -> tuple[Floats, Ints]:
-    """Angles at the wanted times, and the nearest known time; NaN where the antenna's track is not known."""
-    near = _nearest(known, wanted)
-    offset = np.abs(known[near] - wanted)
-    found = np.where((offset <= reach[near] + SAME_TIME_S)[:, None], angles[near], np.nan)
-    if known.size > 1:
-        steps, after = np.diff(known), np.searchsorted(known, wanted)
-        gap = np.r_[np.inf, steps, np.inf][after]
-        between = (gap <= 3 * np.median(steps)) & (offset > SAME_TIME_S)
-        lon, lat = angles.T
-        axes = np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)
-        x, y, z = (np.interp(wanted[between], known, axis) for axis in axes)
-        found[between] = np.c_[np.arctan2(y, x) % (2 * np.pi), np.arctan2(z, np.hypot(x, y))]
-    return found, near
-
-
-def _pointing(main: Any, rows: Columns) -> tuple[Floats, NDArray[np.object_]]:
-    """Each main row's [longitude, latitude] in degrees, and its frame."""
-    time, antenna = rows["TIME"], rows["ANTENNA1"]
-    found, frame = np.full((time.size, 2), np.nan), np.full(time.size, "", object)
-    if "POINTING" not in main.keywordnames():
-        return found, frame
-    with subtable(main, "POINTING") as pointing:
-        if not is_filled(pointing, "DIRECTION"):
-            return found, frame
-        known, owner, interval = (pointing.getcol(name) for name in ("TIME", "ANTENNA_ID", "INTERVAL"))
-        angles, frames = _directions(pointing)
-    # The table names no feed. The Parkes writer adds a row for each spectrum; nothing else tells feeds apart.
-    if known.size == time.size and (owner == antenna).all() and (np.abs(known - time) < SAME_TIME_S).all():
-        return np.degrees(angles), frames
-    for own in members(antenna):
-        mine = np.flatnonzero(owner == antenna[own[0]])
-        if mine.size and np.ptp(rows["FEED1"][own]) == 0:
-            _, first, same = np.unique(known[mine], return_index=True, return_inverse=True)
-            ambiguous = np.abs(angles[mine] - angles[mine[first][same]]).max(1) > 1e-5
-            angles[mine[first][same[ambiguous]]] = np.nan
-            mine = mine[first]
-            reach = np.maximum(interval[mine], np.median(rows["INTERVAL"][own])) / 2
-            found[own], near = _track(known[mine], angles[mine], reach, time[own])
-            frame[own] = frames[mine][near]
-    return np.degrees(found), frame
 
 
 def _receptor_values(syscal: Any, name: str) -> Floats | None:
@@ -135,7 +61,7 @@ def _temperatures(main: Any, rows: Columns, spw: Ints) -> dict[str, Floats]:
                 with syscal.selectrows(mine) as part:
                     for name, values in found.items():
                         if (cells := _receptor_values(part, name)) is not None:
-                            values[own] = cells[_nearest(known[mine], rows["TIME"][own])][:, [0, -1]]
+                            values[own] = cells[nearest(known[mine], rows["TIME"][own])][:, [0, -1]]
     return {name: np.where(values > 0, values, np.nan) for name, values in found.items()}
 
 
@@ -191,38 +117,93 @@ def _setups(main: Any, column: str, examples: dict[int, int]) -> Iterator[dict[s
             }
 
 
-def blocks(main: Any, column: str, join: bool, limits: Limits) -> Iterator[tuple[Ints, dict[str, Any]]]:
-    """Each block's row numbers [beam, 1, cycle], and the fields of its layout. Cross-correlations are left out."""
-    rows = {name: main.getcol(name) for name in SCALARS}
-    auto = np.flatnonzero((rows["ANTENNA1"] == rows["ANTENNA2"]) & (rows["FEED1"] == rows["FEED2"]))
+def _bands(setups: list[dict[str, Any]], which: Ints, centres: Floats, run: Ints, *keys: NDArray[Any]) -> Ints:
+    """For each row, the setup that names its band: its own, or the first of those that a tuning drifts through.
+
+    A window has one set of frequencies, so Doppler tracking takes many. Windows that one scan uses at the same moment,
+    which `keys` tell, are different bands however alike they are.
+    """
+    kinds = label(np.array([f"{setup['pols']} {setup['specsys']}" for setup in setups]))
+    nchan = np.array([setup["freq"].size for setup in setups])
+    steps = np.array([setup["freq"][-1] - setup["freq"][0] for setup in setups]) / np.maximum(nchan - 1, 1)
+    tuning = tabular.tunings(kinds, centres, steps, nchan)
+    if np.unique(tuning).size == len(setups):
+        return which
+    band = label(run, tuning[which])
+    first = np.full(band.max() + 1, len(setups))
+    np.minimum.at(first, band, which)
+    simultaneous = band[tabular.rank_within(label(band, *keys), which) > 0]
+    return np.where(np.isin(band, simultaneous), which, first[band])
+
+
+def _telescopes(main: Any, rows: Columns) -> NDArray[Any]:
+    """Each row's telescope: its observation's, or its antenna's station if that also names the receiver."""
+    names = lookup(main, "OBSERVATION", "TELESCOPE_NAME", rows["OBSERVATION_ID"], "")
+    stations = lookup(main, "ANTENNA", "STATION", rows["ANTENNA1"], "")
+    for own in members(label(rows["OBSERVATION_ID"], rows["ANTENNA1"])):
+        dish, receiver = find_telescope(names[own[0]]), find_telescope(stations[own[0]])
+        if dish and receiver and dish.name == receiver.name and len(receiver.beams) < len(dish.beams):
+            names[own] = stations[own]
+    return names
+
+
+def usable_rows(main: Any) -> tuple[Ints, Ints]:
+    """The autocorrelations that can be read, and those that lack a time or frequencies."""
+    names = "ANTENNA1", "ANTENNA2", "FEED1", "FEED2"
+    antenna1, antenna2, feed1, feed2 = map(main.getcol, names)
+    auto = np.flatnonzero((antenna1 == antenna2) & (feed1 == feed2))
     if not auto.size:
         raise ValueError("it holds no single-dish spectra: it has no autocorrelations")
-    angles, frame = (values[auto] for values in _pointing(main, rows))
-    rows = {name: values[auto] for name, values in rows.items()}
+    spw = lookup(main, "DATA_DESCRIPTION", "SPECTRAL_WINDOW_ID", main.getcol("DATA_DESC_ID")[auto], -1)
+    with subtable(main, "SPECTRAL_WINDOW") as windows:
+        tuned = [
+            row for row in range(windows.nrows())
+            if is_filled(windows, "CHAN_FREQ", row) and (windows.getcell("CHAN_FREQ", row) > 0).all()
+        ]  # fmt: skip
+    lacking = tabular.unusable(main.getcol("TIME")[auto] / DAY_S, np.isin(spw, tuned))
+    if lacking.all():
+        raise ValueError("none of its rows has both a time and a frequency")
+    return auto[~lacking], auto[lacking]
+
+
+def blocks(main: Any, column: str, used: Ints, join: bool, limits: Limits) -> Iterator[tuple[Ints, dict[str, Any]]]:
+    """Each block's row numbers [beam, 1, cycle], and the fields of its layout, among the rows `used`."""
+    rows = {name: main.getcol(name)[used] for name in SCALARS} | {"ROW": used}
     descriptions, first, which = np.unique(rows["DATA_DESC_ID"], return_index=True, return_inverse=True)
-    setups = list(_setups(main, column, dict(zip(descriptions.tolist(), auto[first].tolist(), strict=True))))
+    setups = list(_setups(main, column, dict(zip(descriptions.tolist(), used[first].tolist(), strict=True))))
     size = np.array([setup["freq"].size * len(setup["pols"]) for setup in setups])[which]
-    temperatures = _temperatures(main, rows, np.array([setup["spw"] for setup in setups])[which])
-    mjd, state = _mjd(main, rows["TIME"]), rows["STATE_ID"]
-    beam = rows["ANTENNA1"] * (rows["FEED1"].max() + 1) + rows["FEED1"] + 1
+    spw = np.array([setup["spw"] for setup in setups])[which]
+    temperatures = _temperatures(main, rows, spw)
+    mjd, state, antenna = _mjd(main, rows["TIME"]), rows["STATE_ID"], rows["ANTENNA1"]
+    beam, telescope = antenna * (rows["FEED1"].max() + 1) + rows["FEED1"] + 1, _telescopes(main, rows)
+    position = lookup(main, "ANTENNA", "POSITION", antenna, np.zeros(3))
+    sites = {
+        antenna[row]: site_of(telescope[row], Site(*position[row].tolist()))
+        for row in np.unique(antenna, return_index=True)[1]
+    }
+    lon, lat, frame = pointing(main, rows, mjd, spw, sites)
     keys = {
         "frame": frame,
-        "field": _lookup(main, "FIELD", "NAME", rows["FIELD_ID"], ""),
-        "intent": _lookup(main, "STATE", "OBS_MODE", state, ""),
-        "telescope": _lookup(main, "OBSERVATION", "TELESCOPE_NAME", rows["OBSERVATION_ID"], ""),
-        "diode": (_lookup(main, "STATE", "CAL", state, 0.0) > 0).astype(object),
-        "reference": _lookup(main, "STATE", "REF", state, False).astype(object),
+        "field": lookup(main, "FIELD", "NAME", rows["FIELD_ID"], ""),
+        "intent": lookup(main, "STATE", "OBS_MODE", state, ""),
+        "telescope": telescope,
+        "diode": (lookup(main, "STATE", "CAL", state, 0.0) > 0).astype(object),
+        "reference": lookup(main, "STATE", "REF", state, False).astype(object),
     }
-    position = _lookup(main, "ANTENNA", "POSITION", rows["ANTENNA1"], np.zeros(3))
     keywords = main.getcolkeywords(column)
     unit = next((str(np.ravel(keywords[name])[0]) for name in casa.UNIT_KEYWORDS if name in keywords), "")
-    run, setup = label(rows["OBSERVATION_ID"], rows["SCAN_NUMBER"]), label(which, *keys.values())
+    run, kind = label(rows["OBSERVATION_ID"], rows["SCAN_NUMBER"]), label(*keys.values())
+    centres = np.array([setup["freq"][[0, -1]].mean() for setup in setups])
+    band = _bands(setups, which, centres, rows["OBSERVATION_ID"] if join else run, beam, mjd, kind)
+    setup, centres = label(band, kind), centres[which]
     leader = tabular.join_scans(run, setup, beam, mjd) if join else np.arange(run.size)
-    for grid in tabular.arrange(label(run[leader], setup), beam, np.zeros_like(beam), mjd, size, limits):
-        row = grid.max()
+    together = label(run[leader], keys["field"], band)
+    group = label(tabular.passes(together, run[leader], label(beam, setup), mjd), setup)
+    for grid in tabular.arrange(group, beam, np.zeros_like(beam), mjd, size, limits):
+        row = tabular.typical_row(grid, centres)
         fields = setups[which[row]] | {name: values[row] for name, values in keys.items()}
+        fields |= {"spw": setups[band[row]]["spw"], "freq_offset": tabular.drift(grid, centres, centres[row])}
         fields |= {name.lower(): _per_pol(values, grid, fields["pols"]) for name, values in temperatures.items()}
-        fields |= tabular.coordinates(grid, len(fields["pols"]), beam, mjd, rows["EXPOSURE"], *angles.T)
-        site = site_of(fields["telescope"], Site(*position[row].tolist()))
-        fields |= {"scan": int(rows["SCAN_NUMBER"][leader[row]]), "unit": unit, "site": site}
-        yield np.where(grid == tabular.ABSENT, grid, auto[grid]), fields
+        fields |= tabular.coordinates(grid, len(fields["pols"]), beam, mjd, rows["EXPOSURE"], lon, lat)
+        fields |= {"scan": int(rows["SCAN_NUMBER"][leader[row]]), "unit": unit, "site": sites[antenna[row]]}
+        yield np.where(grid == tabular.ABSENT, grid, used[grid]), fields

@@ -7,9 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from parkes_im.formats.base import Limits
-from parkes_im.scan import Floats, Ints, Layout, Scan
+from parkes_im.formats.conventions import DAY_S
+from parkes_im.scan import Floats, Ints, Layout, Mask, Scan
 
 ABSENT = -1  # in place of a row number
+PAUSE_STEPS = 10  # a gap of this many usual intervals ends a waterfall, as the receiver may have changed meanwhile
+PAUSE_S = 60.0, 3600.0  # the least and the most that such a gap need last
+_FIRST_MJD = 15020  # 1900; an earlier time is a placeholder
 
 
 def by_runs(function: Callable[[NDArray[Any]], NDArray[Any]], values: NDArray[Any]) -> NDArray[Any]:
@@ -23,7 +27,7 @@ def by_runs(function: Callable[[NDArray[Any]], NDArray[Any]], values: NDArray[An
 
 def lean(values: NDArray[Any]) -> NDArray[Any]:
     """The same values [row, ...], read-only and in the memory of one row if all rows are alike."""
-    return np.broadcast_to(values[0].copy(), values.shape) if (values == values[0]).all() else values
+    return np.broadcast_to(values[:1].copy(), values.shape) if (values == values[0]).all() else values
 
 
 def _numbered(values: NDArray[Any]) -> Ints:
@@ -66,6 +70,66 @@ def cluster(group: Ints, values: Floats, tolerance: Floats | float) -> Ints:
     return labels
 
 
+def unusable(mjd: Floats, has_band: Mask) -> Mask:
+    """The rows that lack a time or frequencies, where most rows have them."""
+    lacking = np.zeros(mjd.size, bool)
+    for has in (mjd > _FIRST_MJD) & np.isfinite(mjd), has_band:
+        lacking |= ~has & (np.mean(has) >= 0.5)
+    return lacking
+
+
+def passes(group: Ints, scan: Ints, lane: Ints, mjd: Floats, counter: Ints | None = None) -> Ints:
+    """Label the stretches of each group of rows that were observed without a break.
+
+    A break is a long pause, a gap in which another `scan` began, or a fall in the `counter` of integrations.
+    A group holds all switching phases, as a diode may fire seldom, and a lane is the rows of one beam, product and
+    phase. Rows with no times are parted where another scan lies between them.
+    """
+    changes = np.r_[True, scan[1:] != scan[:-1]]
+    seconds, stretch = mjd * DAY_S, np.zeros(group.size, int)
+    beginnings, place = np.unique(seconds[changes]), np.cumsum(changes)
+    for rows in members(group):
+        if np.isnan(seconds[rows]).any():
+            stretch[rows] = place[rows]
+        elif np.ptp(seconds[rows]) > 0:
+            longest = rows[lane[rows] == np.bincount(lane[rows]).argmax()]
+            longest = longest[np.argsort(seconds[longest], kind="stable")]
+            breaks = _gaps(np.unique(seconds[rows]), np.diff(seconds[longest]), beginnings)
+            if counter is not None:
+                before, after = seconds[longest[:-1]], seconds[longest[1:]]
+                breaks = np.union1d(breaks, ((before + after) / 2)[(np.diff(counter[longest]) < 0) & (after > before)])
+            stretch[rows] = np.searchsorted(breaks, seconds[rows])
+    return label(group, stretch)
+
+
+def _gaps(times: Floats, steps: Floats, beginnings: Floats) -> Floats:
+    """The middles of those gaps between sorted times that are breaks, given the steps that one lane takes."""
+    usual, gaps = np.median(steps[steps > 0]) if (steps > 0).any() else np.inf, np.diff(times)
+    interrupted = np.searchsorted(beginnings, times[1:]) > np.searchsorted(beginnings, times[:-1], "right")
+    long = gaps > np.clip(PAUSE_STEPS * usual, *PAUSE_S)
+    return (times[1:] - gaps / 2)[long | (interrupted & (gaps > 1.5 * usual))]
+
+
+def tunings(group: Ints, centre: Floats, step: Floats, nchan: Ints) -> Ints:
+    """Label the rows of each group that have one band, which Doppler tracking may move a little in each integration."""
+    centre, step = np.nan_to_num(centre), np.nan_to_num(step)
+    alike = cluster(label(group, nchan), step, np.abs(step) * np.maximum(0.01 / nchan, 2e-7))
+    return cluster(alike, centre, np.maximum(np.abs(step) / 2, 1e-7 * np.abs(centre)))
+
+
+def drift(grid: Ints, centres: Floats, middle: float) -> Floats | None:
+    """A layout's `freq_offset`, from the `centres` [row] of its rows' bands and that of its own."""
+    rows = grid.max(1)
+    offset = np.where(rows == ABSENT, 0, np.nan_to_num(centres[rows] - middle))
+    return offset if offset.any() else None
+
+
+def typical_row(grid: Ints, centres: Floats) -> int:
+    """The row of a block whose tuning is the median one."""
+    rows = grid[grid != ABSENT]
+    return int(rows[np.argpartition(centres[rows], rows.size // 2)[rows.size // 2]])
+
+
 def join_scans(scan: Ints, setup: Ints, lane: Ints, mjd: Floats) -> Ints:
     """For each row, a row of the scan that it joins: runs of one-integration scans with one setup join the first.
 
@@ -76,7 +140,7 @@ def join_scans(scan: Ints, setup: Ints, lane: Ints, mjd: Floats) -> Ints:
         scans = sorted((rows[part] for part in members(scan[rows])), key=lambda own: mjd[own[0]])
         single = np.array([np.unique(lane[own]).size == own.size for own in scans])
         pauses = np.diff([mjd[own[0]] for own in scans])
-        joins = single[1:] & single[:-1] & ~(pauses > 10 * np.median(pauses)) if pauses.size else []
+        joins = single[1:] & single[:-1] & ~(pauses > PAUSE_STEPS * np.median(pauses)) if pauses.size else []
         leader = scans[0][0]
         for own, joined in zip(scans, [False, *joins], strict=True):
             leader = leader if joined else own[0]

@@ -1,7 +1,8 @@
 """Writing a new SDFITS file in either dialect."""
 
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, Any
@@ -9,7 +10,7 @@ from typing import IO, Any
 import numpy as np
 
 from parkes_im.errors import TaskError
-from parkes_im.formats.conventions import DAY_S, FITS_POLS, GBT_SPECSYS, UNIX_EPOCH_MJD, geodetic
+from parkes_im.formats.conventions import DAY_S, FITS_POLS, GBT_SPECSYS, UNIX_EPOCH_MJD, geodetic, switching_phases
 from parkes_im.formats.fits_bytes import (
     CHUNK_BYTES,
     Column,
@@ -48,7 +49,7 @@ def _iso(mjd: Floats) -> Any:
     return np.where(np.isfinite(mjd), np.datetime_as_string(moments), "")
 
 
-def _axis(layout: Layout) -> Columns:
+def _axis(layout: Layout, beam: Ints, cycle: Ints) -> Columns:
     freq, last = layout.freq, layout.freq.size - 1
     step = (freq[-1] - freq[0]) / last if last else layout.channel_width
     if np.abs(freq - freq[0] - step * np.arange(freq.size)).max() > 0.25 * abs(step):
@@ -57,7 +58,7 @@ def _axis(layout: Layout) -> Columns:
         "FREQRES": ("1D", layout.channel_width, "Hz"),
         "BANDWID": ("1D", abs(step) * freq.size, "Hz"),
         "CRPIX1": ("1E", 1.0, ""),
-        "CRVAL1": ("1D", freq[0], "Hz"),
+        "CRVAL1": ("1D", freq[0] + (0 if layout.freq_offset is None else layout.freq_offset[beam, cycle]), "Hz"),
         "CDELT1": ("1D", step, "Hz"),
     }
 
@@ -81,8 +82,12 @@ def _pol_runs(layout: Layout) -> list[list[int]]:
     return [order] if len(steps) <= 1 and 0 not in steps else [[pol] for pol in order]
 
 
-def _atnf(scan: Scan, marks: bool) -> Iterator[Rows]:
+def _atnf(scan: Scan, marks: bool, counts: Counter[Hashable]) -> Iterator[Rows]:
+    """`counts` holds the cycles written so far: a scan may come as several blocks, and CYCLE must not fall in it."""
     layout = scan.layout
+    lanes = [(layout.scan, layout.spw, layout.diode, layout.reference, beam) for beam in layout.beams]
+    before = np.array([counts[lane] for lane in lanes])
+    counts.update(dict.fromkeys(lanes, layout.mjd.size))
     lon, lat, radesys, equinox = FRAMES[layout.frame]
     for pols in _pol_runs(layout):
         codes, npol = [CODES[layout.pols[pol]] for pol in pols], len(pols)
@@ -103,7 +108,7 @@ def _atnf(scan: Scan, marks: bool) -> Iterator[Rows]:
             samples = _samples(scan, at, "FLAGGED", marks)
             columns: Columns = {
                 "SCAN": ("1I" if abs(layout.scan) < 2**15 else "1J", layout.scan, ""),
-                "CYCLE": ("1J", cycle + 1, ""),
+                "CYCLE": ("1J", before[beam] + cycle + 1, ""),
                 "DATE-OBS": ("10A", _iso(day), ""),
                 "TIME": ("1D", (layout.mjd[cycle] - day) * DAY_S, "s"),
                 "EXPOSURE": ("1E", layout.exposure[beam, cycle], "s"),
@@ -112,7 +117,7 @@ def _atnf(scan: Scan, marks: bool) -> Iterator[Rows]:
                 "OBSMODE": _text(layout.intent, 64),
                 "BEAM": ("1I", np.array(layout.beams)[beam], ""),
                 "IF": ("1I", layout.spw + 1, ""),
-                **_axis(layout),
+                **_axis(layout, beam, cycle),
                 "CRVAL3": ("1D", layout.lon[beam, cycle], "deg"),
                 "CRVAL4": ("1D", layout.lat[beam, cycle], "deg"),
                 "TSYS": (f"{npol}E", layout.tsys[at], "K"),
@@ -138,13 +143,14 @@ def _gbt(scan: Scan, marks: bool) -> Iterator[Rows]:
         at = beam, pol, cycle = beams[part], pols[part], cycles[part]
         exposure, feed = layout.exposure[beam, cycle], np.array(layout.beams)[beam]
         duration = np.nan_to_num(np.fmax.reduce(layout.exposure))[cycle]  # one start for all beams
-        axis, samples = _axis(layout), _samples(scan, at, "FLAGS", marks)
+        start = layout.mjd[cycle] - switching_phases(layout.intent) * duration / 2 / DAY_S
+        axis, samples = _axis(layout, beam, cycle), _samples(scan, at, "FLAGS", marks)
         if marks:  # dysh fails on a column of arrays that it does not know, unless the column declares no length
             samples["RESTORED"] = ("1QB", *samples["RESTORED"][1:])
         columns: Columns = {
             "OBJECT": _text(layout.field, 32),
             "BANDWID": axis.pop("BANDWID"),
-            "DATE-OBS": ("26A", _iso(layout.mjd[cycle] - duration / 2 / DAY_S), ""),
+            "DATE-OBS": ("26A", _iso(start), ""),
             "DURATION": ("1D", duration, "s"),
             "EXPOSURE": ("1D", exposure, "s"),
             "TSYS": ("1D", layout.tsys[at], "K"),
@@ -176,6 +182,8 @@ def _gbt(scan: Scan, marks: bool) -> Iterator[Rows]:
             "IFNUM": ("1I", layout.spw, ""),
             "PLNUM": ("1I", pol, ""),
             "FDNUM": ("1I", feed - 1, ""),
+            # The middle, from the midnight before DATE-OBS: which phases share an integration is not always known.
+            "TIME": ("1D", (layout.mjd[cycle] - np.floor(start + 5e-7 / DAY_S)) * DAY_S, "s"),
         }
         yield keywords, columns | samples
 
@@ -236,6 +244,7 @@ def create(path: Path, scans: Iterable[Scan], dialect: str, history: Sequence[st
     for line in history:
         primary.add_history(line)
     tables: dict[Any, GrowingTable] = {}
+    counts = Counter[Hashable]()
     with ExitStack() as stack:
 
         def spool() -> IO[bytes]:
@@ -244,7 +253,7 @@ def create(path: Path, scans: Iterable[Scan], dialect: str, history: Sequence[st
         fd, at = stack.enter_context(fits_output(path)).fileno(), primary.size()
         for scan in scans:
             primary.update({"TELESCOP": scan.layout.telescope})
-            for keywords, columns in (_atnf if dialect == "atnf" else _gbt)(scan, marks):
+            for keywords, columns in _atnf(scan, marks, counts) if dialect == "atnf" else _gbt(scan, marks):
                 key = *keywords.items(), *((form, unit) for form, _, unit in columns.values())
                 if key not in tables:
                     header = _header(keywords, columns)

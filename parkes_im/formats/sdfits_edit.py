@@ -8,19 +8,17 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, Any
 
 import numpy as np
 
 from parkes_im.errors import TaskError
 from parkes_im.formats.base import check_marks
-from parkes_im.formats.fits_bytes import Bytes, Column, Table, copy_bytes, padded, printable, write_at
+from parkes_im.formats.fits_bytes import Bytes, Column, Hdu, Header, Table, copy_bytes, padded, printable, write_at
 from parkes_im.formats.rows import Scatter, keep_codes
+from parkes_im.formats.sdfits_block import Block
 from parkes_im.formats.sdfits_storage import FLAG_COLUMNS, MASK_COLUMNS, Storage
 from parkes_im.scan import Ints, Scan
-
-if TYPE_CHECKING:
-    from parkes_im.formats.sdfits import Sdfits
 
 
 @contextmanager
@@ -37,8 +35,20 @@ def fits_output(path: Path) -> Iterator[IO[bytes]]:
             shutil.copyfileobj(plain, packed)
 
 
+def _as_floats(header: Header, storage: Storage, code: str) -> Column:
+    """Declare DATA as plain floating-point numbers, and return its new column."""
+    old = storage.data
+    form = f"1Q{code}({storage.size.max()})" if old.descriptor else f"{old.repeat}{code}"
+    header.remove(*(f"{key}{old.number}" for key in ("TSCAL", "TZERO", "TNULL", "TDISP")))
+    header.update({f"TFORM{old.number}": form})
+    return Column.parse(old.number, old.offset, form)
+
+
 class TableCopy:
-    """A table of spectra in the output: the input's, with any new columns last and their cells after its heap."""
+    """A table of spectra in the output: the input's, with any new columns last and their cells after its heap.
+
+    Integer or scaled DATA becomes floating point, as fills and calibrated values would not fit it.
+    """
 
     def __init__(self, storage: Storage, fd: int, start: int, marks: bool) -> None:
         self.storage, self.start, source = storage, start, storage.table
@@ -49,8 +59,13 @@ class TableCopy:
         for_dysh = storage.dialect == "gbt" and storage.names_axes
         in_heap = [name for name in added if storage.data.descriptor or (for_dysh and name == "RESTORED")]
         self.places: dict[str, Ints] = {}  # in the heap, for cells that have no place of their own in the input
-        for name in (*storage.crowded, *in_heap):
-            sizes = source.columns[name].nbytes(storage.size) if name in source.columns else storage.size
+        columns = dict(source.columns)
+        if storage.scaling:
+            columns["DATA"] = _as_floats(header, storage, "E" if storage.scaling.dtype == "f4" else "D")
+            width += columns["DATA"].width - storage.data.width
+        moved = ["DATA"] if storage.scaling and storage.data.descriptor else []
+        for name in dict.fromkeys((*moved, *storage.crowded, *in_heap)):
+            sizes = columns[name].nbytes(storage.size) if name in columns else storage.size
             self.places[name] = heap + np.cumsum(sizes) - sizes
             heap += int(sizes.sum())
         for number, name in enumerate(added, header.count("TFIELDS") + 1):
@@ -69,6 +84,10 @@ class TableCopy:
         copy_bytes(source.fd, source.heap - gap, source.end - source.heap + gap, fd, self.table.heap - gap)
 
     def widen(self, rows: Ints, records: Bytes) -> Bytes:
+        if self.storage.scaling:
+            was, now = self.storage.data, self.table.columns["DATA"]
+            room = np.zeros((rows.size, now.width), "u1")
+            records = np.hstack([records[:, : was.offset], room, records[:, was.offset + was.width :]])
         if self.table.width > records.shape[1]:
             old, records = records, np.empty((rows.size, self.table.width), "u1")
             records[:, : old.shape[1]], records[:, old.shape[1] :] = old, 0
@@ -89,9 +108,14 @@ class TableCopy:
 
 
 class SdfitsEditor:
-    def __init__(self, source: "Sdfits", fd: int, marks: bool) -> None:
-        self._source, self._fd, self._marks = source, fd, marks
-        self._primary = source.hdus[0].header.editable()
+    """Copies the HDUs of the file `source` to the file `fd`; see `Editor`."""
+
+    def __init__(
+        self, source: int, hdus: list[Hdu], storages: dict[int, Storage], blocks: dict[Any, Block], fd: int, marks: bool
+    ) -> None:
+        self._source, self._hdus, self._storages, self._blocks = source, hdus, storages, blocks
+        self._fd, self._marks = fd, marks
+        self._primary = hdus[0].header.editable()
         self._room = 0  # for the primary header; fixed at the first write
         self._spare = 0  # cards
         self._copies: dict[int, TableCopy] = {}
@@ -104,30 +128,30 @@ class SdfitsEditor:
 
     def _lay_out(self) -> None:
         """Give every HDU its place, and copy all but the rows of spectra."""
-        source = self._source
+        source, size, last = self._source, os.fstat(self._source).st_size, self._hdus[-1].end
         self._room = at = self._primary.size(spare=self._spare)
-        for number, hdu in enumerate(source.hdus):
-            if number in source.storages:
-                self._copies[number] = TableCopy(source.storages[number], self._fd, at, self._marks)
+        for number, hdu in enumerate(self._hdus):
+            if number in self._storages:
+                self._copies[number] = TableCopy(self._storages[number], self._fd, at, self._marks)
                 at = self._copies[number].end
             else:
                 start = hdu.start if number else hdu.data_start
-                copy_bytes(source.fd, start, min(hdu.end, source.size) - start, self._fd, at)
+                copy_bytes(source, start, min(hdu.end, size) - start, self._fd, at)
                 at += hdu.end - start
-        trailing = max(source.size - source.hdus[-1].end, 0)
-        copy_bytes(source.fd, source.hdus[-1].end, trailing, self._fd, at)
+        copy_bytes(source, last, trailing := max(size - last, 0), self._fd, at)
         self._size = at + trailing
 
-    def write(self, scan: Scan) -> None:
+    def write(self, scan: Scan, *, samples: bool = True) -> None:
         with self._lock:
             if not self._room:
                 self._lay_out()
-        block = self._source.blocks[scan.layout.address]
+        block = self._blocks[scan.layout.address]
         copy, scatter, had = self._copies[block.hdu], Scatter(block.grid), block.table.columns
         table, unit = copy.table, block.layout.unit
         check_marks(scan, "RESTORED" in table.columns)
+        samples = samples or bool(block.scaling) or "DATA" in copy.places
         for part, records in block.chunks(scatter):
-            new = {"DATA": scatter.take(scan.data, part)}
+            new = {"DATA": scatter.take(scan.data, part)} if samples else {}
             for name in MASK_COLUMNS:
                 if name in table.columns:
                     new[name] = scatter.take(scan.restored if name == "RESTORED" else scan.flagged, part)
@@ -143,9 +167,9 @@ class SdfitsEditor:
         self._written.add(scan.layout.address)
 
     def finish(self) -> None:
-        for address, block in self._source.blocks.items():
+        for address, block in self._blocks.items():
             if address not in self._written:
-                self.write(block.read(flag_nonfinite=False))
+                self.write(block.read(flag_nonfinite=False), samples=False)
         for copy in self._copies.values():
             write_at(self._fd, copy.table.header.encode(copy.table.start - copy.start), copy.start)
         os.ftruncate(self._fd, self._size)
@@ -153,11 +177,3 @@ class SdfitsEditor:
         if len(primary) > self._room:
             copy_bytes(self._fd, self._room, self._size - self._room, self._fd, len(primary))
         write_at(self._fd, primary, 0)
-
-
-@contextmanager
-def edit(source: "Sdfits", destination: Path, marks: bool) -> Iterator[SdfitsEditor]:
-    with fits_output(destination) as file:
-        editor = SdfitsEditor(source, file.fileno(), marks)
-        yield editor
-        editor.finish()

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +16,10 @@ from parkes_im.scan import Floats, Ints
 FLAG_COLUMNS = {"atnf": "FLAGGED", "gbt": "FLAGS"}
 MASK_COLUMNS = (*FLAG_COLUMNS.values(), "RESTORED")
 AXES = range(1, 5)
-LONGITUDES = {"RA": "equatorial", "GLON": "galactic", "AZ": "altaz", "HA": "", "ELON": "", "OLON": ""}
+LONGITUDES = {
+    "RA": "equatorial", "GLON": "galactic", "AZ": "altaz", "HA": "hadec", "ELON": "ecliptic", "SLON": "supergalactic",
+    "OLON": "",
+}  # fmt: skip
 
 
 def _decoded(cells: NDArray[Any]) -> NDArray[np.object_]:
@@ -73,6 +76,16 @@ class Quantities:
             return np.where(cells[:, 0], "T", "F").astype(object)
         return by_runs(_decoded, cells.view(f"S{length}")[:, 0])
 
+    def year(self) -> Floats:
+        """The equinox, from EQUINOX or the older EPOCH, as a number or as text such as J2000; NaN if there is none."""
+        name = "EQUINOX" if "EQUINOX" in self else "EPOCH"
+        column = self.table.columns.get(name)
+        if column.code == "A" if column else isinstance(self._keyword(name, 0), str):
+            years = by_runs(np.vectorize(lambda text: float(re.sub(r"[^\d.]", "", text) or 0)), self.text(name))
+        else:
+            years = self.number(name)
+        return np.where(years > 0, years, np.nan)
+
     def axis_kind(self, axis: int) -> str:
         return self.text(f"CTYPE{axis}")[0].split("-")[0]
 
@@ -81,15 +94,41 @@ class Quantities:
         return str(self.table.header.get(f"TUNIT{column.number}", "")) if column else ""
 
 
+class Scaling(NamedTuple):
+    """How the DATA column's stored numbers become samples."""
+
+    scale: float
+    zero: float
+    null: int | None
+    dtype: str  # the narrower of f4 and f8 that holds every sample exactly
+
+    @classmethod
+    def of(cls, table: Table) -> "Scaling | None":
+        """None for plain floating-point numbers."""
+        column = table.columns["DATA"]
+        scale, zero, null = (table.header.get(f"{key}{column.number}") for key in ("TSCAL", "TZERO", "TNULL"))
+        scaling = cls(float(1 if scale is None else scale), float(zero or 0), null, "f8")
+        if column.code in "ED":
+            return None if scaling[:2] == (1, 0) else scaling._replace(null=None)
+        if column.code in "BI":
+            every = scaling.apply(np.arange(2**16).astype(column.dtype))
+            return scaling._replace(dtype="f4") if np.array_equal(every.astype("f4"), every, True) else scaling
+        return scaling
+
+    def apply(self, stored: NDArray[Any]) -> Floats:
+        values = (stored.astype(float) * self.scale + self.zero).astype(self.dtype)
+        return values if self.null is None else np.where(stored == self.null, np.nan, values)
+
+
 class Storage:
     """The dialect, axes and shapes of a table of spectra."""
 
     def __init__(self, table: Table, values: Quantities) -> None:
         self.table, self.data = table, table.columns["DATA"]
-        number, header = self.data.number, table.header
         check_channels(min(self.data.repeat, 1))
-        if self.data.code not in "ED" or header.get(f"TSCAL{number}", 1) != 1 or header.get(f"TZERO{number}"):
-            raise ValueError("its DATA column does not hold plain floating-point numbers")
+        if self.data.code not in "EDBIJK":
+            raise ValueError("its DATA column does not hold real numbers")
+        self.scaling = Scaling.of(table)
         kinds = {axis: values.axis_kind(axis) for axis in AXES}
         atnf = kinds[2] == "STOKES" or (not kinds[2] and any(name in values for name in ("FLAGGED", "BEAM", "IF")))
         self.dialect, self.names_axes = "atnf" if atnf else "gbt", "CTYPE1" in values
@@ -99,7 +138,7 @@ class Storage:
 
         self.freq_axis, self.pol_axis = axis(["FREQ"], 1), axis(["STOKES"], 2 if atnf else 4)
         self.lon_axis = axis(LONGITUDES, 3 if atnf else 2)
-        self.lat_axis = axis(["DEC", "GLAT", "EL"], 4 if atnf else 3)
+        self.lat_axis = axis(["DEC", "GLAT", "EL", "ELAT", "SLAT"], 4 if atnf else 3)
         self.nchan, self.npol = self._shapes(values)
         self.size = lean(self.nchan * self.npol)
         self.flag_columns = [name for name in FLAG_COLUMNS.values() if name in table.columns]

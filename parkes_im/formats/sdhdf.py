@@ -6,7 +6,6 @@ import socket
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -15,16 +14,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from parkes_im.errors import TaskError
-from parkes_im.formats.base import Limits, blame, check_channels, check_marks, report_spread, reserve
+from parkes_im.formats.base import Limits, blame, check_channels, check_marks, report_spread, report_unusable, reserve
 from parkes_im.formats.conventions import DAY_S, HERTZ, iso_to_mjd
-from parkes_im.formats.rows import blank, cuts, keep_codes
-from parkes_im.scan import Floats, Layout, Mask, Scan
-from parkes_im.telescopes import site_of
+from parkes_im.formats.rows import blank, cuts, keep_codes, members, passes, unusable
+from parkes_im.scan import Floats, Ints, Layout, Mask, Scan
+from parkes_im.telescopes import find_telescope, site_of
 
 PRODUCTS = {"AA": "XX", "BB": "YY", "CR": "XY", "CI": "YX", "AA+BB": "I", "I": "I", "Q": "Q", "U": "U", "V": "V"}
 FRAMES = {"topocentric": "TOPOCENT", "barycentric": "BARYCENT", "lsr": "LSRK"}
+FLAG_NAMES = "flags", "data_flags", "flag"  # INSPECTA reads only the first, in every version
 METADATA_BYTES = 2**20  # the most that an edit adds to the history and the attributes of the file
 MAX_COMPRESSION = 2000  # a dataset that claims more bytes than this for each byte of its file is not real
+
+
+Cycles = slice | Ints
 
 
 def _text(value: Any) -> str:
@@ -104,6 +107,10 @@ def _times(dumps: NDArray[Any], header: Any) -> Floats:
     return np.where(np.abs(fine - mjd) < 1e-6, fine, mjd)
 
 
+def _hertz(frequency: Any) -> float:
+    return HERTZ.get(_attribute(frequency, "UNIT", "MHz").lower(), np.nan)
+
+
 def _channels(frequency: Any, dump: int) -> Floats:
     stored = frequency[()] if frequency.ndim == 1 else frequency[min(dump, len(frequency) - 1)]
     freq = stored.astype(float)
@@ -111,21 +118,25 @@ def _channels(frequency: Any, dump: int) -> Floats:
         channel = np.arange(freq.size)
         even = np.polyval(np.polyfit(channel, freq, 1), channel)
         freq = even if np.abs(even - freq).max() <= 2 * np.spacing(stored.max()) else freq
-    return freq * HERTZ.get(_attribute(frequency, "UNIT", "MHz").lower(), np.nan)
+    return freq * _hertz(frequency)
 
 
-def _index(dataset: Any, cycles: slice) -> tuple[Any, ...]:
+def _width(freq: Floats) -> float:
+    return float(np.median(np.abs(np.diff(freq)))) if freq.size > 1 else np.nan
+
+
+def _index(dataset: Any, cycles: Cycles) -> tuple[Any, ...]:
     """Picks [cycle, pol, channel] from a dataset shaped like the data, and [cycle, channel] from shared flags."""
     return {5: (cycles, 0, ..., 0), 4: (cycles, ..., 0)}.get(dataset.ndim, (cycles,))
 
 
-def _cells(dataset: Any, cycles: slice) -> NDArray[Any]:
+def _cells(dataset: Any, cycles: Cycles) -> NDArray[Any]:
     """[pol, cycle, channel], with one polarisation if they share it."""
     cells = dataset[_index(dataset, cycles)]
     return cells[None] if cells.ndim == 2 else cells.swapaxes(0, 1)
 
 
-def _store(dataset: Any, cycles: slice, cells: NDArray[Any]) -> None:
+def _store(dataset: Any, cycles: Cycles, cells: NDArray[Any]) -> None:
     cells = cells[0] if dataset.ndim == 2 else cells.swapaxes(0, 1)
     dataset[_index(dataset, cycles)] = np.ascontiguousarray(cells, dataset.dtype)
 
@@ -148,10 +159,16 @@ class Band:
             raise ValueError(f"{self.data.name} has the shape {shape}, which is not time, pol, frequency and one bin")
         self.ncycle, self.npol, self.nchan = shape[0], shape[-3], shape[-2]
         check_channels(self.nchan)
-        self.flags, self.weights, self.restored = (
-            self._mask(*names)
-            for names in (("flags", "data_flags", "flag"), ("weights", "data_weights"), ("restored",))
-        )
+        masks = dict.fromkeys(mask for name in FLAG_NAMES if (mask := self._mask(name)) is not None)
+        self.flags = sorted(masks, key=lambda mask: -mask.ndim)  # any that keeps the polarisations apart comes first
+        self.weights, self.restored = self._mask("weights", "data_weights"), self._mask("restored")
+
+    def flagged(self, cycles: Cycles) -> Mask:
+        """[pol, cycle, channel]. A shared flag that only repeats one polarisation's does not spread to the others."""
+        flagged = _cells(self.flags[0], cycles) != 0
+        for mask in self.flags[1:]:
+            flagged = flagged | ((_cells(mask, cycles) != 0) & ~_shared(flagged, mask))
+        return flagged
 
     def _mask(self, *names: str) -> Any:
         dataset = _dataset(self.group, *(f"astronomy_data/{name}" for name in names))
@@ -161,18 +178,16 @@ class Band:
 
     def growth(self, marks: bool) -> int:
         """The most bytes that an edit adds: new masks, and datasets that are compressed or not yet filled in."""
-        held = [dataset for dataset in (self.data, self.flags, self.weights, self.restored) if dataset is not None]
+        held = [dataset for dataset in (self.data, *self.flags, self.weights, self.restored) if dataset is not None]
         moved = sum(own.nbytes for own in held if own.chunks or own.id.get_storage_size() < own.nbytes)
-        new = (self.flags is None) * self.ncycle * self.nchan + (marks and self.restored is None) * self.data.size
+        new = self.ncycle * self.nchan + (marks and self.restored is None) * self.data.size
         return moved + new + 2**13
 
-    def tunings(self) -> list[slice]:
-        """The stretches of time between which the frequencies move by over half a channel."""
-        edges: list[int] = []
-        if self.frequency.ndim == 2 and self.nchan > 1 and len(self.frequency) == self.ncycle:
-            first, second = self.frequency[:, :2].T
-            edges = (np.flatnonzero(np.abs(np.diff(first)) > np.abs(second - first)[1:] / 2) + 1).tolist()
-        return [slice(*ends) for ends in pairwise([0, *edges, self.ncycle])]
+    def centres(self) -> Floats:
+        """[cycle]: a frequency within the band in Hz, which moves as the tuning does."""
+        some = np.atleast_2d(self.frequency[..., :: max(self.nchan // 64, 1)])
+        centres = np.where((some > 0).all(1), some.mean(1, dtype=float), np.nan) * _hertz(self.frequency)
+        return centres[np.minimum(np.arange(self.ncycle), centres.size - 1)]
 
     def describe(self, header: Any, beam: Any, band: Any) -> tuple[dict[str, Any], dict[str, Floats]]:
         """The fields of a layout that are constant, and those with a value for each cycle."""
@@ -183,10 +198,10 @@ class Band:
         pols = tuple(PRODUCTS[name] for name in re.findall(r"AA\+BB|AA|BB|CR|CI|[IQUV]", kind))
         if len(pols) != self.npol:
             raise ValueError(f"{self.group.name} has {self.npol} products, which its type {kind!r} does not name")
-        telescope, frame = (
-            _text(_field(header, "TELESCOPE", default="")),
-            _attribute(self.frequency, "FRAME", "topocentric"),
-        )
+        telescope, receiver = (_text(_field(header, name, default="")) for name in ("TELESCOPE", "RECEIVER"))
+        if find_telescope(f"{telescope} {receiver}") != find_telescope(telescope):  # the receiver has its own beam
+            telescope += f" {receiver}"
+        frame = _attribute(self.frequency, "FRAME", "topocentric")
         constant = {
             "pols": pols,
             "frame": "icrs",
@@ -199,6 +214,7 @@ class Band:
         }
         lengths = "DUMP_TIME", "INTEGRATION_TIME", "REQUESTED_INTEGRATION_TIME"
         varying = {"mjd": _times(dumps, header), "exposure": _field(dumps, *lengths, default=_field(band, *lengths))}
+        varying["centre"] = self.centres()
         for name, decimal, text, scale in (
             ("lon", "RA_DEG", "RIGHT_ASCENSION", 15),
             ("lat", "DEC_DEG", "DECLINATION", 1),
@@ -208,20 +224,23 @@ class Band:
 
 
 class Sdhdf:
+    """An open SDHDF file; see `Spectra`."""
+
     format = "sdhdf"
 
     def __init__(self, path: Path, limits: Limits) -> None:
         self.path = path
         self.layouts: list[Layout] = []
         self.bands: dict[str, Band] = {}
-        self.blocks: dict[Any, tuple[list[str], slice]] = {}  # the band of each beam, and the cycles
+        self.blocks: dict[Any, tuple[list[str], Cycles]] = {}  # the band of each beam, and the cycles
+        self.unusable: dict[str, Ints] = {}  # each band's cycles that lack a time or frequencies
         with ExitStack() as stack:
             self._file = file = stack.enter_context(h5py.File(path, "r", locking=False))
             header = _table(file, "primary_header")[0]
             self.version = _text(_field(header, "HDR_DEFN_VERSION", "HEADER_DEFINITION_VERSION", default="4.0"))
             self.history = [_history_line(row) for row in _table(file, "history")] if "metadata/history" in file else []
-            for (spw, *_), members in self._gather(header).items():
-                self._add_blocks(spw, members, limits)
+            for (spw, *_), beams in self._gather(header).items():
+                self._add_blocks(spw, beams, limits)
             if not self.layouts:
                 raise ValueError("it holds no spectra")
             stack.pop_all()
@@ -240,26 +259,34 @@ class Sdhdf:
                 self.bands[name] = band = Band(self._file[name])
                 if band.ncycle:
                     constant, varying = band.describe(header, beam, row)
-                    axes = (
-                        varying["mjd"].tobytes(),
-                        *(_channels(band.frequency, at).tobytes() for at in (0, band.ncycle)),
-                    )
+                    lacking = unusable(varying["mjd"], np.isfinite(varying["centre"]))
+                    self.unusable[name] = np.flatnonzero(lacking)
+                    freq = _channels(band.frequency, int(lacking.argmin()))
+                    axes = tuple(axis.tobytes() for axis in (varying["mjd"], varying["centre"], freq))
                     member = name, int(digits[0]) + 1 if digits else number, constant, varying
                     together.setdefault((spw, band.data.dtype, hash(axes), *constant.values()), []).append(member)
         return together
 
-    def _add_blocks(self, spw: int, members: list[Any], limits: Limits) -> None:
-        band = self.bands[members[0][0]]
-        for tuning in band.tunings():
-            freq = _channels(band.frequency, (tuning.start + tuning.stop) // 2)
-            width = float(np.median(np.abs(np.diff(freq)))) if freq.size > 1 else np.nan
-            for beams, part in cuts(len(members), tuning.stop - tuning.start, band.npol * band.nchan, limits):
-                names, numbers, constant, varying = zip(*members[beams], strict=True)
-                cycles = slice(tuning.start + part.start, tuning.start + part.stop)
-                fields: dict[str, Any] = {name: np.stack([own[name][cycles] for own in varying]) for name in varying[0]}
-                fields |= constant[0] | {"mjd": fields["mjd"][0], "freq": freq, "channel_width": width}
-                fields["tsys"] = fields["tcal"] = np.full((len(names), band.npol, part.stop - part.start), np.nan)
-                self.blocks[len(self.layouts)] = list(names), cycles
+    def _add_blocks(self, spw: int, beams: list[Any], limits: Limits) -> None:
+        name, _, _, first = beams[0]
+        band, mjd, centre = self.bands[name], first["mjd"], first["centre"]
+        if not (usable := np.setdiff1d(np.arange(band.ncycle), self.unusable[name])).size:
+            return
+        count = sum(cycles.size for cycles in self.unusable.values())
+        jumps = np.abs(np.diff(centre[usable], prepend=0)) > _width(_channels(band.frequency, usable[0])) / 2
+        zeros = np.zeros(usable.size, int)
+        for stretch in (usable[own] for own in members(passes(np.cumsum(jumps), zeros, zeros, mjd[usable]))):
+            freq = _channels(band.frequency, middle := stretch[stretch.size // 2])
+            for some, part in cuts(len(beams), stretch.size, band.npol * band.nchan, limits):
+                names, numbers, constant, varying = zip(*beams[some], strict=True)
+                cycles = stretch[part]
+                fields: dict[str, Any] = {name: np.stack([own[name][cycles] for own in varying]) for name in first}
+                offset = np.nan_to_num(fields.pop("centre") - centre[middle])
+                fields |= constant[0] | {"mjd": mjd[cycles], "freq": freq, "channel_width": _width(freq)}
+                fields |= {"freq_offset": offset if offset.any() else None, "unusable_rows": count}
+                fields["tsys"] = fields["tcal"] = np.full((len(names), band.npol, cycles.size), np.nan)
+                adjacent = cycles[-1] - cycles[0] < cycles.size
+                self.blocks[len(self.layouts)] = list(names), slice(cycles[0], cycles[-1] + 1) if adjacent else cycles
                 self.layouts.append(Layout(scan=1, spw=spw, beams=numbers, address=len(self.layouts), **fields))
 
     def read(self, layout: Layout) -> Scan:
@@ -269,8 +296,8 @@ class Sdhdf:
             for beam, band in enumerate(map(self.bands.__getitem__, names)):
                 scan.data[beam] = _cells(band.data, cycles)
                 np.invert(np.isfinite(scan.data[beam]), out=scan.flagged[beam])
-                if band.flags is not None:
-                    scan.flagged[beam] |= _cells(band.flags, cycles) != 0
+                if band.flags:
+                    scan.flagged[beam] |= band.flagged(cycles)
                 if band.restored is not None:
                     scan.restored[beam] = (_cells(band.restored, cycles) != 0) & ~scan.flagged[beam]
         return scan
@@ -290,6 +317,7 @@ class Sdhdf:
                 "with them; select every polarisation, or convert the file to SDFITS"
             )
         report_spread(self.path, editor.spread)
+        report_unusable(self.path, self.layouts[0].unusable_rows)
 
     def close(self) -> None:
         self._file.close()
@@ -303,27 +331,41 @@ def _history_line(row: Any) -> str:
 
 
 class SdhdfEditor:
+    """Changes a copy of an SDHDF file in place; see `Editor`."""
+
     def __init__(self, source: Sdhdf, file: Any, marks: bool) -> None:
         self._source, self._file = source, file
         self._bands = {name: Band(file[name]) for name in source.bands}
         self.lost_results = self.kept_results = False  # under flags that the polarisations share
         self.spread = 0
-        flag_name = "data_flags" if source.version.startswith(("1", "2")) else "flags"
-        for band in self._bands.values():
+        for name, band in self._bands.items():
             group = band.data.parent
-            if band.flags is None:
-                band.flags = group.create_dataset(flag_name, (band.ncycle, band.nchan), "u1", fillvalue=0)
+            if "flags" not in group:
+                if band.flags and band.flags[-1].ndim == 2:
+                    group["flags"] = band.flags[-1]  # a second name for the same dataset
+                else:
+                    shared = band.flagged(slice(None)).any(0) if band.flags else None
+                    band.flags.append(group.create_dataset("flags", (band.ncycle, band.nchan), "u1", shared))
+            if source.version.startswith(("1", "2")) and "data_flags" not in group:
+                group["data_flags"] = group["flags"]  # the name in these versions' definition
+            for mask in band.flags:
+                for cycle in source.unusable.get(name, ()):
+                    mask[cycle] = 1
             if marks and band.restored is None:
                 band.restored = group.create_dataset("restored", band.data.shape, "u1", fillvalue=0)
 
-    def write(self, scan: Scan) -> None:
+    def write(self, scan: Scan, *, samples: bool = True) -> None:
         names, cycles = self._source.blocks[scan.layout.address]
         for beam, band in enumerate(map(self._bands.__getitem__, names)):
             check_marks(scan, band.restored is not None)
-            flagged = _shared(scan.flagged[beam], band.flags)
-            self._count_spread(band, cycles, scan.data[beam], scan.flagged[beam], flagged)
-            _store(band.data, cycles, scan.data[beam])
-            _store(band.flags, cycles, keep_codes(_cells(band.flags, cycles), flagged))
+            flagged = scan.flagged[beam]
+            shared = _shared(flagged, band.flags[0])
+            self.spread += len(flagged) // len(shared) * int(np.count_nonzero(shared)) - int(np.count_nonzero(flagged))
+            if samples:
+                self._note_results(band, cycles, scan.data[beam], flagged, shared)
+                _store(band.data, cycles, scan.data[beam])
+            for mask in band.flags:
+                _store(mask, cycles, keep_codes(_cells(mask, cycles), _shared(flagged, mask)))
             if (restored := scan.restored[beam]).any():
                 stored = _cells(band.restored, cycles) != 0
                 _store(band.restored, cycles, stored | _shared(restored, band.restored))
@@ -333,9 +375,8 @@ class SdhdfEditor:
             if scan.layout.unit != _attribute(band.data, "UNIT"):
                 _set_attribute(band.data, "UNIT", scan.layout.unit)
 
-    def _count_spread(self, band: Band, cycles: slice, data: Floats, own: Mask, shared: Mask) -> None:
-        """Count the samples that only another polarisation flags, and note whether new values lie under or beside."""
-        self.spread += len(own) // len(shared) * int(np.count_nonzero(shared)) - int(np.count_nonzero(own))
+    def _note_results(self, band: Band, cycles: Cycles, data: Floats, own: Mask, shared: Mask) -> None:
+        """Note whether new values lie under the flags that only another polarisation set, or beside them."""
         if not self.kept_results:
             results = (_cells(band.data, cycles) != data) & ~own
             self.lost_results |= bool((results & shared).any())

@@ -1,7 +1,5 @@
 """Everything about a survey's maps that its headers decide, fixed before any sample is read."""
 
-import re
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -15,6 +13,8 @@ from parkes_im.imaging.cube import Cube
 from parkes_im.imaging.grids import HealpixGrid, WcsGrid, healpix, healpix_cell, nside_for
 from parkes_im.imaging.kernels import Kernel
 from parkes_im.imaging.settings import MapSettings
+from parkes_im.imaging.splits import Split
+from parkes_im.imaging.targets import Targets, choose_targets
 from parkes_im.parallel import usable_memory
 from parkes_im.provenance import Processing, Source, common_state
 from parkes_im.scan import Floats, Ints, Layout, Site
@@ -23,15 +23,12 @@ from parkes_im.telescopes import find_telescope, site_of
 MAX_FIELDS = 99
 _PIXELS_PER_BEAM = 3
 _DOPPLER_RANGE = 3.4e-4  # the Earth and the Sun together move at up to 50 km/s either way
-_CALIBRATOR = re.compile(
-    r"^(VANE|SKY$|CAL(IB\w*)?$|3C[ _-]?(48|123|138|147|161|196|218|273|274|286|295|348|353|444)(?!\d)"
-    r"|(HYDRA|VIRGO|PICTOR|HERCULES)[ _-]?A|(PKS)?[ _-]?[BJ]?(1934-63|1939-63|040[78]-65|0915-11))",
-    re.IGNORECASE,
-)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Plan:
+    """The grids, channels and beam of a survey's maps, and which spectra go into them; from `plan_maps`."""
+
     settings: MapSettings
     axis: Axis
     span: tuple[int, int]  # the first channel that is filled, and the one past the last
@@ -44,21 +41,29 @@ class Plan:
     specsys: str
     restfreq: float
     telescope: str
-    left_out: frozenset[tuple[str, str, bool, bool]]  # the kinds of block that stay out of the maps
-    halves: Mapping[tuple[str, int, int], int]  # empty unless the survey is split
+    targets: Targets
+    split: Split
     origins: Mapping[str, str]
 
     def includes(self, layout: Layout) -> bool:
-        return _kind(layout) not in self.left_out
+        return self.targets.includes(layout)
+
+    @property
+    def left_out(self) -> frozenset[tuple[str, str, bool, bool]]:
+        return self.targets.excluded
+
+    @property
+    def halves(self) -> bool:
+        return self.split.count > 1
 
     def half(self, source: str, layout: Layout) -> int:
-        return self.halves[_part(self.settings.split, source, layout)] if self.halves else 0
+        return self.split.pieces(source, layout)[0][0]
 
 
 def plan_maps(sources: Sequence[Source], settings: MapSettings, like: Cube | None = None) -> Plan:
     """Choose the grids and channels for all of `sources`, or take them from the cube `like`."""
-    left_out = _left_out(sources)
-    kept = [[located(b, settings) for b in source.layouts if _kind(b) not in left_out] for source in sources]
+    targets = choose_targets(sources)
+    kept = [[located(layout, settings) for layout in source.layouts if targets.includes(layout)] for source in sources]
     blocks = [(source.name, layout) for source, layouts in zip(sources, kept, strict=True) for layout in layouts]
     if not blocks:
         raise TaskError(f"{sources[0].name}: holds no spectra to map")
@@ -75,21 +80,23 @@ def plan_maps(sources: Sequence[Source], settings: MapSettings, like: Cube | Non
             known = np.isfinite(vectors[..., 0])
             start, stride = axis.place(layout, sky.doppler(layout, vectors, specsys))
             low, high = axis.spanned(layout, start[known], stride[known])
-            tracks.append(sky.convert(vectors[known], "icrs", like.grid.frame if like else settings.frame))
+            tracks.append(sky.convert(vectors, "icrs", like.grid.frame if like else settings.frame))
             spans |= {(low.min(), high.min()), (low.max(), high.max())}
             values = layout.valid_tsys[:, layout.stokes_i]
             tsys += [np.median(values[values > 0])] if (values > 0).any() else []
+    drift = max((np.ptp(layout.freq_offset) for _, layout in blocks if layout.freq_offset is not None), default=0)
     with naming(name):
-        span = _shared_span(axis, np.array(list(spans)))
+        span = _shared_span(axis, np.array(list(spans)), drift)
         if not like:
             axis = replace(axis, edge=axis.edge + span[0] * axis.step, size=span[1] - span[0])
             span = 0, axis.size
         beam = beam_widths(axis.freq, settings, first.telescope)
         if not beam.min() > 0:
             raise TaskError("spectra cannot be gridded with beamfwhm=0")
-        sphere, images, kernel = _grids(np.concatenate(tracks), float(np.median(beam)), settings, like)
+        points = np.concatenate([track[np.isfinite(track[..., 0])] for track in tracks])
+        sphere, images, kernel = _grids(points, float(np.median(beam)), settings, like)
         _refuse_oversize(axis, sphere, images, settings)
-        halves = _halves(blocks, tracks, sphere.nside, settings.split)
+        split = Split.plan(settings, blocks, tracks, sphere.nside)
     return Plan(
         settings=settings,
         axis=axis,
@@ -103,8 +110,8 @@ def plan_maps(sources: Sequence[Source], settings: MapSettings, like: Cube | Non
         specsys=specsys,
         restfreq=first.restfreq,
         telescope=first.telescope,
-        left_out=left_out,
-        halves=halves,
+        targets=targets,
+        split=split,
         origins={source.name: source.origin or source.name for source in sources},
     )
 
@@ -126,20 +133,6 @@ def beam_widths(freq: Floats, settings: MapSettings, telescope: str) -> Floats:
     raise TaskError(f"the beam of the telescope {telescope!r} is not known; give beamfwhm=, such as 22.3arcmin")
 
 
-def _kind(layout: Layout) -> tuple[str, str, bool, bool]:
-    return layout.field, layout.intent, layout.diode, layout.reference
-
-
-def _left_out(sources: Sequence[Source]) -> frozenset[tuple[str, str, bool, bool]]:
-    """Calibration scans, reference phases and raw diode-on spectra, unless nothing else was selected."""
-    everything = kinds = {_kind(layout) for source in sources for layout in source.layouts}
-    calibrated = all("bandpass" in source.processing for source in sources)
-    kinds = {_kind(b) for s in sources for b in s.layouts if not (b.is_calibration or b.is_off_source)} or kinds
-    kinds = {kind for kind in kinds if not _CALIBRATOR.search(kind[0])} or kinds
-    kinds = {kind for kind in kinds if calibrated or not kind[2]} or kinds
-    return frozenset(everything - kinds)
-
-
 def _axis_like(like: Cube, layout: Layout, settings: MapSettings) -> Axis:
     if not np.isfinite(like.freq).all():
         raise TaskError("cannot be gridded like maps that have no frequencies")
@@ -148,16 +141,16 @@ def _axis_like(like: Cube, layout: Layout, settings: MapSettings) -> Axis:
     return replace(own, edge=like.freq.min() - like.channel_width / 2, step=like.channel_width, size=like.freq.size)
 
 
-def _shared_span(axis: Axis, spans: Ints) -> tuple[int, int]:
+def _shared_span(axis: Axis, spans: Ints, drift: float) -> tuple[int, int]:
     """The first channel to fill and the one past the last, from those of each kind of spectrum [kind, 2].
 
-    Edge channels that Doppler shifts leave to only some of the spectra are dropped. They would hold another mix of
-    scans than the rest, which foreground removal cannot take out.
+    Edge channels that Doppler shifts, or a `drift` in Hz, leave to only some of the spectra are dropped. They
+    would hold another mix of scans than the rest, which foreground removal cannot take out.
     """
     first, last = spans.T
     if last.max() - first.min() > max(1024, 4 * np.sum(last - first)):
         raise TaskError("the spectral windows lie too far apart for one cube; choose one with spw=")
-    margin = 1 + _DOPPLER_RANGE * axis.edge / axis.step
+    margin = 1 + (_DOPPLER_RANGE * axis.edge + drift) / axis.step
     low, high = first[first <= first.min() + margin].max(), last[last >= last.max() - margin].min()
     if 2 * (high - low) < last.max() - first.min():  # a band little wider than the shifts is kept whole
         low, high = first.min(), last.max()
@@ -183,7 +176,7 @@ def _grids(
     if isinstance(given, WcsGrid) or not settings.images:
         return sphere, (given,) if isinstance(given, WcsGrid) else (), kernel
     points = vectors[examples]
-    parts = [points] if settings.phasecenter else [points[field] for field in footprint.fields(points, beam)]
+    parts = [points] if settings.centre else [points[field] for field in footprint.fields(points, beam)]
     if len(parts) > MAX_FIELDS:
         raise TaskError(f"the pointings form {len(parts)} separate fields, over {MAX_FIELDS}; select some with field=")
     margin = max(kernel.reach(0) / 2, cell / 2) + healpix_cell(nside) / 2
@@ -191,37 +184,12 @@ def _grids(
 
 
 def _refuse_oversize(axis: Axis, sphere: HealpixGrid, images: Sequence[WcsGrid], settings: MapSettings) -> None:
-    pixels = sphere.size * (1 if settings.split == "none" else 3) + sum(image.size for image in images)
+    pixels = sphere.size * (1 if settings.split == "none" else 1 + settings.nsplit) + sum(
+        image.size for image in images
+    )
     needed, memory = 40 * pixels * axis.size, usable_memory()
     if needed > memory:
         raise TaskError(
             f"maps of {pixels} pixels and {axis.size} channels need {needed / 1e9:.0f} GB, and there are "
             f"{memory / 1e9:.0f}; give a larger width or select fewer channels"
         )
-
-
-def _part(split: str, source: str, layout: Layout) -> tuple[str, int, int]:
-    """What must stay in one half: a scan, or a day that begins at local noon so that no night is cut."""
-    east = np.arctan2(layout.site.y, layout.site.x) / (2 * np.pi) if layout.site else 0.5
-    day = int(np.nan_to_num(layout.mjd[0]) + east - 0.5)
-    return ("", 0, day) if split == "day" else (source, layout.scan, day)
-
-
-def _halves(
-    blocks: Sequence[tuple[str, Layout]], tracks: Sequence[Floats], nside: int, split: str
-) -> dict[tuple[str, int, int], int]:
-    """Give each scan or day, in order of time, to the half that has seen less of its sky."""
-    if split == "none":
-        return {}
-    parts: dict[tuple[str, int, int], list[Ints]] = defaultdict(list)
-    for number in np.argsort([layout.mjd[0] for _, layout in blocks], kind="stable"):
-        parts[_part(split, *blocks[number])].append(healpix(nside).vec2pix(tracks[number]))
-    if len(parts) < 2:
-        raise TaskError(f"split={split} needs at least two {split}s")
-    covered = np.unique(np.concatenate([pixels for part in parts.values() for pixels in part]))
-    excess, halves = np.zeros(covered.size), {}
-    for key, part in parts.items():
-        seen, hits = np.unique(np.searchsorted(covered, np.concatenate(part)), return_counts=True)
-        halves[key] = int((excess[seen] @ hits or excess.sum()) > 0)
-        excess[seen] += -hits if halves[key] else hits
-    return halves

@@ -57,7 +57,7 @@ def _is_frequency(term: str) -> bool:
 
 
 def _by_frequency(span: str, layout: Layout) -> np.ndarray:
-    """The channels that overlap a range, and so those that contain its ends."""
+    """The channels that overlap a range, and so those that contain its ends, in any of a drifting band's spectra."""
     ends = span.lstrip("<>=").split("~")
     if len(ends) > 2:
         raise ValueError(f"cannot read {span!r}; write frequencies as in 800~810MHz")
@@ -65,4 +65,5 @@ def _by_frequency(span: str, layout: Layout) -> np.ndarray:
     hertz = [units.parse(end, units.FREQUENCY, unit) for end in ends]
     low, high = -np.inf if span[0] == "<" else min(hertz), np.inf if span[0] == ">" else max(hertz)
     half = layout.channel_width / 2
-    return np.flatnonzero((layout.freq + half > low) & (layout.freq - half <= high))
+    down, up = (0, 0) if layout.freq_offset is None else (layout.freq_offset.min(), layout.freq_offset.max())
+    return np.flatnonzero((layout.freq + up + half > low) & (layout.freq + down - half <= high))

@@ -38,9 +38,10 @@ DAMAGE = {
     "unknown format": lambda whole: with_card(whole, "TFIELDS", 10**9),
     "but its shape is": lambda whole: with_card(whole, "TDIM19", "(99999999999,2,1,1)"),
     "not 1 to 4 spectra": lambda whole: with_card(whole, "TDIM19", "(2,16,1,1)"),
-    "floating-point": lambda whole: with_card(whole, "TFORM19", "32J"),
+    "real numbers": lambda whole: with_card(whole, "TFORM19", "16C"),
     "unknown polarisation": lambda whole: with_card(whole, "CRVAL2", 40.0),
-    "ended before": lambda whole: gzip.compress(whole)[:-20],
+    "truncated: its compressed": lambda whole: gzip.compress(whole)[:-20],
+    "cannot be unpacked": lambda whole: gzip.compress(whole)[:-8] + bytes(8),
     "holds no FITS": lambda whole: gzip.compress(b"an archive"),
 }
 

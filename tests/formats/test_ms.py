@@ -83,8 +83,8 @@ def test_beams_are_feeds_or_antennas(write, read_all, names):
     assert np.isnan(scan.layout.lon).all()  # POINTING is empty, and the field's centre is no stand-in
 
 
-@pytest.mark.parametrize(("nrow", "expected"), [(4, [[0, 2], [1, 3]]), (2, np.full((2, 2), np.nan))])
-def test_feeds_have_positions_only_with_a_pointing_row_each(write, read_all, nrow, expected):
+@pytest.mark.parametrize(("nrow", "expected"), [(4, [[0, 2], [1, 3]]), (2, [[0, 1], [np.nan] * 2])])
+def test_feeds_without_offsets_need_a_pointing_row_each(write, read_all, nrow, expected):
     time = START + np.array([0, 0, 1, 1])
     path = write({"FLOAT_DATA": numbered(4)}, TIME=time, FEED1=[0, 1] * 2, FEED2=[0, 1] * 2)
     add(path, "POINTING", TIME=time[:: 4 // nrow], DIRECTION=np.radians([[[row, 0]] for row in range(nrow)]))

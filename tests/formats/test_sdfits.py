@@ -90,7 +90,7 @@ def test_gbt_rows_are_split_by_diode_and_named_by_crval4(write, read_all, diode)
     on, off = read_all(write(table(keywords, DATA=np.arange(8, dtype="f4")[:, None] * np.ones(4, "f4"), **columns)))
     assert (on.layout.diode, off.layout.diode, on.layout.pols, on.layout.beams) == (True, False, ("XX", "YY"), (9,))
     assert on.data[0, :, :, 0].tolist() == [[2, 6], [0, 4]]
-    assert on.layout.mjd[0] == pytest.approx(Time("2020-01-01T00:00:02").mjd, abs=1e-10)
+    assert on.layout.mjd[0] == pytest.approx(Time("2020-01-01T00:00:04").mjd, abs=1e-10)
     site = EarthLocation.from_geodetic(-79.83983, 38.43312, 824.595)
     assert on.layout.site == pytest.approx([axis.value for axis in site.geocentric], abs=1e-3)
 
@@ -140,7 +140,7 @@ def test_new_columns_go_last_and_stale_checksums_go(write, edit_all):
 
 
 @pytest.mark.parametrize(
-    ("radesys", "equinox", "frame"), [("", 0.0, ""), ("", 2000.0, "icrs"), ("FK4", 1950.0, "fk4"), ("GAPPT", 0.0, "")]
+    ("radesys", "equinox", "frame"), [("", 0.0, ""), ("", 2000.0, "icrs"), ("FK4", 1950.0, "fk4"), ("FK3", 0.0, "")]
 )
 def test_optional_metadata_may_be_absent(write, read_all, radesys, equinox, frame):
     keywords = GBT | BAND | {"RADESYS": radesys, "EQUINOX": equinox}
@@ -316,3 +316,61 @@ def test_flag_file_rules_reach_the_output_even_where_nothing_is_written(with_rul
 def test_a_bad_rule_is_named(with_rules, read_all, rule):
     with pytest.raises(TaskError, match=r"in\.flag: line 2 is not a rule"):
         read_all(with_rules(f"[flags]\n{rule}\n"))
+
+
+def test_rules_are_not_applied_again_to_an_output(with_rules, tmp_path):
+    path = with_rules("*|20|*|*|*|*|1|2|\n")
+
+    def flagged(name):
+        return tasks.flagdata(tmp_path / name, mode="summary")["flagged"]
+
+    tasks.flagdata(path, tmp_path / "in.sdfits", mode="unflag")
+    tasks.convert(tmp_path / "in.sdfits", tmp_path / "in.part", beam="9")
+    with (tmp_path / "in.flag").open("a") as file:
+        file.write("*|21|0|*|*|8|5|5|\n")
+    assert [flagged(name) for name in ("in.fits", "in.sdfits", "in.part")] == [13, 0, 0]
+    path.unlink()  # the flag file is now the outputs' own, and only its new rule is yet to be applied
+    assert [flagged(name) for name in ("in.sdfits", "in.part")] == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("cal", "sig", "obsmode", "duration"),
+    [
+        ("TF", "TT", "", 2), ("TFTF", "TTFF", "Track:NONE:FSW12", 1), ("F", "T", "Track:NONE:TPWCAL", 2),
+        ("F", "T", "Track:NONE:TPWCAL", 4), ("TF", "TT", "", 4), ("F", "T", "Track:NONE:TPNOCAL", 4),
+    ],
+    ids=["diode", "diode and frequency", "one phase kept", "phases added", "whole durations", "unswitched"],
+)  # fmt: skip
+def test_switched_spectra_have_the_time_of_their_integration_s_middle(
+    write, read_all, tmp_path, cal, sig, obsmode, duration
+):
+    columns = {"CAL": list(cal * 3), "SIG": list(sig * 3), "DATE_OBS": stamps(np.repeat([0, 4, 8], len(cal)))}
+    keywords = GBT | BAND | {"OBSMODE": obsmode, "DURATION": duration}
+    path = write(table(keywords, DATA=ramp(3 * len(cal), 4), **columns))
+    tasks.convert(path, tmp_path / "out", spw="*:1~2")
+    for scan in *read_all(path), *read_all(tmp_path / "out"):
+        assert (scan.layout.mjd - Time("2020-01-01").mjd) * 86400 == pytest.approx([2, 6, 10], abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("form", "dtype", "scale", "zero"),
+    [
+        ("8I", "i2", 0.01, 65.0), ("8I", "i2", 1, 32768), ("8B", "u1", 0.5, 0), ("8J", "i4", 1e-9, 1e3),
+        ("PI()", "i2", 0.01, 65.0), ("8E", "f4", 0.1, 0),
+    ],
+)  # fmt: skip
+def test_scaled_data_are_read_and_rewritten_without_loss(write, read_all, edit_all, fill, form, dtype, scale, zero):
+    stored = ramp(3, 8).astype(dtype)
+    cells = fits.Column("DATA", form, array=list(stored) if "P" in form else stored)
+    path = write(table(ATNF | BAND, cells, fits.Column("LAST", "J", array=[1, 2, 3]), FIRST=[4.0, 5, 6]))
+    cards = fits_bytes.Header().update({"TSCAL2": scale, "TZERO2": zero, "TNULL2": 9}).cards
+    end = b"END".ljust(320)
+    before, _, after = path.read_bytes().rpartition(end)
+    path.write_bytes(before + "".join(cards).encode() + end[:80] + after)
+    expected = np.where((stored == 9) & (dtype != "f4"), np.nan, stored.astype(float) * scale + zero)
+    np.testing.assert_array_equal(read_all(path)[0].data[0, 0], expected)
+    np.testing.assert_array_equal(np.stack(fits.getdata(edit_all(path, lambda scan: None))["DATA"]), expected)
+    with fits.open(edit_all(path, fill, marks=True, name="filled")) as file:
+        file.verify("exception")
+        np.testing.assert_array_equal(np.stack(file[1].data["DATA"]), np.nan_to_num(expected, nan=7))
+        assert (file[1].data["FIRST"].tolist(), file[1].data["LAST"].tolist()) == ([4, 5, 6], [1, 2, 3])

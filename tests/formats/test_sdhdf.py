@@ -130,3 +130,15 @@ def test_data_in_another_file_are_refused_as_an_edit_would_reach_them(write_sdhd
         file[f"{BAND}/data"] = h5py.ExternalLink(str(tmp_path / "other.hdf"), "data")
     with pytest.raises(TaskError, match="not a dataset that the file itself holds"):
         read_all(path)
+
+
+@pytest.mark.parametrize("version", ["1.9.3", "2.1", "3.0"])
+@pytest.mark.parametrize("earlier", [None, (3, 8), (3, 4, 8, 1)])
+def test_flags_are_where_inspecta_reads_them(write_sdhdf, read_all, edit_all, version, earlier):
+    with h5py.File(path := write_sdhdf(DATA[None], version), "r+") as file:
+        if earlier:
+            file[f"{BAND}/data_flags"] = np.zeros(earlier if len(earlier) == 2 else file[f"{BAND}/data"].shape, "u1")
+    with h5py.File(copy := edit_all(path, lambda scan: scan.with_flags(scan.data == 45)), "r+") as file:
+        assert np.argwhere(file[f"{BAND}/flags"][()]).tolist() == [[1, 5]]
+        file[f"{BAND}/flags"][2, 0] = 1  # as INSPECTA would add one
+    assert read_all(copy)[0].flagged.sum() == (5 if earlier == (3, 4, 8, 1) else 8)

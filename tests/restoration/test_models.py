@@ -10,8 +10,8 @@ from parkes_im.errors import TaskError
 from parkes_im.restoration.compact import Compact
 from parkes_im.restoration.core import restore
 from parkes_im.restoration.models import SHIPPED, load_model, save_model
-from parkes_im.simulation.survey import Survey
 from parkes_im.simulation.mock import Mock
+from parkes_im.simulation.survey import Survey
 
 
 def altered(path, weights=lambda weights: weights, **metadata):
