@@ -13,7 +13,7 @@ class BeamModel(NamedTuple):
 
     arcmin: float  # FWHM at `freq`
     freq: float  # Hz
-    index: float = -1.0
+    power: float = -1.0
 
 
 class Telescope(NamedTuple):

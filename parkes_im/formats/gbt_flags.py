@@ -78,7 +78,7 @@ class FlagFile:
     def rules_for(self, values: Mapping[str, Ints]) -> list[Rule]:
         """Those that may match rows with these values."""
         near = [(low <= values[name].max()) & (values[name].min() <= high) for name, (low, high) in self._spans.items()]
-        return [self.rules[number] for number in np.flatnonzero(np.all(near, axis=0))]
+        return [self.rules[number] for number in np.flatnonzero(np.all(near, axis=0)).tolist()]
 
 
 def _read(path: Path) -> list[Rule]:

@@ -168,7 +168,7 @@ def usable_rows(main: Any) -> tuple[Ints, Ints]:
 
 def blocks(main: Any, column: str, used: Ints, join: bool, limits: Limits) -> Iterator[tuple[Ints, dict[str, Any]]]:
     """Each block's row numbers [beam, 1, cycle], and the fields of its layout, among the rows `used`."""
-    rows = {name: main.getcol(name)[used] for name in SCALARS} | {"ROW": used}
+    rows: Columns = {name: main.getcol(name)[used] for name in SCALARS} | {"ROW": used}
     descriptions, first, which = np.unique(rows["DATA_DESC_ID"], return_index=True, return_inverse=True)
     setups = list(_setups(main, column, dict(zip(descriptions.tolist(), used[first].tolist(), strict=True))))
     size = np.array([setup["freq"].size * len(setup["pols"]) for setup in setups])[which]

@@ -75,7 +75,7 @@ class Block:
 
     def _apply_rules(self, scan: Scan) -> None:
         for rule in self.rules:
-            chosen = np.nonzero(np.repeat(rule.matches(self.rule_fields), self.cell[0], axis=1))
-            if chosen[0].size:
+            beam, pol, cycle = np.nonzero(np.repeat(rule.matches(self.rule_fields), self.cell[0], axis=1))
+            if beam.size:
                 for channels in rule.channels:  # a rule speaks of what was measured, and not of a later fill
-                    scan.flagged[*chosen, channels] |= ~scan.restored[*chosen, channels]
+                    scan.flagged[beam, pol, cycle, channels] |= ~scan.restored[beam, pol, cycle, channels]

@@ -86,7 +86,7 @@ def plan_maps(sources: Sequence[Source], settings: MapSettings, like: Cube | Non
             tsys += [np.median(values[values > 0])] if (values > 0).any() else []
     drift = max((np.ptp(layout.freq_offset) for _, layout in blocks if layout.freq_offset is not None), default=0)
     with naming(name):
-        span = _shared_span(axis, np.array(list(spans)), drift)
+        span = _shared_span(axis, np.array(list(spans)), float(drift))
         if not like:
             axis = replace(axis, edge=axis.edge + span[0] * axis.step, size=span[1] - span[0])
             span = 0, axis.size
@@ -187,7 +187,7 @@ def _refuse_oversize(axis: Axis, sphere: HealpixGrid, images: Sequence[WcsGrid],
     pixels = sphere.size * (1 if settings.split == "none" else 1 + settings.nsplit) + sum(
         image.size for image in images
     )
-    needed, memory = 40 * pixels * axis.size, usable_memory()
+    needed, memory = 48 * pixels * axis.size, usable_memory()
     if needed > memory:
         raise TaskError(
             f"maps of {pixels} pixels and {axis.size} channels need {needed / 1e9:.0f} GB, and there are "
