@@ -1,5 +1,6 @@
 """Gridding, cleaning and measuring in memory."""
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,8 @@ from parkes_im.pipeline.image import grid_scans, with_history
 from parkes_im.provenance import Source, describe, record
 from parkes_im.runtime.settings import from_keywords
 from parkes_im.scan import Scan
+
+log = logging.getLogger(__name__)
 
 
 def grid(
@@ -52,6 +55,8 @@ def grid(
     observations = [as_observation(each) for each in given]
     sources = [_source(each) for each in observations]
     plan = plan_maps(sources, from_keywords(MapSettings, settings), like)
+    for reason in plan.targets.reasons:
+        log.warning("left out %s", reason)
     blocks = [(0, source.name, scan) for source, each in zip(sources, observations, strict=True) for scan in each]
     (maps,) = grid_scans(plan, [sources[0].name], blocks, workers)
     return with_history(maps, observations[0].history)

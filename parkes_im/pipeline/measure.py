@@ -135,7 +135,7 @@ def image_and_measure(
         power = spectrum_if_any(measure, measured, name) if plan else measure.spectrum(measured, name)
         image.write_spectrum(drafts, shown, power, lines)
         written = [paths[ending] for ending, draft in drafts.items() if draft.exists()]
-    left_out = sorted({_describe(*kind) for kind in plan.left_out}) if plan else []
+    left_out = list(plan.targets.reasons) if plan else []
     return {"outfiles": written, "left_out": left_out, **image.summarise(shown, power)}
 
 
@@ -146,10 +146,6 @@ def _sources(paths: Sequence[Path], request: Request) -> list[Source]:
         if len(request.cross) == 1 and str(error).startswith(f"{request.cross[0]}:"):
             raise TaskError(f"{error}; a galaxy catalogue needs randoms= too") from error
         raise
-
-
-def _describe(field: str, intent: str, diode: bool, reference: bool) -> str:
-    return " ".join(filter(None, [field, intent, "diode on" * diode, "reference phase" * reference]))
 
 
 def given_cube(paths: Sequence[Path], request: Request) -> Cube | None:

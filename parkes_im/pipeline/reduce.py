@@ -189,6 +189,7 @@ def _summarise(survey: Reduction) -> tuple[Summary, dict[str, Any]]:
     summary: Summary = {
         "files": len(survey.inputs),
         "failed": [failure._asdict() for failure in survey.failures],
+        "left_out": list(survey.plan.targets.reasons),
         **survey.counts,
     }
     details: dict[str, Any] = {"files": [_describe(each) for each in survey.inputs]}

@@ -56,6 +56,7 @@ def rewrite(
     selection: Selection = EVERYTHING,
     unselected: Unselected = "keep",
     marks: bool = False,
+    samples: bool = True,
     record: Processing | None = None,
     remark: Callable[[list[T]], str] | None = None,
     together: int = MAX_SAMPLES,
@@ -64,9 +65,9 @@ def rewrite(
 ) -> S:
     """Copy `infile` to `outfile` with its selected data passed through `stage`, and return `summarise(tallies)`.
 
-    `summarise` runs before the output appears, so it may still refuse it. `marks` makes room for restored marks.
-    The stage's `record` goes into the history, and then `remark(tallies)`. Beams share a block up to `together`
-    samples: BY_BEAM suits a stage that treats them separately.
+    `summarise` runs before the output appears, so it may still refuse it. `marks` makes room for restored marks, and
+    without `samples` only flags and marks are stored. The stage's `record` goes into the history, and then
+    `remark(tallies)`. Beams share a block up to `together` samples: BY_BEAM suits a stage that treats them separately.
     """
     refuse_stride(selection)
     with (
@@ -89,6 +90,7 @@ def rewrite(
             work,
             order,
             marks=marks,
+            samples=samples,
             one_unit=one_unit,
             record=record,
             remark=closing_line,
@@ -105,6 +107,7 @@ def edit(
     order: Sequence[int],
     *,
     marks: bool = False,
+    samples: bool = True,
     one_unit: bool = False,
     record: Processing | None = None,
     remark: Callable[[list[T]], str] | None = None,
@@ -125,7 +128,7 @@ def edit(
             if one_unit and unit is not None and scan.flagged.all():
                 scan = replace(scan, layout=replace(scan.layout, unit=unit))
             unit = scan.layout.unit
-            editor.write(scan)
+            editor.write(scan, samples=samples)
             tallies.append(tally)
             del scan  # before the next is read
         if remark:

@@ -18,6 +18,8 @@ from parkes_im.formats.spectra import create, open_spectra
 from parkes_im.pipeline import parts, reduce, workdir
 from parkes_im.restoration import stage as restore
 from parkes_im.scan import make_scan
+from parkes_im.selection import Selection
+from parkes_im.selection.picks import select
 
 SETTINGS = {"width": 4, "nmodes": 2, "maxgap": 32, "check": "none", "workers": 1}
 
@@ -275,3 +277,26 @@ def test_the_report_holds_everything_and_keeps_text_as_text(nights, tmp_path):
     assert {attrs["id"] for tag, attrs in page.tags if tag == "h2"} == sections
     assert sum(tag == "img" for tag, _ in page.tags) == 7
     assert len(re.findall(r"night.sdfits[12](?:\d+\.\d\d|-){6}", page.text)) == 2  # a check for each scan and beam
+
+
+def test_what_stays_out_of_the_maps_is_named(nights, tmp_path):
+    paths = [
+        rewritten(nights[0], "a.sdfits", field="Hydra_A1060"),
+        nights[1],
+        rewritten(nights[1], "c.fits", field="3C48"),
+    ]
+    (reason,) = run(paths, tmp_path / "out", skip="flag,restore")["left_out"]
+    assert reason.startswith("3C48 (576 spectra): it has a calibrator's name")
+
+
+def test_the_wcs_cube_is_cleaned_as_fgremove_cleans_it(nights, tmp_path):
+    run(nights, tmp_path / "out", skip="restore")
+    tasks.fgremove(tmp_path / "out.cube.fits", tmp_path / "clean.fits", nmodes=2, workers=1)
+    assert_same_cubes(tmp_path / "out.clean.cube.fits", tmp_path / "clean.fits")
+
+
+def test_the_example_waterfall_is_one_that_is_mapped():
+    flagged = np.arange(16) < np.array([1, 4, 5, 9])[:, None, None]  # U is the typical one
+    scan = make_scan(np.ones((4, 20, 16)), flagged, pols=("I", "Q", "U", "V"))
+    before, _ = parts._example(scan, scan, select(Selection(), [scan.layout])[0])
+    assert before.layout.pols == ("I",)
