@@ -5,6 +5,7 @@ import gzip
 import logging
 import os
 import shutil
+import tempfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -82,6 +83,12 @@ def need_space(path: Path, nbytes: int) -> None:
     """Fail before casacore meets a full disk, from which it may not recover."""
     if shutil.disk_usage(path.parent).free < 1.05 * nbytes + 2**22:
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(path))
+
+
+def try_writing(path: Path, nbytes: int) -> None:
+    """Fail if a file of this size cannot be written beside `path`. Unlike `need_space`, this finds a quota too."""
+    with tempfile.NamedTemporaryFile(dir=path.parent) as trial:
+        reserve(Path(trial.name), nbytes)
 
 
 def reserve(path: Path, nbytes: int) -> None:

@@ -1,9 +1,11 @@
 """What reading, editing and creating a MeasurementSet share: casacore's tables, and its codes."""
 
+import ctypes
+import os
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -56,7 +58,33 @@ def check_whole(path: Path) -> None:
 def subtable(main: Any, name: str, *, write: bool = False) -> Any:
     if name not in main.keywordnames():
         raise ValueError(f"not a MeasurementSet: it has no {name} table")
-    return open_table(main.getkeyword(name).removeprefix("Table: "), write=write)
+    table = open_table(main.getkeyword(name).removeprefix("Table: "), write=write)
+    return closing(table) if write else table
+
+
+@contextmanager
+def closing(table: Any) -> Iterator[Any]:
+    """Close a table that is being written. An error in doing so gives way to an earlier one."""
+    try:
+        yield table
+    except BaseException:
+        with suppress(RuntimeError):
+            _close(table)
+        raise
+    _close(table)
+
+
+def _close(table: Any) -> None:
+    """A table that cannot be flushed is kept alive for good: its C++ destructor would try again, and abort Python."""
+    with LOCK:
+        try:
+            table.flush()
+            table.close()
+        except RuntimeError:
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(table))
+            for file in Path(table.name()).glob("table.f*"):  # open files would hold their space even when deleted
+                os.truncate(file, 0)
+            raise
 
 
 def is_filled(table: Any, column: str, row: int = 0) -> bool:

@@ -1,5 +1,6 @@
 """Reading and editing MeasurementSets."""
 
+import os
 import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 
 from parkes_im.formats import casa_tables as casa
 from parkes_im.formats import ms_index
-from parkes_im.formats.base import Limits, blame, check_marks, need_space, report_spread, report_unusable
+from parkes_im.formats.base import Limits, blame, check_marks, need_space, report_spread, report_unusable, try_writing
 from parkes_im.formats.rows import Scatter, blank, members
 from parkes_im.scan import Layout, Mask, Scan
 
@@ -152,10 +153,12 @@ class MeasurementSet:
         size = sum(file.stat().st_size for part in parts for file in part.rglob("*"))
         need_space(destination, size + size // 16)
         if parts == [self.path.resolve()] and inside:
-            shutil.copytree(self.path, destination, copy_function=shutil.copyfile)
-            for folder in (destination, *destination.rglob("*/")):
-                folder.chmod(folder.stat().st_mode | 0o700)
+            for folder, _, names in os.walk(self.path, followlinks=True):  # a read-only input gives a writable copy
+                (target := destination / Path(folder).relative_to(self.path)).mkdir()
+                for name in names:
+                    shutil.copyfile(Path(folder, name), target / name)
         else:
+            try_writing(destination, size)  # casacore aborts if it cannot finish a copy
             self.main.copy(str(destination), deep=True, valuecopy=True).close()
 
     @contextmanager
@@ -163,12 +166,14 @@ class MeasurementSet:
         with casa.LOCK, casa.writing(destination):
             self._copy(destination)
             main = casa.open_table(destination, write=True)
-        with main:
+        with ExitStack() as stack:
+            stack.enter_context(casa.closing(main))
             with casa.LOCK, casa.writing(destination):
                 editor = MsEditor(self, main, destination, marks)
             yield editor
             with casa.LOCK, casa.writing(destination):
                 editor.finish()
+                stack.close()
         report_spread(self.path, editor.spread)
         report_unusable(self.path, self.unusable.size)
 
@@ -237,4 +242,3 @@ class MsEditor:
             if casa.is_filled(self._main, "FLAG", row):
                 self._main.putcell("FLAG", row, np.ones_like(self._main.getcell("FLAG", row)))
         casa.add_history(self._main, self._history)
-        self._main.flush()

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from parkes_im.errors import TaskError
 from parkes_im.formats import casa_tables as casa
-from parkes_im.formats.base import need_space
+from parkes_im.formats.base import need_space, try_writing
 from parkes_im.formats.casa_tables import append, append_row, subtable
 from parkes_im.formats.conventions import DAY_S
 from parkes_im.formats.rows import members
@@ -25,6 +25,7 @@ from parkes_im.telescopes import find_telescope
 CORR_CODES = {name: code for code, name in casa.CORR_TYPES.items()}
 SPECSYS_CODES = {name: code for code, name in casa.SPECSYS.items()} | {"HELIOCEN": 3}
 DIRECTION_CODES = {"icrs": 0, "fk4": 4, "galactic": 8, "altaz": 12}
+_EMPTY_BYTES = 2**19
 _SAME_TUNING = 1e-3  # channels; spectra of a drifting band that are closer than this share a window
 
 log = logging.getLogger(__name__)
@@ -79,7 +80,7 @@ def _new_subtable(main: Any, name: str, *more: Any) -> Any:
     description = tables.required_ms_desc(name) | tables.maketabdesc(list(more))
     table = tables.default_ms_subtable(name, f"{main.name()}/{name}", description)
     main.putkeyword(name, table)
-    return table
+    return casa.closing(table)
 
 
 class Writer:
@@ -256,6 +257,7 @@ def _empty(path: Path, layout: Layout, marks: bool) -> Any:
     managers = {
         f"*{number}": manager | {"COLUMNS": [name]} for number, (name, (_, manager)) in enumerate(columns.items(), 1)
     }
+    try_writing(path, _EMPTY_BYTES)  # casacore aborts if it cannot write the empty tables
     return tables.default_ms(str(path), tables.maketabdesc([column for column, _ in columns.values()]), managers)
 
 
@@ -267,12 +269,12 @@ def create(path: Path, scans: Iterable[Scan], history: Sequence[str], marks: boo
             need_space(path, 5 * scan.data.size + 1000 * scan.layout.exposure.size)
             rounded |= scan.data.itemsize > 4
             with casa.LOCK, casa.writing(path):
-                writer = writer or Writer(stack.enter_context(_empty(path, scan.layout, marks)), marks)
+                writer = writer or Writer(stack.enter_context(casa.closing(_empty(path, scan.layout, marks))), marks)
                 writer.add(scan)
         assert writer
         with casa.LOCK, casa.writing(path):
             writer.finish()
             casa.add_history(writer.main, history)
-            writer.main.flush()
+            stack.close()
     if rounded:
         log.warning("%s: a MeasurementSet holds single precision, so the float64 samples were rounded", path.name)

@@ -18,7 +18,7 @@ from parkes_im.runtime.progress import progress
 from parkes_im.runtime.task import suggest
 from parkes_im.scan import Layout, Mask, Scan
 from parkes_im.selection import Selection
-from parkes_im.selection.picks import Pick, select
+from parkes_im.selection.picks import Pick, Selector, select
 
 _MODES = ("manual", "unflag", "restored")
 _SELECTORS = [field.name for field in dataclasses.fields(Selection) if field.type is str]
@@ -46,12 +46,13 @@ class Marks:
             return scan
         flagged = scan.flagged.copy()
         for mode, pick in self.steps:
+            index = pick.index
             if mode == "manual":
-                flagged[pick.index] = True
+                flagged[index] = True
             elif mode == "restored":
-                flagged[pick.index] |= scan.restored[pick.index]
+                flagged[index] |= scan.restored[index]
             else:
-                flagged[pick.index] = ~np.isfinite(scan.data[pick.index])
+                flagged[index] = ~np.isfinite(scan.data[index])
         return replace(scan, flagged=flagged, restored=scan.restored & ~flagged)
 
 
@@ -72,12 +73,13 @@ def read_rules(path: Path, reasons: Sequence[str] = ()) -> list[Rule]:
 def resolve(rules: Iterable[Rule], layouts: Sequence[Layout], within: Sequence[Pick]) -> list[Marks]:
     """What the rules do to each block, confined to what `within` picks there."""
     steps: list[list[tuple[str, Pick]]] = [[] for _ in layouts]
+    selector = Selector(layouts)
     for rule in rules:
         with naming(rule.place):
-            picks = select(rule.selection, layouts) if rule.selection else within
-        for block, pick, limit in zip(steps, picks, within, strict=True):
-            if pick and (both := pick & limit):
-                block.append((rule.mode, both))
+            picks = selector.picks(rule.selection)
+        for number, pick in picks.items():
+            if both := pick & within[number]:
+                steps[number].append((rule.mode, both))
     return [Marks(block) for block in steps]
 
 
@@ -90,9 +92,10 @@ def apply_rules(
 
         def work(number: int, before: Scan) -> tuple[Scan, list[int]]:
             after = marks[number](before)
-            changes = after.flagged, after.flagged & ~before.flagged, before.flagged & ~after.flagged
-            present = before.layout.present
-            return after, [present.sum() * before.data.shape[-1], *(_per_spectrum(m)[present].sum() for m in changes)]
+            present, nchan = before.layout.present, before.layout.freq.size
+            masks = before.flagged, after.flagged, before.flagged & after.flagged
+            was, now, both = (np.count_nonzero(mask if present.all() else mask[present]) for mask in masks)
+            return after, [int(present.sum()) * nchan, int(now), int(now - both), int(was - both)]
 
         total, flagged, added, cleared = np.sum(edit(spectra, draft, work, range(len(marks))), axis=0)
     return {

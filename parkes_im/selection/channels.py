@@ -23,7 +23,10 @@ def channel_masks(text: str, layouts: Sequence[Layout]) -> list[Mask]:
         members = [index for index, layout in enumerate(layouts) if layout.spw in chosen]
         if colon and not terms.split(channels):
             raise ValueError(f"no channels follow the colon in {entry!r}")
-        for term in terms.split(channels) or ["*"]:
+        if not colon:
+            for index in members:
+                masks[index][:] = entry[0] != "!"
+        for term in terms.split(channels):
             for index, found in zip(members, _channels(term, [layouts[i] for i in members]), strict=True):
                 masks[index][found] = entry[0] != "!"
     return masks
@@ -31,7 +34,7 @@ def channel_masks(text: str, layouts: Sequence[Layout]) -> list[Mask]:
 
 def _windows(text: str, layouts: Sequence[Layout]) -> set[int]:
     if not _is_frequency(text):
-        return terms.numbers(text, {layout.spw for layout in layouts})
+        return terms.numbers(text, sorted({layout.spw for layout in layouts}))
     log.warning("%s without a colon selects whole windows; *:%s selects channels", text, text)
     return {layout.spw for layout, found in zip(layouts, _channels(text, layouts), strict=True) if found.size}
 

@@ -1,17 +1,18 @@
 """What a selection picks from each block, and the cutting and pasting of those parts."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from parkes_im.errors import TaskError
 from parkes_im.scan import Ints, Layout, Mask, Scan
-from parkes_im.selection import Selection, terms
+from parkes_im.selection import Selection, terms, times
 from parkes_im.selection.channels import channel_masks
-from parkes_im.selection.times import cycle_masks
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +58,9 @@ class Pick:
     @property
     def index(self) -> tuple[Any, ...]:
         """Selects the picked samples from an array [beam, pol, cycle, channel]."""
+        stretches = [runs(axis) for axis in (self.beams, self.pols, self.cycles, self.channels)]
+        if all(len(found) == 1 for found in stretches):  # slices are many times quicker
+            return tuple(found[0] for found in stretches)
         return np.ix_(self.beams, self.pols, self.cycles, self.channels)
 
     def layout(self, whole: Layout) -> Layout:
@@ -85,32 +89,71 @@ def select_channels(text: str, layouts: Sequence[Layout], name: str = "spw") -> 
 
 def select(selection: Selection, layouts: Sequence[Layout]) -> list[Pick]:
     """What `selection` picks from each layout. Every term must match something among them."""
-    if not layouts:
-        raise TaskError("there are no spectra")
-    with _blame("scan", selection.scan):
-        scans = terms.numbers(selection.scan, {layout.scan for layout in layouts})
-    with _blame("beam", selection.beam):
-        beams = terms.numbers(selection.beam, {beam for layout in layouts for beam in layout.beams})
-    with _blame("pol", selection.pol):
-        pols = terms.names(selection.pol, list(dict.fromkeys(pol for layout in layouts for pol in layout.pols)))
-    with _blame("field", selection.field):
-        fields = terms.names(selection.field or "*", field_names(layouts))
-    with _blame("intent", selection.intent):
-        intents = terms.names(selection.intent or "*", list(dict.fromkeys(layout.intent for layout in layouts)))
-    with _blame("timerange", selection.timerange):
-        cycles = cycle_masks(selection.timerange, layouts)
-    picks = [
-        Pick(
-            np.array([beam in beams for beam in layout.beams]),
-            np.array([pol in pols for pol in layout.pols]),
-            in_time & (layout.scan in scans and layout.field in fields and layout.intent in intents),
-            in_band,
-        )
-        for layout, in_time, in_band in zip(layouts, cycles, select_channels(selection.spw, layouts), strict=True)
-    ]
-    if not any(picks):
-        raise TaskError(f"no data match {selection}")
-    return picks
+    return list(Selector(layouts).picks(selection, every=True).values())
+
+
+class Selector:
+    """Some layouts, indexed so that each of many selections costs only as much as the blocks that it may touch."""
+
+    def __init__(self, layouts: Sequence[Layout]) -> None:
+        if not layouts:
+            raise TaskError("there are no spectra")
+        self._layouts = layouts
+        self._blocks: dict[str, dict[Any, list[int]]] = {"scan": defaultdict(list), "field": defaultdict(list)}
+        for name, blocks in self._blocks.items():
+            for number, layout in enumerate(layouts):
+                blocks[getattr(layout, name)].append(number)
+        self._grammars: dict[str, tuple[Callable[[str, Any], set[Any]], list[Any]]] = {
+            "scan": (terms.numbers, sorted(self._blocks["scan"])),
+            "beam": (terms.numbers, sorted({beam for layout in layouts for beam in layout.beams})),
+            "pol": (terms.names, list(dict.fromkeys(pol for layout in layouts for pol in layout.pols))),
+            "field": (terms.names, field_names(layouts)),
+            "intent": (terms.names, list(dict.fromkeys(layout.intent for layout in layouts))),
+        }
+        self._read: dict[tuple[str, str], set[Any]] = {}
+
+    def picks(self, selection: Selection, *, every: bool = False) -> dict[int, Pick]:
+        """What is picked, by the number of each layout that is touched, or of `every` one."""
+        chosen = {name: self._chosen(name, getattr(selection, name)) for name in self._grammars}
+        with _blame("timerange", selection.timerange):
+            cycles = self._timeline.cycles(selection.timerange) if times.entries(selection.timerange) else None
+        numbers = range(len(self._layouts)) if every else self._candidates(chosen, cycles)
+        picks = {}
+        for number, channels in zip(numbers, self._channels(selection.spw, numbers), strict=True):
+            layout = self._layouts[number]
+            wanted = all(getattr(layout, name) in chosen[name] for name in ("scan", "field", "intent"))
+            picks[number] = Pick(
+                np.array([beam in chosen["beam"] for beam in layout.beams]),
+                np.array([pol in chosen["pol"] for pol in layout.pols]),
+                np.full(layout.mjd.size, wanted) & (cycles is None or cycles.get(number, False)),
+                channels,
+            )
+        if not any(picks.values()):
+            raise TaskError(f"no data match {selection}")
+        return picks
+
+    @cached_property
+    def _timeline(self) -> times.Timeline:
+        return times.Timeline(self._layouts)
+
+    def _chosen(self, name: str, text: str) -> set[Any]:
+        if (name, text) not in self._read:
+            grammar, present = self._grammars[name]
+            with _blame(name, text):
+                self._read[name, text] = grammar(text, present) if text else set(present)
+        return self._read[name, text]
+
+    def _candidates(self, chosen: dict[str, set[Any]], cycles: Collection[int] | None) -> Sequence[int]:
+        if cycles is not None:
+            return sorted(cycles)
+        name = min(self._blocks, key=lambda name: len(chosen[name]) / len(self._blocks[name]))
+        return sorted(number for key in chosen[name] for number in self._blocks[name][key])
+
+    def _channels(self, text: str, numbers: Sequence[int]) -> list[Mask]:
+        with suppress(TaskError):  # a term that matches none of these may still match another layout
+            return select_channels(text, [self._layouts[number] for number in numbers])
+        masks = select_channels(text, self._layouts)
+        return [masks[number] for number in numbers]
 
 
 def field_names(layouts: Sequence[Layout]) -> list[str]:

@@ -1,6 +1,7 @@
 """Lists of numbers and names: `1~8,12`, `>3`, `!5`, `3C*`."""
 
 import re
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Collection, Iterable, Sequence
 from itertools import groupby
 from typing import TypeVar
@@ -19,8 +20,8 @@ def is_numeric(term: str) -> bool:
     return bool(re.fullmatch(r"\*|[<>]=?\s*\d+|\d+(\s*~\s*\d+)?", term))
 
 
-def numbers(text: str, present: Collection[int]) -> set[int]:
-    """Those of `present` that `text` selects. Raises ValueError if a term reaches outside them."""
+def numbers(text: str, present: Sequence[int]) -> set[int]:
+    """Those of `present`, which is sorted, that `text` selects. Raises ValueError if a term reaches outside them."""
     return _combine(split(text), present, lambda term: number_term(term, present))
 
 
@@ -42,7 +43,7 @@ def names(text: str, present: Sequence[str]) -> set[str]:
     return _combine([text] if text in present else split(text, ","), present, match)
 
 
-def number_term(term: str, present: Collection[int]) -> set[int]:
+def number_term(term: str, present: Sequence[int]) -> set[int]:
     if not is_numeric(term):
         raise ValueError(f"cannot read {term!r}; write numbers as in 1~8,12 or >3")
     if term == "*":
@@ -50,13 +51,13 @@ def number_term(term: str, present: Collection[int]) -> set[int]:
     ends = [int(digits) for digits in re.findall(r"\d+", term)]
     low, high = ends[0], ends[-1]
     if term[0] == "<":
-        low, high = min(present), high - ("=" not in term)
+        low, high = present[0], high - ("=" not in term)
     elif term[0] == ">":
-        low, high = low + ("=" not in term), max(present)
+        low, high = low + ("=" not in term), present[-1]
     elif low > high:
         raise ValueError(f"the range {term} runs backwards")
-    found = {number for number in present if low <= number <= high}
-    if not found or (term[0].isdigit() and (low < min(present) or high > max(present))):
+    found = set(present[bisect_left(present, low) : bisect_right(present, high)])
+    if not found or (term[0].isdigit() and (low < present[0] or high > present[-1])):
         raise ValueError(f"{term} is out of range; the data have {compact(present)}")
     return found
 

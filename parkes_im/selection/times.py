@@ -17,22 +17,37 @@ _DATE = r"(?:(?:(?P<year>\d{4})[/-])?(?P<month>\d\d?)[/-])?(?P<day>\d\d?)"
 _CLOCK = r"(?P<hour>\d\d?):(?P<minute>\d\d?)(?::(?P<second>\d\d?(?:\.\d*)?))?"
 
 
-def cycle_masks(text: str, layouts: Sequence[Layout]) -> list[Mask]:
-    """For each layout, the cycles that `text` selects. Raises ValueError with the cause."""
-    entries = [entry for entry in terms.split(text) if entry != "*"]
-    masks = [np.full(layout.mjd.size, not entries) for layout in layouts]
-    if not entries:
+class Timeline:
+    """The cycles of some layouts in order of time, in which a `timerange` is found without looking at the others."""
+
+    def __init__(self, layouts: Sequence[Layout]) -> None:
+        self._layouts = layouts
+        mjd = np.concatenate([layout.mjd for layout in layouts])
+        order = np.argsort(mjd)[: np.count_nonzero(~np.isnan(mjd))]
+        self._mjd, self._seconds = mjd[order], mjd[order] * _DAY_S
+        self._owner = np.repeat(np.arange(len(layouts)), [layout.mjd.size for layout in layouts])[order]
+        self._reach = max(np.nan_to_num(layout.exposure).max() for layout in layouts) / 2 + _SLACK_S
+
+    def cycles(self, text: str) -> dict[int, Mask]:
+        """The cycles that `text` selects, by the number of each layout with any. Raises ValueError if it cannot."""
+        if not self._mjd.size:
+            raise ValueError("the data give no times")
+        masks: dict[int, Mask] = {}
+        for entry in entries(text):
+            start, stop = _interval(entry, _MJD_ZERO + timedelta(days=self._mjd[0]))
+            near = self._owner[slice(*np.searchsorted(self._seconds, [start - self._reach, stop + 2 * self._reach]))]
+            found = {
+                n: mask for n in np.unique(near).tolist() if (mask := _within(self._layouts[n], start, stop)).any()
+            }
+            if not found:
+                raise ValueError(f"{entry} is out of range; the data have {show(self._mjd[0])}~{show(self._mjd[-1])}")
+            masks |= {n: mask | masks.get(n, False) for n, mask in found.items()}
         return masks
-    known = np.concatenate([layout.mjd[np.isfinite(layout.mjd)] for layout in layouts])
-    if not known.size:
-        raise ValueError("the data give no times")
-    for entry in entries:
-        start, stop = _interval(entry, _MJD_ZERO + timedelta(days=known.min()))
-        found = [_within(layout, start, stop) for layout in layouts]
-        if not any(mask.any() for mask in found):
-            raise ValueError(f"{entry} is out of range; the data have {show(known.min())}~{show(known.max())}")
-        masks = [mask | more for mask, more in zip(masks, found, strict=True)]
-    return masks
+
+
+def entries(text: str) -> list[str]:
+    """The ranges in `text`; none if it selects all times."""
+    return [entry for entry in terms.split(text) if entry != "*"]
 
 
 def show(mjd: float) -> str:

@@ -3,11 +3,14 @@
 import re
 import shutil
 import signal
+import sys
 
 import numpy as np
 import pytest
 
+from parkes_im.errors import TaskError
 from parkes_im.formats.spectra import create
+from parkes_im.scan import make_scan
 from parkes_im.tasks import flagdata
 
 # Sends itself a signal after the first block is written, or else runs with a limit on the size of files.
@@ -54,6 +57,44 @@ def test_a_signal(python, files, tmp_path, number):
         assert done.returncode == -number
         assert flagdata(*files, overwrite=True)["fraction"] == 1
         assert not list(tmp_path.glob(".*"))
+
+
+FAILED_WRITES = """
+import gc, resource, sys
+from pathlib import Path
+from parkes_im.formats.spectra import create, open_spectra
+
+def edit(spectra, path):
+    with spectra.edit(path, marks=True) as editor:
+        editor.add_history("x" * 3000000)
+
+def convert(spectra, path):
+    create(path, map(spectra.read, spectra.layouts), "ms")
+
+with open_spectra(sys.argv[1]) as spectra:
+    for write, limit in (convert, 3000), (convert, 600000), (convert, 1500000), (edit, 2500000):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (limit, -1))
+        try:
+            write(spectra, Path(f"{sys.argv[1]}.{limit}"))
+        except OSError as error:
+            print(error.strerror)
+        gc.collect()
+"""
+
+
+def test_python_outlives_a_measurement_set_that_cannot_be_written(python, tmp_path):
+    create(tmp_path / "in.ms", [make_scan(np.ones((4, 2, 64, 1024), "f4"))], "ms", marks=False)
+    done = python(FAILED_WRITES, tmp_path / "in.ms")
+    assert done.returncode == 0, done.stderr
+    assert len(re.findall("too large|quota", done.stdout)) == 4
+
+
+def test_what_a_measurement_set_needs_is_named(tmp_path, block, read_all, monkeypatch):
+    create(tmp_path / "in.ms", [block], "ms")
+    monkeypatch.setitem(sys.modules, "casacore.tables", None)
+    for attempt in lambda: read_all(tmp_path / "in.ms"), lambda: create(tmp_path / "out.ms", [block], "ms"):
+        with pytest.raises(TaskError, match=r"\.ms: a MeasurementSet needs python-casacore.*conda install"):
+            attempt()
 
 
 @pytest.mark.parametrize("task", ["flagdata", "convert format=ms"])

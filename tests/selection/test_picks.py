@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from parkes_im.errors import TaskError
 from parkes_im.scan import make_layout
 from parkes_im.selection import Selection, terms, times
-from parkes_im.selection.picks import select
+from parkes_im.selection.picks import Selector, select
 
 # Ten cycles of 60 s from 2016/09/15/23:55:00, in a rising window of 1 MHz channels and a falling one.
 MJD = 57646 + (23 * 60 + 55 + np.arange(10)) / 1440
@@ -122,3 +122,13 @@ def test_any_set_of_channels_can_be_written_and_is_cut_into_adjacent_runs(channe
 def test_any_text_selects_something_or_is_refused_cleanly(name, parts):
     with suppress(TaskError):
         assert any(select(Selection(**{name: "".join(parts)}), LAYOUTS))
+
+
+@pytest.mark.parametrize("terms", [{"scan": "7~8"}, {"field": "F7,F8"}, {"timerange": "12:07:00~12:08:10"}])
+def test_a_selector_looks_only_at_the_blocks_that_a_selection_may_touch(terms):
+    layouts = [
+        make_layout((1, 1, 4, 8), scan=n, field=f"F{n}", mjd=57646.5 + (60 * n + np.arange(4)) / 86400)
+        for n in range(50)
+    ]
+    picks = Selector(layouts).picks(Selection(spw="0:2~3", **terms))
+    assert {number: pick.index for number, pick in picks.items()} == dict.fromkeys((7, 8), np.s_[0:1, 0:1, 0:4, 2:4])
