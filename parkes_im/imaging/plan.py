@@ -49,10 +49,6 @@ class Plan:
         return self.targets.includes(layout)
 
     @property
-    def left_out(self) -> frozenset[tuple[str, str, bool, bool]]:
-        return self.targets.excluded
-
-    @property
     def halves(self) -> bool:
         return self.split.count > 1
 

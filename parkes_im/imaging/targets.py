@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -72,7 +73,7 @@ def choose_targets(sources: Sequence[Source]) -> Targets:
     reasons = [f"{kind} ({counts[kind]} spectra): {reason}" for kind, reason in why.items()]
     for source in sources:
         if rows := max((layout.unusable_rows for layout in source.layouts), default=0):
-            reasons.append(f"{source.name} ({rows} rows): they have no time or no frequency")
+            reasons.append(f"{Path(source.name).name} ({rows} rows): they have no time or no frequency")
     return Targets(frozenset(why), (*reasons, *_without_position(sources, frozenset(why))))
 
 
@@ -103,6 +104,6 @@ def _without_position(sources: Sequence[Source], excluded: frozenset[Kind]) -> l
             "they cannot be mapped; select any others with beam= or scan="
         )
     return [
-        f"{name} ({beams.total()} spectra of beam {compact(beams)}): they have no position"
+        f"{Path(name).name} ({beams.total()} spectra of beam {compact(beams)}): they have no position"
         for name, beams in lost.items()
     ]

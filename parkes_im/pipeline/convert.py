@@ -1,5 +1,6 @@
 """Spectra from one format to another."""
 
+import logging
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,8 @@ from parkes_im.runtime.output import staged
 from parkes_im.runtime.progress import progress
 from parkes_im.scan import Scan
 from parkes_im.selection import Selection
+
+log = logging.getLogger(__name__)
 
 
 def _target(asked: str, outfile: Path, source: str) -> str:
@@ -45,8 +48,10 @@ def convert_file(
             with spectra.edit(draft, marks=False) as editor:
                 editor.add_history(history())
                 for layout in progress(spectra.layouts, "convert", len(spectra.layouts)):
-                    editor.write(prepare(spectra.read(layout)))
+                    editor.write(prepare(spectra.read(layout)), samples=nanflagged)
         else:
             scans = (prepare(scan) for _, scan in progress(blocks([infile], selection), "convert", None))
             create(draft, scans, target, history=[*spectra.history, history()], marks=spectra.marked)
+            if rows := spectra.layouts[0].unusable_rows:
+                log.warning("%s: %d rows have no time or no frequency, and were left out", infile, rows)
     return {"outfile": outfile, "from": spectra.format, "to": target, **counts}

@@ -97,7 +97,7 @@ def apply_rules(
             was, now, both = (np.count_nonzero(mask if present.all() else mask[present]) for mask in masks)
             return after, [int(present.sum()) * nchan, int(now), int(now - both), int(was - both)]
 
-        total, flagged, added, cleared = np.sum(edit(spectra, draft, work, range(len(marks))), axis=0)
+        total, flagged, added, cleared = np.sum(edit(spectra, draft, work, range(len(marks)), samples=False), axis=0)
     return {
         "outfile": outfile,
         "rules": len(rules),
