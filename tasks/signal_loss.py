@@ -1,10 +1,11 @@
 """The signal_loss task."""
 
 from pathlib import Path
-from typing import Annotated
 
+from parkes_im.errors import TaskError
 from parkes_im.pipeline.settings import ChainSettings
-from parkes_im.runtime.kinds import Output, Range, Whole
+from parkes_im.power.settings import MockSettings
+from parkes_im.runtime.kinds import Count, Output, Whole
 from parkes_im.runtime.task import Summary, task
 from parkes_im.selection import Selection
 
@@ -14,8 +15,8 @@ def signal_loss(
     infiles: list[Path],
     outfile: Path,
     *,
-    nmocks: Annotated[int, Range(2, 10000)] = 10,
-    amplitude: Annotated[float, Range(1e-2, 1e4)] = 1.0,
+    mocks: MockSettings,
+    nmodes: tuple[Count, ...] = (4,),
     workdir: Output | None = None,
     settings: ChainSettings,
     selection: Selection,
@@ -24,10 +25,10 @@ def signal_loss(
 ) -> Summary:
     """Measure the transfer function: the part of the HI's power that the reduction leaves in each band.
 
-    Mock HI is convolved with the beam and added to the spectra in their own units. They are flagged, restored,
-    calibrated, gridded and cleaned again, and T is the rise in C_l over the mock's C_l. Give the parameters with which
-    the data are reduced, whether by `reduce` or task by task; then give the result to `imaging_cl` or `reduce` as
-    `transfer`. Each mock takes about as long as reducing the survey.
+    Mock HI is convolved with the beam and followed through calibration, gridding and cleaning, with the data's own
+    flags, models and weights. T is the rise in the statistic over the mock's own. Give the parameters with which the
+    data are reduced, whether by `reduce` or task by task; then give the result as `transfer` to `reduce`, `imaging_cl`,
+    `power_spectrum` or `stack`. A T that is mostly noise is refused.
 
     Parameters
     ----------
@@ -35,11 +36,9 @@ def signal_loss(
         The raw spectra. Files from flagdata_sigma serve too, but keep their flags, so that T then leaves out any HI
         that was taken for RFI.
     outfile
-        The FITS table of T, its error and its scatter between mocks.
-    nmocks
-        Mock skies to inject.
-    amplitude
-        The mocks' brightness, over that of `simulate`'s HI (0.142 mK on average at 810 MHz).
+        FITS tables of T, its error and its scatter between mocks, for each statistic and number of modes.
+    nmodes
+        How many modes or components are removed. The same mocks serve each of a list such as `2,4,8`.
     workdir
         The work folder of `reduce`, whose reduction of the data is then used again. If not given, one is made beside
         `outfile` and removed.
@@ -53,11 +52,21 @@ def signal_loss(
     Examples
     --------
     parkes-im signal_loss infiles='night*.sdfits' outfile=loss.fits width=20 split=day nmodes=6
-    parkes-im signal_loss --params survey.par outfile=loss.fits nmocks=20
+    parkes-im signal_loss --params survey.par outfile=loss.fits nmocks=100 nmodes=2,4,8
     """
-    from parkes_im.pipeline.loss import Mocks, measure_loss
+    from parkes_im.pipeline.loss import measure_loss
 
-    mocks = Mocks(count=nmocks, amplitude=amplitude, seed=settings.spectrum.seed)
+    counts = list(dict.fromkeys(nmodes))
+    if not counts or (len(counts) > 1 and ("clean" in settings.skip or settings.cleaning.method == "poly")):
+        raise TaskError("nmodes needs a number, or a list of them with a method that removes modes")
     return measure_loss(
-        infiles, outfile, settings, selection, mocks, workdir=workdir, workers=workers, overwrite=overwrite
+        infiles,
+        outfile,
+        settings,
+        selection,
+        mocks,
+        nmodes=counts,
+        workdir=workdir,
+        workers=workers,
+        overwrite=overwrite,
     )

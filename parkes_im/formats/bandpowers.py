@@ -1,7 +1,8 @@
 """C_l tables and transfer functions, in FITS."""
 
 import json
-from collections.abc import Iterable
+from collections import ChainMap, Counter
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +11,13 @@ from astropy.io import fits
 
 from parkes_im.errors import TaskError
 from parkes_im.formats.products import check_version, new_header, open_fits, table
-from parkes_im.imaging.grids import HealpixGrid, lon_lat
+from parkes_im.imaging.grids import HealpixGrid
 from parkes_im.power.spectrum import Bandpowers
 from parkes_im.power.transfer import Transfer
+from parkes_im.sky import lon_lat
 
-_NULLS = {"cross": "power in half the difference: noise, no sky", "galaxies": "with shuffled redshifts"}
+_NULLS = {"cross": "noise power, from half the difference; not zero", "galaxies": "with shuffled redshifts"}
+_OF_MOCKS = ("injected", "recovered", "excess")
 
 
 def write_bandpowers(path: Path | str, power: Bandpowers, history: Iterable[str] = ()) -> None:
@@ -61,34 +64,56 @@ def write_bandpowers(path: Path | str, power: Bandpowers, history: Iterable[str]
     fits.HDUList(hdus).writeto(path, overwrite=True)
 
 
-def write_transfer(path: Path | str, transfer: Transfer, history: Iterable[str] = ()) -> None:
-    header = new_header("transfer", history)
-    header["NMOCKS"] = transfer.mocks, "mock skies injected"
-    header["RECIPE"] = json.dumps(transfer.recipe)
-    bands = table(
-        "TRANSFER",
-        ELL_MIN=transfer.ell_min,
-        ELL_MAX=transfer.ell_max,
-        ELL=(transfer.ell_min + transfer.ell_max) / 2,
-        T=transfer.value,
-        T_ERR=transfer.err,
-        T_SCATTER=transfer.scatter,
-    )
-    fits.HDUList([fits.PrimaryHDU(header=header), bands]).writeto(path, overwrite=True)
+def write_transfer(path: Path | str, transfers: Transfer | Sequence[Transfer], history: Iterable[str] = ()) -> None:
+    """A table for each. Those of C_l are named TRANSFER, and the others as in TRANSFER_PK."""
+    hdus, counts = [fits.PrimaryHDU(header=new_header("transfer", history))], Counter[str]()
+    for transfer in [transfers] if isinstance(transfers, Transfer) else transfers:
+        columns = {name.upper(): np.asarray(column) for name, column in transfer.bins.items()}
+        if transfer.kind == "cl":
+            columns["ELL"] = (columns["ELL_MIN"] + columns["ELL_MAX"]) / 2
+        columns |= {"T": transfer.value, "T_ERR": transfer.err, "T_SCATTER": transfer.scatter}
+        columns |= {name.upper(): found for name in _OF_MOCKS if (found := getattr(transfer, name)) is not None}
+        hdu = table(f"TRANSFER_{transfer.kind.upper()}".removesuffix("_CL"), **columns)
+        counts[transfer.kind] += 1
+        hdu.ver = counts[transfer.kind]
+        for header in [hdu.header, hdus[0].header] if len(hdus) == 1 else [hdu.header]:
+            header["NMOCKS"] = transfer.mocks, "mock skies injected"
+            header["RECIPE"] = json.dumps(transfer.recipe)
+        hdu.header["COMMERR"] = transfer.common_err, "relative error of T that all bins share"
+        if transfer.nmodes is not None:
+            hdu.header["NMODES"] = transfer.nmodes, "foreground modes removed"
+        hdus.append(hdu)
+    fits.HDUList(hdus).writeto(path, overwrite=True)
 
 
-def read_transfer(path: Path | str) -> Transfer:
+def read_transfer(path: Path | str) -> tuple[Transfer, ...]:
+    """The tables that `signal_loss` wrote: one for each statistic and each number of modes."""
     with open_fits(path) as hdus:
-        header = hdus[0].header
-        check_version(path, header)
-        if header.get("PIMTYPE") != "transfer":
+        check_version(path, hdus[0].header)
+        if hdus[0].header.get("PIMTYPE") != "transfer":
             raise TaskError(f"{path}: is not a transfer function; signal_loss makes one")
-        rows = hdus["TRANSFER"].data
-        return Transfer(
-            ell_min=np.array(rows["ELL_MIN"], int),
-            ell_max=np.array(rows["ELL_MAX"], int),
-            value=np.array(rows["T"], float),
-            scatter=np.array(rows["T_SCATTER"], float),
-            mocks=header["NMOCKS"],
-            recipe=json.loads(header["RECIPE"]),
-        )
+        if not (tables := [hdu for hdu in hdus if hdu.name.startswith("TRANSFER")]):
+            raise KeyError("it has no TRANSFER table")
+        return tuple(_transfer(hdu, ChainMap(hdu.header, hdus[0].header)) for hdu in tables)
+
+
+def _transfer(hdu: fits.BinTableHDU, cards: Mapping[str, Any]) -> Transfer:
+    columns = {name.lower(): _native(hdu.data[name]) for name in hdu.columns.names if name not in ("ELL", "T_ERR")}
+    value, scatter = columns.pop("t"), columns.pop("t_scatter")
+    of_mocks = {name: columns.pop(name) for name in _OF_MOCKS if name in columns}
+    if "excess" in of_mocks:
+        of_mocks["excess"] = of_mocks["excess"].reshape(value.size, -1)
+    return Transfer(
+        kind=hdu.name.partition("_")[2].lower() or "cl",
+        bins=columns,
+        value=value,
+        scatter=scatter,
+        mocks=cards["NMOCKS"],
+        common_err=cards.get("COMMERR", 0.0),
+        recipe=json.loads(cards["RECIPE"]),
+        **of_mocks,
+    )
+
+
+def _native(column: Any) -> Any:
+    return np.array(column, column.dtype.newbyteorder("="))

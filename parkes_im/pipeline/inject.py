@@ -8,11 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from parkes_im import sky
-from parkes_im.calibration.scale import Calibrator
-from parkes_im.calibration.stage import RELATIVE_UNIT, Calibrate
-from parkes_im.errors import TaskError, naming
+from parkes_im.calibration.stage import Calibrate
+from parkes_im.errors import naming
 from parkes_im.formats.spectra import open_spectra
-from parkes_im.imaging import channels
 from parkes_im.imaging.gridding import Accumulator, Maps, Sums, grid_block
 from parkes_im.imaging.plan import Plan, located
 from parkes_im.parallel import ordered_map
@@ -22,18 +20,7 @@ from parkes_im.runtime.progress import progress
 from parkes_im.scan import Floats, Layout, Scan
 from parkes_im.simulation.signal import Signal
 
-NOMINAL_TSYS = 50.0  # K, for data that are fractions of an unknown one
 _DOPPLER_STEP = 2e-5  # spectra this close in Doppler factor see the same channels: a twentieth of the mock's resolution
-
-
-def per_kelvin(unit: str, plan: Plan) -> float:
-    """A brightness temperature of 1 K in the maps' unit."""
-    jansky = 1 / float(np.median(Calibrator(1.0, 1.0, 0.0).temperature(plan.axis.freq, plan.beam)))
-    known = {"k": 1.0, "mk": 1e3, "jy": jansky, "mjy": 1e3 * jansky, RELATIVE_UNIT.lower(): 1 / NOMINAL_TSYS}
-    name = unit.lower().removesuffix("/beam")
-    if name not in known:
-        raise TaskError(f"the brightness of HI is not known in {unit!r}; leave calibrate out of skip=")
-    return known[name]
 
 
 def observe(signal: Signal, layout: Layout, plan: Plan) -> Floats:
@@ -53,7 +40,7 @@ def observe(signal: Signal, layout: Layout, plan: Plan) -> Floats:
 def inject(scan: Scan, signal_k: Floats, gain: Floats) -> Scan:
     """The block with an unpolarised `signal_k` [beam, cycle, channel] added, through `gain` [beam, pol, channel]."""
     data = scan.data.copy()
-    for pol in channels.hands(scan.layout):
+    for pol in scan.layout.stokes_i:
         with np.errstate(all="ignore"):  # anything may lie under a flag
             data[:, pol] += signal_k * gain[:, pol, None].astype(data.dtype)
     return replace(scan, data=data)

@@ -1,33 +1,31 @@
-"""The whole of `signal_loss`: how much of a mock's power reaches C_l.
-
-T is the rise in the data's own estimator when a mock is added, over the mock's power. The mock enters the maps with
-either sign, which cancels its chance correlation with the noise, the foregrounds and the real HI.
-"""
+"""The whole of `signal_loss`: mocks are followed from a survey's spectra into its statistics."""
 
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from parkes_im.errors import TaskError, naming
 from parkes_im.formats.bandpowers import write_transfer
 from parkes_im.formats.cubes import is_cube, read_cube
-from parkes_im.imaging import footprint
 from parkes_im.imaging.cube import Cube
 from parkes_im.imaging.gridding import Maps
-from parkes_im.pipeline.inject import Injection, per_kelvin
+from parkes_im.pipeline.inject import Injection
 from parkes_im.pipeline.measure import read_measurement, sides_of
 from parkes_im.pipeline.parts import reader
 from parkes_im.pipeline.settings import ChainSettings
 from parkes_im.pipeline.steps import Steps
 from parkes_im.pipeline.survey import Survey, describe_failure
 from parkes_im.pipeline.workdir import claimed
-from parkes_im.power.galaxies import GalaxyField
-from parkes_im.power.measure import Measurement, residuals
-from parkes_im.power.spectrum import Bandpowers, align
+from parkes_im.power.measure import Measurement
+from parkes_im.power.mocks import MockSkies, MockSky, per_kelvin
+from parkes_im.power.recovery import Recovery, Share, vetted, with_errors
+from parkes_im.power.settings import MockSettings
+from parkes_im.power.spectrum import align
 from parkes_im.power.transfer import Transfer
 from parkes_im.provenance import beyond_flagging
 from parkes_im.runtime.call import has_run, history
@@ -35,21 +33,10 @@ from parkes_im.runtime.output import staged
 from parkes_im.runtime.task import Summary
 from parkes_im.scan import Floats
 from parkes_im.selection import Selection
-from parkes_im.simulation.patch import Beam
-from parkes_im.simulation.signal import Signal, draw_signal
 
 log = logging.getLogger(__name__)
 
-BATCH_BYTES = 1 << 30  # for the mocks that share one reading of the spectra
-_DOPPLER = 2e-4  # the most by which the maps' frequencies differ from barycentric ones
-_STREAM = 1420  # keeps the mocks apart from a simulated survey's own sky of the same seed
-
-
-@dataclass(frozen=True, kw_only=True)
-class Mocks:
-    count: int
-    amplitude: float = 1.0
-    seed: int = 0
+BATCH_BYTES = 1 << 28  # for the mocks that share one pass over the spectra
 
 
 def measure_loss(
@@ -57,13 +44,14 @@ def measure_loss(
     outfile: Path,
     settings: ChainSettings,
     selection: Selection,
-    mocks: Mocks,
+    mocks: MockSettings,
     *,
+    nmodes: Sequence[Any] = (),
     workdir: Path | None,
     workers: int,
     overwrite: bool,
 ) -> Summary:
-    """Write the transfer function of the chain on these files. `workdir` may hold work that `reduce` has done."""
+    """Write the transfer functions of the chain on these files. `workdir` may hold work that `reduce` has done."""
     steps, sides = Steps.of(settings), sides_of(infiles, settings.ancillary, settings.maps)
     if not workdir:
         steps = replace(
@@ -78,62 +66,50 @@ def measure_loss(
             maps = survey.maps(workers)
             _refuse_failures(survey)
             with naming(infiles[0]):
-                response = Response(_cubes(maps), measure)
-                ratios = np.array(list(_ratios(survey, response, mocks, workers)))
-        power = response.power
-        transfer = Transfer(
-            ell_min=power.ell_min, ell_max=power.ell_max, value=ratios.mean(0), scatter=ratios.std(0, ddof=1),
-            mocks=mocks.count, recipe=power.recipe,
-        )  # fmt: skip
-        write_transfer(draft, transfer, [*survey.inputs[0].source.history, history()])
-    if (poor := ~(transfer.err < 0.1 * transfer.value)).any():
-        log.warning("T is known to worse than 10%% in %d of %d bands; give more nmocks", poor.sum(), poor.size)
-    columns = {"ell_min": power.ell_min, "ell_max": power.ell_max, "transfer": transfer.value}
-    columns |= {"transfer_err": transfer.err, "scatter": transfer.scatter}
-    bands = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-    return {"outfile": outfile, "spectrum": power.estimator, "mocks": mocks.count, "bands": bands}
+                tables = transfers(survey, maps, measure, mocks, workers, nmodes)
+        write_transfer(draft, tables, [*survey.inputs[0].source.history, history()])
+    return {"outfile": outfile, **summarise(tables)}
 
 
-class Response:
-    """How the data's C_l answers to a change in their maps, which are one cube or two, not yet cleaned."""
+def transfers(
+    survey: Survey,
+    maps: Sequence[Maps],
+    measure: Measurement,
+    mocks: MockSettings,
+    workers: int = 0,
+    nmodes: Sequence[Any] = (),
+) -> tuple[Transfer, ...]:
+    """T for each of the measurement's statistics, on a survey that has made these maps.
 
-    def __init__(self, cubes: Sequence[Cube], measure: Measurement) -> None:
-        cleaned = measure.clean(cubes)
-        self.cubes, self.clean = cubes, residuals(cubes, cleaned)
-        self.power = measure.spectrum(self.clean, null=False)
-        self.measure = measure.as_chosen(cleaned, self.power)
-        self.mask = measure.mask(cubes[0].grid) if measure.mask else None
-        self.galaxies = GalaxyField.on(self.clean[0], *measure.galaxies) if measure.galaxies else None
+    The same mocks serve each of `nmodes`, which replace the measurement's own.
+    """
+    cubes, plan = _cubes(maps, measure), survey.plan
+    depths = [replace(measure, cleaning=replace(measure.cleaning, nmodes=n)) for n in nmodes if measure.cleaning]
+    recoveries = [Recovery(cubes, each) for each in depths or [measure]]
+    skies = MockSkies(recoveries[0].cleaned, plan.beam, plan.sphere, measure.galaxies, mocks.seed)
+    scale = mocks.amplitude * per_kelvin(cubes[0].unit, plan.axis.freq, plan.beam)
+    outcomes: list[Any] = []
+    for batch in _batches(skies, mocks.nmocks, 32 * plan.sphere.size * plan.axis.size * len(cubes)):
+        for mock, injected in zip(
+            batch, Injection(survey, scale, workers).maps([m.signal for m in batch]), strict=True
+        ):
+            changes = [_change(*pair) for pair in zip(cubes, _cubes(injected, measure), strict=True)]
+            errors = with_errors(len(outcomes), mocks.nmocks)
+            outcomes.append([each.outcomes(mock, changes, scale, errors) for each in recoveries])
+    by_depth = zip(recoveries, zip(*outcomes, strict=True), strict=True)
+    return vetted([table for recovery, own in by_depth for table in recovery.transfers(own, Share())])
 
-    def ratio(self, injected: Sequence[Cube], views: Sequence[Signal], scale: float) -> Floats:
-        """T [band] for one mock, from the maps that hold it.
 
-        `views` are the mock through the beam and then, for galaxies, as they would trace it.
-        """
-        changes = [_change(cube, other) for cube, other in zip(self.cubes, injected, strict=True)]
-        pairs = list(zip(self.cubes, changes, strict=True))
-        plus, minus = (self._cleaned([c.with_data(c.data + sign * change) for c, change in pairs]) for sign in (1, -1))
-        truth = [
-            _sampled(views[0], replace(clean, beam=cube.beam), scale)
-            for cube, clean in zip(self.cubes, self.clean, strict=True)
-        ]
-        if not self.galaxies:
-            rise = (self._spectrum(plus).cl + self._spectrum(minus).cl) / 2 - self.power.cl
-            return rise / self._spectrum(truth).cl
-        # The mock's own overdensity stands for its galaxies, whose shot noise would only add scatter.
-        field = self.galaxies.overdensity
-        smoothing = np.full(field.freq.size, self.galaxies.kernel.fwhm)
-        tracer = _sampled(views[1], replace(field, beam=smoothing), self.galaxies.selection)
-        odd = plus[0].with_data((plus[0].data - minus[0].data) / 2)
-        return self._spectrum([odd], tracer).cl / self._spectrum(truth, tracer).cl
-
-    def _cleaned(self, cubes: Sequence[Cube]) -> list[Cube]:
-        return residuals(cubes, self.measure.clean(cubes))
-
-    def _spectrum(self, cubes: Sequence[Cube], tracer: Cube | None = None) -> Bandpowers:
-        if self.galaxies and tracer:
-            return self.galaxies.spectrum(cubes[0], tracer, self.measure.settings, self.mask, self.measure.threads)
-        return self.measure.spectrum(cubes, null=False)
+def summarise(tables: Sequence[Transfer]) -> Summary:
+    """The bands of the first table, and every table's mean T."""
+    first = tables[0]
+    columns = {**first.bins, "transfer": first.value, "transfer_err": first.err, "scatter": first.scatter}
+    return {
+        "spectrum": next(iter(first.recipe.values())).get("estimator"),
+        "mocks": first.mocks,
+        "bands": [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)],
+        "tables": [{"kind": t.kind, "nmodes": t.nmodes, "median_transfer": np.nanmedian(t.value)} for t in tables],
+    }
 
 
 def _open_survey(sides: Sequence[Sequence[Path]], steps: Steps, selection: Selection, folder: Path) -> Survey:
@@ -159,29 +135,18 @@ def _refuse_failures(survey: Survey) -> None:
         raise TaskError(describe_failure(survey.failures[0]))
 
 
-def _ratios(survey: Survey, response: Response, mocks: Mocks, workers: int) -> Iterator[Floats]:
-    """Each mock's T. As many mocks as memory allows share one pass over the spectra."""
-    plan, scale = survey.plan, mocks.amplitude * per_kelvin(response.cubes[0].unit, survey.plan)
-    middle = plan.axis.size // 2
-    index = float(np.polyfit(np.log(plan.axis.freq), np.log(plan.beam), 1)[0]) if plan.axis.size > 1 else 0.0
-    beams = [Beam(float(plan.beam[middle]), float(plan.axis.freq[middle]), index)]
-    beams += [Beam(response.galaxies.kernel.fwhm, 1.0, 0.0)] if response.galaxies else []
-    band = plan.axis.edge * (1 - _DOPPLER), (plan.axis.edge + plan.axis.size * plan.axis.step) * (1 + _DOPPLER)
-    fields = footprint.fields(plan.sphere.vectors, beams[0].fwhm)
-    sums_bytes = 24 * plan.sphere.size * plan.axis.size * len(response.cubes)
-    batch: list[list[Signal]] = []
-    for number in range(mocks.count):
-        rng = np.random.default_rng([mocks.seed, _STREAM, number])
-        batch.append(draw_signal(rng, plan.sphere, fields, band, beams))
-        if (len(batch) + 1) * (sums_bytes + len(beams) * batch[0][0].nbytes) > BATCH_BYTES or number + 1 == mocks.count:
-            injected = Injection(survey, scale, workers).maps([views[0] for views in batch])
-            yield from (response.ratio(_cubes(maps), views, scale) for maps, views in zip(injected, batch, strict=True))
+def _batches(skies: MockSkies, count: int, map_bytes: int) -> Iterator[list[MockSky]]:
+    batch: list[MockSky] = []
+    for number in range(count):
+        batch.append(skies.draw(number))
+        if (len(batch) + 1) * (map_bytes + batch[0].nbytes) > BATCH_BYTES or number + 1 == count:
+            yield batch
             batch = []
 
 
-def _cubes(maps: Sequence[Maps]) -> Sequence[Cube]:
-    """The sides of the spectrum."""
-    return maps[0].halves or [side.sphere for side in maps]
+def _cubes(maps: Sequence[Maps], measure: Measurement) -> Sequence[Cube]:
+    """Those that are crossed."""
+    return (not measure.galaxies and maps[0].halves) or [side.sphere for side in maps]
 
 
 def _change(before: Cube, after: Cube) -> Floats:
@@ -190,9 +155,3 @@ def _change(before: Cube, after: Cube) -> Floats:
     before, after, places = align(before, after)
     change[:, places] = np.nan_to_num(after.data - before.data)
     return change
-
-
-def _sampled(signal: Signal, cube: Cube, factor: Floats | float) -> Cube:
-    """The cube holding the signal itself, at its pixels' centres and with no gridding."""
-    values = signal.observe(cube.grid.vectors, cube.freq, cube.channel_width).T.astype(float)
-    return replace(cube.with_data(values * factor), window=np.ones(1))

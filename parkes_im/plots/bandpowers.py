@@ -14,7 +14,7 @@ from parkes_im.scan import Floats
 
 _LABELS = {
     "auto": ("auto-spectrum (includes noise)", ""),
-    "cross": ("cross-spectrum", "half-difference (noise)"),
+    "cross": ("cross-spectrum", "noise power (half-difference)"),
     "galaxies": ("map x galaxies", "shuffled redshifts"),
 }
 

@@ -1,18 +1,18 @@
 """Bandpowers of one field, channel by channel, with their Gaussian covariance."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cached_property
 
 import numpy as np
 from scipy.fft import dct
-from threadpoolctl import threadpool_limits
 
 from parkes_im.imaging.cube import Cube
+from parkes_im.parallel import ordered_map
 from parkes_im.power.coupling import Bands, mean_removal
-from parkes_im.power.harmonics import Alm, Transform, power
-from parkes_im.scan import Floats, Ints, Mask
+from parkes_im.power.harmonics import Alm, ThinnedTransform, Transform, power
+from parkes_im.power.masks import voxel_weights
+from parkes_im.scan import Floats, Ints
 
 _LEAST_AREA = 0.25  # of its field, for a channel to count
 _LEAST_MODES = 1.5  # that the lowest band must hold on the field
@@ -22,115 +22,112 @@ _SKETCH = 400  # harmonics a band, kept to see how alike the channels are
 
 @dataclass(frozen=True)
 class FieldPower:
-    """Results for all bands. A channel that was left out has zero weight and zero power."""
+    """Results for all bands. A channel that was left out has zero power."""
 
     cl: Floats  # [channel, band]
     variance: Floats  # [channel, band]
-    weight: Floats  # [channel]
     covariance: Floats  # [band, band], of the weighted mean over channels
-    windows: Floats  # [band, l]
-    edges: Ints  # of the bands in which the coupling was undone
 
 
-def field_power(
-    sides: Sequence[Cube],
-    members: Ints,
-    mask: Floats,
-    bands: Bands,
-    resolution: float,
-    *,
-    threads: int = 1,
-    selection: Floats | None = None,
-) -> FieldPower | None:
-    """The power of one cube, or of two on the same voxels, within `mask` [member]. None if no channel can be used.
+class FieldEstimator:
+    """The masks and mode coupling of one cube, or of two on the same voxels, within `mask` [member].
 
     The field tells apart multipoles that differ by `resolution`. `selection` [member] is a factor, too fine to be
-    part of the mask, that the second cube's signal carries.
+    part of the mask, that the second cube's signal carries. Call `solve` once before measuring.
     """
-    areas = sides[0].grid.areas[members]
-    cover = mask**2 * areas
-    area, weight = np.zeros((2, sides[0].freq.size))
-    for channel in range(weight.size):
-        area[channel] = _valid(sides, channel, members) @ cover
-        weight[channel] = np.sqrt(np.prod([sides[n].measured[channel, members] for n in (0, -1)], 0, float)) @ cover
-    weight *= area >= _LEAST_AREA * cover.sum()
-    if not (used := np.flatnonzero(weight > 0)).size:
-        return None
-    share, nband = weight / weight.sum(), len(bands.member)
-
-    cl, variance = np.zeros((2, weight.size, nband))
-    covariance, windows = np.zeros((nband, nband)), np.zeros(bands.member.shape)
-    sketch = np.zeros((len(sides), weight.size, nband, _SKETCH), np.complex64)
-    with threadpool_limits(1, user_api="blas"), ThreadPoolExecutor(threads) as pool:
-        extent = (mask @ areas) ** 2 / cover.sum()  # steradians
-        narrowest = max(resolution / 3, np.sqrt(_LEAST_MODES * 4 * np.pi / extent))
-        field = _Field(sides, members, mask, bands, bands.refined(narrowest), selection)
-        for channel, result in zip(used.tolist(), pool.map(field.measure, used), strict=True):
-            cl[channel], variance[channel], sketch[:, channel] = result.cl, np.diag(result.covariance), result.sketch
-            covariance += share[channel] ** 2 * result.covariance
-            windows += share[channel] * result.windows
-    inflation = np.sqrt([_redundancy(sketch[:, used, band]) for band in range(nband)])
-    return FieldPower(cl, variance, weight, covariance * np.outer(inflation, inflation), windows, field.solved.edges)
-
-
-class _ChannelPower(NamedTuple):
-    cl: Floats
-    covariance: Floats
-    windows: Floats
-    sketch: Alm  # [side, band, pick]
-
-
-class _Field:
-    """What the channels of one field have in common. They are measured in the bands `solved`, and merged."""
 
     def __init__(
-        self, sides: Sequence[Cube], members: Ints, mask: Floats, bands: Bands, solved: Bands, selection: Floats | None
+        self, sides: Sequence[Cube], members: Ints, mask: Floats, selection: Floats | None = None, threads: int = 1
     ) -> None:
-        self.sides, self.members, self.mask, self.solved, self.selection = sides, members, mask, solved, selection
-        self.transform = Transform(sides[0].grid, members, bands.ell.size - 1)
-        self.merge, self.picks = bands.mean @ solved.member.T, _sketch_places(bands)
-        self.response = sides[0].response(bands.ell) * sides[-1].response(bands.ell)
-        mask_alm, squared = self.transform.alm(mask), self.transform.alm(mask**2)
-        self.coupling = solved.coupling(solved.correlation(power(mask_alm, mask_alm)))
+        self.sides, self.members, self.mask, self.selection, self.threads = sides, members, mask, selection, threads
+        self.areas = sides[0].grid.areas[members]
+        cover = mask**2 * self.areas
+        self.factor = np.min([voxel_weights(cube, members) for cube in sides], 0)  # [channel, member]
+        self.weight = np.zeros(len(self.factor))  # [channel]
+        for channel, factor in enumerate(self.factor):
+            if (factor @ cover) ** 2 > _LEAST_AREA * cover.sum() * (factor**2 @ cover):
+                depth = np.sqrt(np.prod([sides[n].measured[channel, members] for n in (0, -1)], 0, float))
+                self.weight[channel] = factor * depth @ cover
+        self.used = np.flatnonzero(self.weight > 0)
+
+    def solve(self, bands: Bands, resolution: float) -> None:
+        """Find each channel's `unmix` [band, solved band], from pseudo-power to C_l, and the `windows` [band, l]."""
+        grid, mask = self.sides[0].grid, self.mask
+        extent = float((mask @ self.areas) ** 2 / (mask**2 @ self.areas))  # steradians
+        self.solved = solved = bands.refined(max(resolution / 3, np.sqrt(_LEAST_MODES * 4 * np.pi / extent)))
+        self.transform = transform = Transform(grid, self.members, bands.ell.size - 1)
+        self.deltaell = int(bands.edges[1] - bands.edges[0])
+        self.picks, merge = _sketch_places(bands), bands.mean @ solved.member.T
+        response = self.sides[0].response(bands.ell) * self.sides[-1].response(bands.ell)
+        mask_alm, squared = transform.alm(mask), transform.alm(mask**2)
+        common = solved.coupling(solved.correlation(power(mask_alm, mask_alm)))
         # Stripes and sharp edges give the mask power beyond the last band, which still couples bands to each other.
-        finest = min(bands.ell[-1] + min(bands.ell[-1], _MASK_DETAIL), sides[0].grid.lmax)
-        detail = Transform(sides[0].grid, members, finest).alm(mask)
+        finest = min(bands.ell[-1] + min(bands.ell[-1], _MASK_DETAIL), grid.lmax)
+        detail = Transform(grid, self.members, finest).alm(mask)
         beyond = power(detail, detail) * (np.arange(len(detail)) >= bands.ell.size)
-        removal = mean_removal(solved, self.transform, mask, mask_alm, squared)
-        self.corrections = solved.coupling(solved.correlation(beyond)) + removal
+        corrections = solved.coupling(solved.correlation(beyond))
+        corrections += mean_removal(solved, transform, mask, mask_alm, squared)
         self.correlation = solved.correlation(power(squared, squared))
 
-    def measure(self, channel: int) -> _ChannelPower:
-        bands, transform, coupling = self.solved, self.transform, self.coupling
-        valid = _valid(self.sides, channel, self.members)
-        mask = self.mask * valid
-        if not valid.all():
-            mask_alm = transform.alm(mask)
-            coupling = bands.coupling(bands.correlation(power(mask_alm, mask_alm)))
-        cover = mask**2 * transform.areas
-        part = cover.sum() / (self.mask**2 @ transform.areas)
-        mixing = (coupling + part * self.corrections) * self.response[channel]
-        if self.selection is not None:
-            mixing *= np.average(self.selection, weights=cover)
-        unmix = self.merge @ np.linalg.inv(mixing @ bands.member.T)
+        def invert(channel: int) -> tuple[Floats, Floats]:
+            own, coupling = mask * self.factor[channel], common
+            if (self.factor[channel] < 1).any():
+                own_alm = transform.alm(own)
+                coupling = solved.coupling(solved.correlation(power(own_alm, own_alm)))
+            cover = own**2 * self.areas
+            mixing = (coupling + cover.sum() / (mask**2 @ self.areas) * corrections) * response[channel]
+            if self.selection is not None:
+                mixing *= np.average(self.selection, weights=cover)
+            unmix = merge @ np.linalg.inv(mixing @ solved.member.T)
+            return unmix, unmix @ mixing
 
-        alms = [transform.alm(_centred(cube.data[channel, self.members], mask, cover)) for cube in self.sides]
-        autos = [power(alm, alm) for alm in alms]
-        pseudo = power(*alms) if len(alms) > 1 else autos[0]
-        scatter = np.sqrt(autos[0] * autos[-1] + pseudo**2) * (4 * np.pi / cover.sum())
-        covariance = part * unmix @ bands.covariance(self.correlation, scatter) @ unmix.T
-        sketch = [alm.ravel()[self.picks] / (np.sqrt(auto.sum()) or 1) for alm, auto in zip(alms, autos, strict=True)]
-        return _ChannelPower(unmix @ (bands.mean @ pseudo), covariance, unmix @ mixing, np.array(sketch))
+        self.share = self.weight[self.used] / self.weight.sum()
+        self.unmix, self.windows = np.empty((self.used.size, *merge.shape)), np.zeros(bands.member.shape)
+        for row, (unmix, windows) in enumerate(ordered_map(invert, self.used.tolist(), self.threads)):
+            self.unmix[row] = unmix
+            self.windows += self.share[row] * windows
 
+    def measure(self, maps: Sequence[Floats]) -> FieldPower:
+        """The power of one array [channel, pixel] on the cubes' voxels, or of two."""
+        bands, transform, nband = self.solved, self.transform, len(self.windows)
 
-def _valid(sides: Sequence[Cube], channel: int, members: Ints) -> Mask:
-    return np.all([cube.weight[channel, members] > 0 for cube in sides], 0)
+        def one(row: int) -> tuple[Floats, Floats, Alm]:
+            mask, unmix = self.mask * self.factor[self.used[row]], self.unmix[row]
+            alms = [transform.alm(self._masked(values, self.used[row])) for values in maps]
+            autos = [power(alm, alm) for alm in alms]
+            pseudo = power(*alms) if len(alms) > 1 else autos[0]
+            scatter = np.sqrt(autos[0] * autos[-1] + pseudo**2) * (4 * np.pi / (mask**2 @ self.areas))
+            part = mask**4 @ self.areas / (self.mask**4 @ self.areas)
+            covariance = part * unmix @ bands.covariance(self.correlation, scatter) @ unmix.T
+            few = [alm.ravel()[self.picks] / (np.sqrt(auto.sum()) or 1) for alm, auto in zip(alms, autos, strict=True)]
+            return unmix @ (bands.mean @ pseudo), covariance, np.array(few)
 
+        cl, variance = np.zeros((2, self.weight.size, nband))
+        covariance = np.zeros((nband, nband))
+        sketch = np.zeros((len(maps), self.used.size, nband, _SKETCH), np.complex64)
+        for row, (values, own, sketch[:, row]) in enumerate(ordered_map(one, range(self.used.size), self.threads)):
+            cl[self.used[row]], variance[self.used[row]] = values, np.diag(own)
+            covariance += self.share[row] ** 2 * own
+        inflation = np.sqrt([_redundancy(sketch[:, :, band]) for band in range(nband)])
+        return FieldPower(cl, variance, covariance * np.outer(inflation, inflation))
 
-def _centred(values: Floats, mask: Floats, cover: Floats) -> Floats:
-    """The masked map less its mean, which may be thousands of times its structure."""
-    values = np.where(mask > 0, values, 0)
-    return mask * (values - np.average(values, weights=cover))
+    def mean_power(self, maps: Sequence[Floats]) -> Floats:
+        """[band]: the mean over channels of `measure(maps).cl`, sooner where the field is narrow."""
+        if not self._thinned:
+            return self.share @ self.measure(maps).cl[self.used]
+        pseudo = self._thinned.power([self._masked(values, self.used) for values in maps])
+        return np.einsum("c,cbs,cs->b", self.share, self.unmix, pseudo @ self.solved.mean.T)
+
+    @cached_property
+    def _thinned(self) -> ThinnedTransform | None:
+        return ThinnedTransform.of(self.sides[0].grid, self.members, self.transform.lmax, self.deltaell)
+
+    def _masked(self, values: Floats, channels: Ints | np.integer) -> Floats:
+        """[..., member]: the masked maps less their means, which may be thousands of times their structure."""
+        mask = self.mask * self.factor[channels]
+        values, cover = values[channels][..., self.members], mask**2 * self.areas
+        values = np.where((mask > 0) & np.isfinite(values), values, 0)
+        return mask * (values - np.sum(values * cover, -1, keepdims=True) / cover.sum(-1, keepdims=True))
 
 
 def _sketch_places(bands: Bands) -> Ints:

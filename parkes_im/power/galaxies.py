@@ -1,16 +1,18 @@
 """The cross-spectrum of a cube with a galaxy catalogue."""
 
 from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
 from parkes_im import sky
 from parkes_im.errors import TaskError
 from parkes_im.imaging.cube import Cube
-from parkes_im.imaging.grids import Grid, healpix, nside_for, unit_vectors
+from parkes_im.imaging.grids import Grid, healpix, nside_for
 from parkes_im.imaging.kernels import PROFILE_NODES, Kernel, radial_profile
-from parkes_im.imaging.settings import SpectrumSettings
-from parkes_im.power.spectrum import AUTOMATIC, Bandpowers, bandpowers
+from parkes_im.power.settings import SpectrumSettings
+from parkes_im.power.spectrum import AUTOMATIC, AngularPower, Bandpowers
 from parkes_im.scan import HI_REST_HZ, Floats, Ints, Mask
 
 _CHUNK = 1 << 17
@@ -20,7 +22,9 @@ _RANDOMS_PER_SLAB = 1000  # to know its mean density at a redshift
 
 @dataclass(frozen=True, eq=False)
 class Catalogue:
-    ra: Floats  # degrees, ICRS
+    """Galaxies or their randoms, as arrays [object]: ICRS positions in degrees, redshifts, and any weights."""
+
+    ra: Floats
     dec: Floats
     z: Floats | None  # randoms may have none
     weight: Floats | None = None
@@ -36,61 +40,104 @@ def galaxy_spectrum(
     null: bool = True,
     threads: int = 1,
 ) -> Bandpowers:
-    """C_l of the cube with the galaxies' overdensity. Its null has their redshifts shuffled."""
-    field = GalaxyField.on(cube, galaxies, randoms)
-    result = field.spectrum(cube, field.overdensity, settings, mask, threads)
-    if not null:
-        return result
-    return replace(result, null=field.spectrum(cube, field.shuffled(settings.seed), settings, mask, threads))
+    """C_l of the cube with the galaxies' overdensity, channel by channel, in the cube's unit.
+
+    Parameters
+    ----------
+    cube
+        Maps with frequencies and a beam.
+    galaxies
+        Those outside the cube are passed over.
+    randoms
+        The survey's selection. Without redshifts, they take the galaxies' smoothed distribution.
+    settings, mask, threads
+        As for `auto_spectrum`.
+    null
+        Also measure C_l with the redshifts shuffled, which should be zero.
+    """
+    options: dict[str, Any] = {"settings": settings, "mask": mask, "null": null, "threads": threads}
+    return GalaxyPower(cube, galaxies, randoms, **options).measure(cube, galaxies)
 
 
-@dataclass(frozen=True, eq=False)
-class GalaxyField:
-    """A catalogue on the voxels of a cube."""
+def angular_power(
+    first: Cube, second: Cube | Catalogue | None, *, randoms: Catalogue | None = None, **options: Any
+) -> "AngularPower | GalaxyPower":
+    """The estimator of C_l for whatever `first` is crossed with. The options are those of `cross_spectrum`."""
+    if not isinstance(second, Catalogue):
+        return AngularPower(first, second, **options)
+    if randoms is None:
+        raise TaskError("crossing with galaxies needs their randoms")
+    return GalaxyPower(first, second, randoms, **options)
 
-    overdensity: Cube  # times `selection`; its weight is the mean count
-    selection: Floats  # [pixel]: the randoms' density over its mean
-    points: "_Points"
-    kernel: Kernel
 
-    @classmethod
-    def on(cls, cube: Cube, galaxies: Catalogue, randoms: Catalogue) -> "GalaxyField":
+class GalaxyPower:
+    """The estimator of C_l for a cube and a catalogue."""
+
+    def __init__(
+        self, cube: Cube, galaxies: Catalogue, randoms: Catalogue, *, null: bool = True, **options: Any
+    ) -> None:
         if galaxies.z is None or not np.isfinite(cube.freq).all():
             raise TaskError("crossing with galaxies needs their redshifts, and a cube with frequencies")
         grid, nchan = cube.grid, cube.freq.size
-        kernel = Kernel(1.5 * grid.cell)
+        self._cube, self._galaxies, self._null = cube, galaxies, null
+        self._kernel, self._seed = Kernel(1.5 * grid.cell), options.get("settings", AUTOMATIC).seed
         real, chance = _Points.on(cube, galaxies), _Points.on(cube, randoms)
         if not real.weight.size or not chance.weight.size:
             low, high = HI_REST_HZ / cube.freq.max() - 1, HI_REST_HZ / cube.freq.min() - 1
             which = "randoms" if real.weight.size else "galaxies"
             raise TaskError(f"no {which} lie within the cube, which spans z = {low:.4f} to {high:.4f}")
-        counts, profile = real.counts(grid, kernel, nchan)
-        angular = replace(chance, channel=np.zeros_like(chance.channel)).counts(grid, kernel, 1)[0][0]
-        surveyed = _surveyed(cube, chance)
+        counts, profile = real.counts(grid, self._kernel, nchan)
+        angular = replace(chance, channel=np.zeros_like(chance.channel)).counts(grid, self._kernel, 1)[0][0]
+        self._surveyed = surveyed = surveyed_pixels(cube, grid.locate(chance.vectors))
         if not counts[:, surveyed].any():
             raise TaskError("the galaxies and the randoms cover different parts of the cube")
-        selection = angular / angular[surveyed].mean()
+        self._selection = angular / angular[surveyed].mean()
         radial = _radial_profile(real if randoms.z is None else chance, nchan)
-        density = radial * counts[:, surveyed].sum(0).mean()  # [channel]
-        weight = np.outer(density, surveyed)
-        window = kernel.window(grid.cell, profile, grid.lmax)[0]
-        data = _per_weight(counts - np.outer(density, selection), weight)
-        field = replace(cube, data=data, weight=weight, measured=weight, beam=np.zeros(nchan), window=window, unit="")
-        return cls(field, selection, real, kernel)
+        self._density = radial * counts[:, surveyed].sum(0).mean()  # [channel]
+        weight = np.outer(self._density, surveyed)
+        window = self._kernel.window(grid.cell, profile, grid.lmax)[0]
+        data = _per_weight(counts - np.outer(self._density, self._selection), weight)
+        self._field = replace(
+            cube, data=data, weight=weight, measured=weight, beam=np.zeros(nchan), window=window, unit=""
+        )
+        self._power = AngularPower(cube, self._field, selection=self._selection, **options)
+        self._overdensity = lru_cache(1)(self._grid)
 
-    def shuffled(self, seed: int) -> Cube:
+    def measure(self, first: Cube, second: Any) -> Bandpowers:
+        """The spectrum of a cube on the data's voxels with a catalogue. The data's own comes with its null."""
+        result = self._power.measure(first, self._overdensity(second))
+        if self._null and first is self._cube and second is self._galaxies:
+            return replace(result, null=self._power.measure(first, self._shuffled()))
+        return result
+
+    def values(self, first: Cube, second: Any) -> Floats:
+        """[band]: C_l alone, sooner."""
+        return self._power.values(first, self._overdensity(second))
+
+    def _grid(self, catalogue: Catalogue) -> Cube:
+        """The overdensity, times the selection."""
+        field = self._field
+        if catalogue is self._galaxies:
+            return field
+        counts = _Points.on(field, catalogue).counts(field.grid, self._kernel, field.freq.size)[0]
+        counts *= field.weight.sum() / counts[:, self._surveyed].sum()
+        return replace(field, data=_per_weight(counts - np.outer(self._density, self._selection), field.weight))
+
+    def _shuffled(self) -> Cube:
         """The overdensity with shuffled redshifts. These keep the projected clustering, so that is taken out too."""
-        field = self.overdensity
-        points = replace(self.points, channel=np.random.default_rng(seed).permutation(self.points.channel))
-        counts = points.counts(field.grid, self.kernel, field.freq.size)[0]
+        field, points = self._field, _Points.on(self._field, self._galaxies)
+        points = replace(points, channel=np.random.default_rng(self._seed).permutation(points.channel))
+        counts = points.counts(field.grid, self._kernel, field.freq.size)[0]
         excess = counts - np.outer(counts.sum(1) / counts.sum(), counts.sum(0))
         return replace(field, data=_per_weight(excess, field.weight))
 
-    def spectrum(
-        self, cube: Cube, tracer: Cube, settings: SpectrumSettings, mask: Floats | None, threads: int
-    ) -> Bandpowers:
-        """C_l of `cube` with `overdensity`, or with another field that carries the same selection."""
-        return bandpowers([cube, tracer], settings, "galaxies", mask=mask, threads=threads, selection=self.selection)
+
+def channels_of(cube: Cube, z: Floats) -> Ints:
+    """The channel that holds the 21-cm line at each redshift, or -1."""
+    order = np.argsort(cube.freq)
+    centres, half = cube.freq[order], cube.channel_width / 2
+    edges = np.concatenate([[centres[0] - half], (centres[1:] + centres[:-1]) / 2, [centres[-1] + half]])
+    return np.concatenate([[-1], order, [-1]])[np.searchsorted(edges, HI_REST_HZ / (1 + z))]
 
 
 def _per_weight(excess: Floats, weight: Floats) -> Floats:
@@ -109,13 +156,10 @@ class _Points:
     def on(cls, cube: Cube, catalogue: Catalogue) -> "_Points":
         channel, keep = np.zeros(catalogue.ra.size, int), np.arange(catalogue.ra.size)
         if catalogue.z is not None:
-            order, freq = np.argsort(cube.freq), HI_REST_HZ / (1 + catalogue.z)
-            centres, half = cube.freq[order], cube.channel_width / 2
-            edges = np.concatenate([[centres[0] - half], (centres[1:] + centres[:-1]) / 2, [centres[-1] + half]])
-            place = np.searchsorted(edges, freq) - 1
-            keep = np.flatnonzero((place >= 0) & (place < order.size))
-            channel = order[place[keep]]
-        vectors = sky.convert(unit_vectors(catalogue.ra[keep], catalogue.dec[keep]), "icrs", cube.grid.frame)
+            channel = channels_of(cube, catalogue.z)
+            keep = np.flatnonzero(channel >= 0)
+            channel = channel[keep]
+        vectors = sky.convert(sky.unit_vectors(catalogue.ra[keep], catalogue.dec[keep]), "icrs", cube.grid.frame)
         weight = np.ones(keep.size) if catalogue.weight is None else catalogue.weight[keep]
         near = np.isfinite(cube.grid.tree.query(vectors, distance_upper_bound=np.radians(2 * cube.grid.cell))[0])
         near &= weight > 0
@@ -131,10 +175,9 @@ class _Points:
         return counts.reshape(nchan, -1), profile
 
 
-def _surveyed(cube: Cube, randoms: _Points) -> Mask:
-    """[pixel]: where the cube has data and the randoms are at least a quarter as dense as usual."""
+def surveyed_pixels(cube: Cube, place: Ints) -> Mask:
+    """[pixel]: where the cube has data, and randoms in the pixels `place` are at least a quarter as dense as usual."""
     grid, seen = cube.grid, cube.valid.any(0)
-    place = grid.locate(randoms.vectors)
     hits = np.bincount(place[place >= 0], minlength=grid.size)[seen]
     surveyed, size = np.zeros(grid.size, bool), grid.cell
     while hits.any():

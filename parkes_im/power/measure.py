@@ -29,7 +29,7 @@ class Measurement:
     cleaning: CleanSettings | None = None
     galaxies: tuple[Catalogue, Catalogue] | None = None  # and their randoms
     mask: Callable[[Grid], Floats] | None = None  # gives weights [pixel] from 0 to 1
-    transfer: Transfer | None = None
+    transfer: Sequence[Transfer] | None = None
     galaxies_name: Path | str = ""  # for errors to begin with
     transfer_name: Path | str = ""
     threads: int = 1

@@ -3,18 +3,18 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from parkes_im.errors import TaskError
-from parkes_im.imaging import footprint
 from parkes_im.imaging.cube import Cube
 from parkes_im.imaging.grids import Grid, HealpixGrid, WcsGrid
-from parkes_im.imaging.settings import SpectrumSettings
 from parkes_im.power import masks
 from parkes_im.power.coupling import Bands
-from parkes_im.power.estimator import FieldPower, field_power
+from parkes_im.power.estimator import FieldEstimator, FieldPower
+from parkes_im.power.settings import SpectrumSettings
+from parkes_im.power.transfer import recipe_of
 from parkes_im.provenance import Processing, refuse_overlap
 from parkes_im.scan import Floats, Ints
 
@@ -24,8 +24,6 @@ MAX_ELL, MAX_BANDS = 4096, 512
 AUTOMATIC = SpectrumSettings()
 _LEAST_RESPONSE = 0.01  # bands end where the beam and gridding leave this much power
 _GUARD_ELL = 96  # unreported bands above the last take up the power that would leak into it
-_LEAST_BEAMS = 9  # the area of the smallest field
-_APODIZE_BEAMS, _SMOOTH_BEAMS = 2, 3
 
 
 class NoBandsError(TaskError):
@@ -34,7 +32,15 @@ class NoBandsError(TaskError):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Bandpowers:
-    """C_l in the square of the data's unit, free of the mask, the beam and the gridding."""
+    """C_l in the square of the data's unit, free of the mask, the beam and the gridding.
+
+    `cl` [band] is the weighted mean over channels, with the errors `err`. Compare a model with `windows @ model`.
+    The `null` of a cross-spectrum of two cubes is the power in half their difference. That is the noise power of
+    their mean, not a test that should give zero. With galaxies it is C_l with their redshifts shuffled.
+    """
+
+    kind: ClassVar[str] = "cl"
+    pooled: ClassVar[bool] = False
 
     estimator: str  # auto, which includes noise; cross; or galaxies
     ell_min: Ints
@@ -67,12 +73,48 @@ class Bandpowers:
     def err(self) -> Floats:
         return np.sqrt(np.diag(self.covariance))
 
+    @property
+    def values(self) -> Floats:
+        return self.cl
+
+    @property
+    def bins(self) -> dict[str, Any]:
+        return {"ell_min": self.ell_min, "ell_max": self.ell_max}
+
+    def revised(self, values: Floats, covariance: Floats, transfer: Floats | None = None) -> "Bandpowers":
+        """The same with another `cl` and covariance, and with all else divided by any `transfer` [band]."""
+        if transfer is None:
+            channel_err = self.channel_err * np.sqrt(np.diag(covariance)) / self.err
+            return replace(self, cl=values, covariance=covariance, channel_err=channel_err)
+        null = self.null
+        return replace(
+            self,
+            cl=values,
+            covariance=covariance,
+            channel_cl=self.channel_cl / transfer,
+            channel_err=self.channel_err / transfer,
+            null=null and null.revised(null.cl / transfer, null.covariance / np.outer(transfer, transfer), transfer),
+            transfer=transfer,
+        )
+
 
 def auto_spectrum(
     cube: Cube, settings: SpectrumSettings = AUTOMATIC, *, mask: Floats | None = None, threads: int = 1
 ) -> Bandpowers:
-    """The power in one cube, its noise included. `mask` [pixel] is the user's own, from 0 to 1."""
-    return bandpowers([cube], settings, "auto", mask=mask, threads=threads)
+    """The power in one cube, its noise included.
+
+    Parameters
+    ----------
+    cube
+        Maps that say what their beam is.
+    settings
+        The bands and the taper.
+    mask
+        [pixel], the user's own weights from 0 to 1.
+    threads
+        How many channels to measure at once.
+    """
+    return AngularPower(cube, settings=settings, mask=mask, threads=threads).measure(cube)
 
 
 def cross_spectrum(
@@ -84,17 +126,133 @@ def cross_spectrum(
     null: bool = True,
     threads: int = 1,
 ) -> Bandpowers:
-    """The power that two cubes share. Its null is the power in half their difference: noise, and no sky."""
-    refuse_overlap(first.scans, second.scans)
-    a, b, places = align(first, second)
-    mask = None if mask is None else mask[places]
-    result = bandpowers([a, b], settings, "cross", mask=mask, threads=threads)
-    if not (null and a.unit == b.unit and np.allclose(a.beam, b.beam, rtol=0.01)):
-        return result
-    weights = {name: np.sqrt(getattr(a, name)) * np.sqrt(getattr(b, name)) for name in ("weight", "measured")}
-    difference = replace(a, data=(a.data - b.data) / 2, **weights)
-    same = replace(settings, deltaell=int(result.ell_max[0] - result.ell_min[0] + 1), lmax=int(result.ell_max[-1]))
-    return replace(result, null=bandpowers([difference], same, "auto", mask=mask, threads=threads))
+    """The power that two cubes share, on the pixels and channels that both have.
+
+    Parameters
+    ----------
+    first, second
+        Cubes on one grid that share no scan.
+    settings, mask, threads
+        As for `auto_spectrum`. The mask is on the pixels of `first`.
+    null
+        Also measure the noise power, in half their difference.
+    """
+    return AngularPower(first, second, settings=settings, mask=mask, null=null, threads=threads).measure(first, second)
+
+
+class AngularPower:
+    """The estimator of C_l for one cube, or two. Each field is measured alone, and they are averaged.
+
+    `selection` [pixel] is given if `second` is the galaxies' overdensity, times that.
+    """
+
+    def __init__(
+        self,
+        first: Cube,
+        second: Cube | None = None,
+        *,
+        settings: SpectrumSettings = AUTOMATIC,
+        mask: Floats | None = None,
+        null: bool = True,
+        threads: int = 1,
+        selection: Floats | None = None,
+    ) -> None:
+        estimator = "galaxies" if selection is not None else "cross" if second else "auto"
+        self._data = first, second
+        sides, mask = comparable(first, second, mask, independent=estimator == "cross")
+        self._first, grid = sides[0], sides[0].grid
+        alike = sides[0].unit == sides[-1].unit and np.allclose(sides[0].beam, sides[-1].beam, rtol=0.01)
+        self._null = null and alike and estimator == "cross"
+        fields, apodize = masks.field_masks(sides, settings.apodize, mask)
+        if not fields:
+            raise NoBandsError("the field is only a few beams in area, too small for C_l")
+        natural = min(field.spacing for field in fields)
+        bands, self._reported = _bands(sides, settings, natural)
+        deltaell = int(bands.edges[1] - bands.edges[0])
+
+        weights, self._fields = np.zeros(grid.size), []
+        for members, own, spacing in fields:
+            field = FieldEstimator(sides, members, own, None if selection is None else selection[members], threads)
+            if field.used.size and spacing <= 3 * max(deltaell, natural):
+                field.solve(bands, spacing)
+                weights[members] = own
+                self._fields.append(field)
+        if not self._fields:
+            raise NoBandsError("no channel was measured over enough of the field for C_l")
+        if lost := len(fields) - len(self._fields):
+            log.warning("%d of %d fields are too small or too flagged for C_l", lost, len(fields))
+        first, seen = sides[0], sides[0].valid.any(0) & sides[-1].valid.any(0)
+        self._weight = np.array([field.weight for field in self._fields])  # [field, channel]
+        self._weight /= self._weight.sum()
+        own_mask = "none" if mask is None else f"{mask[seen].mean():.3f} of the field"
+        used = {"estimator": estimator, "deltaell": deltaell, "apodize": f"{apodize:.3g}", "mask": own_mask}
+        area = float(np.degrees(np.degrees(weights**2 @ grid.areas)))
+        self._description: dict[str, Any] = {
+            "estimator": estimator,
+            "ell_min": bands.edges[: self._reported],
+            "ell_max": bands.edges[1 : self._reported + 1] - 1,
+            "windows": np.tensordot(self._weight.sum(1), [f.windows[: self._reported] for f in self._fields], 1),
+            "channel_weight": self._weight.sum(0),
+            "freq": first.freq,
+            "channel_width": first.channel_width,
+            "unit": unit_product(first.unit, sides[-1].unit),
+            "grid": grid,
+            "mask": weights,
+            "edges": tuple(field.solved.edges for field in self._fields),
+            "recipe": recipe_of("imaging_cl", first, second if estimator == "cross" else None, area, **used),
+        }
+
+    def measure(self, first: Cube, second: Any = None) -> Bandpowers:
+        """The spectrum of cubes on the data's voxels. The data's own cross-spectrum comes with its noise power."""
+        maps = self._maps(first, second)
+        result = self._combine([field.measure(maps) for field in self._fields])
+        if not (self._null and first is self._data[0] and second is self._data[1]):
+            return result
+        difference = [(maps[0] - maps[-1]) / 2]
+        noise = self._combine([field.measure(difference) for field in self._fields])
+        return replace(result, null=replace(noise, estimator="auto"))
+
+    def values(self, first: Cube, second: Any = None) -> Floats:
+        """[band]: C_l alone, sooner."""
+        maps = self._maps(first, second)
+        return self._weight.sum(1) @ [field.mean_power(maps)[: self._reported] for field in self._fields]
+
+    def _maps(self, first: Cube, second: Cube | None) -> list[Floats]:
+        ours, cubes = self._first, [first] if second is None or second is first else [first, second]
+        same = [cube.grid is ours.grid and cube.freq is ours.freq for cube in cubes]
+        return [cube.data if alike else align(ours, cube)[1].data for cube, alike in zip(cubes, same, strict=True)]
+
+    def _combine(self, results: Sequence[FieldPower]) -> Bandpowers:
+        total, of_field, keep = self._weight.sum(0), self._weight.sum(1), slice(self._reported)
+        with np.errstate(invalid="ignore"):
+            share = self._weight / total
+        channel_cl = np.einsum("fc,fcb->cb", share, [result.cl[:, keep] for result in results])
+        variance = np.einsum("fc,fcb->cb", share**2, [result.variance[:, keep] for result in results])
+        return Bandpowers(
+            cl=total @ np.nan_to_num(channel_cl),
+            covariance=np.tensordot(of_field**2, [result.covariance[keep, keep] for result in results], 1),
+            channel_cl=channel_cl,
+            channel_err=np.sqrt(np.abs(variance)),
+            **self._description,
+        )
+
+
+def comparable(
+    first: Cube, second: Cube | None, mask: Floats | None = None, *, independent: bool = True
+) -> tuple[list[Cube], Floats | None]:
+    """One cube or two, and a mask on the first one's pixels, cut to the voxels that they share.
+
+    Refuses a cube whose beam is unknown and, if the two are to be `independent`, a scan that is in both.
+    """
+    sides = [first]
+    if second:
+        if independent:
+            refuse_overlap(first.scans, second.scans)
+        first, second, places = align(first, second)
+        sides, mask = [first, second], None if mask is None else mask[places]
+    if not all(np.isfinite(cube.beam).all() for cube in sides):
+        raise TaskError("the cube does not say what its beam is; give beamfwhm=, or 0 for none")
+    return sides, mask
 
 
 def align(a: Cube, b: Cube) -> tuple[Cube, Cube, Ints]:
@@ -116,78 +274,6 @@ def align(a: Cube, b: Cube) -> tuple[Cube, Cube, Ints]:
 
     ours, theirs = _shared_channels(a, b)
     return cut(a, ours, pixels[0]), cut(b, theirs, pixels[1]), pixels[0]
-
-
-def bandpowers(
-    sides: Sequence[Cube],
-    settings: SpectrumSettings,
-    estimator: str,
-    *,
-    mask: Floats | None = None,
-    threads: int = 1,
-    selection: Floats | None = None,
-) -> Bandpowers:
-    """The spectrum of one cube, or of two on the same voxels. Each field is measured alone, and they are averaged."""
-    first, grid = sides[0], sides[0].grid
-    if not all(np.isfinite(cube.beam).all() for cube in sides):
-        raise TaskError("the cube does not say what its beam is; give beamfwhm=, or 0 for none")
-    depth = np.sqrt(sides[0].weight.sum(0, float) * sides[-1].weight.sum(0, float))
-    given = np.ones(grid.size) if mask is None else mask
-    inside = (depth > 0) & (given > 0)
-    if not inside.any():
-        raise TaskError("no pixel is left for C_l: the maps and the mask have no sky in common")
-    resolution = max(float(np.median(first.beam)), 3 * grid.cell)
-    apodize = _APODIZE_BEAMS * resolution if settings.apodize is None else settings.apodize
-    distance = masks.edge_distance(grid, inside)
-    fields = [np.flatnonzero(inside)[members] for members in footprint.fields(grid.vectors[inside], resolution)]
-    found = len(fields)
-    fields = [members for members in fields if members.size * grid.cell**2 >= _LEAST_BEAMS * resolution**2]
-    if not fields:
-        raise NoBandsError("the field is only a few beams in area, too small for C_l")
-    # A strip is four times as wide as its mean distance from the edge, and resolves multipoles 360 / width apart.
-    natural = [90 / distance[members].mean() for members in fields]
-    bands, reported = _bands(sides, settings, min(natural))
-    deltaell = int(bands.edges[1] - bands.edges[0])
-
-    weights, results = np.zeros(grid.size), []
-    for members, spacing in zip(fields, natural, strict=True):
-        if spacing <= 3 * max(deltaell, min(natural)):
-            own = masks.relative_depth(grid, members, depth[members], _SMOOTH_BEAMS * resolution)
-            own *= masks.taper(distance[members], apodize) * given[members]
-            factor = None if selection is None else selection[members]
-            if result := field_power(sides, members, own, bands, spacing, threads=threads, selection=factor):
-                weights[members] = own
-                results.append(result)
-    if not results:
-        raise NoBandsError("no channel was measured over enough of the field for C_l")
-    if len(results) < found:
-        log.warning("%d of %d fields are too small or too flagged for C_l", found - len(results), found)
-    steps = {f"{step} (second side)": values for step, values in sides[-1].processing.items() if estimator == "cross"}
-    recipe: dict[str, Any] = {
-        "estimator": estimator,
-        "deltaell": deltaell,
-        "apodize": f"{apodize:.3g}",
-        "mask": "none" if mask is None else f"{given[depth > 0].mean():.3f} of the field",
-        "channel width": f"{first.channel_width:.5g}",
-        "frame": first.specsys,
-        "band": f"{first.freq.min() / 1e6:.3g}-{first.freq.max() / 1e6:.3g} MHz",
-        "area": f"{np.degrees(np.degrees(weights**2 @ grid.areas)):.4g}",
-        "beam": f"{np.median(first.beam):.3g}",
-        "kernel": first.kernel,
-    }
-    return Bandpowers(
-        estimator=estimator,
-        ell_min=bands.edges[:reported],
-        ell_max=bands.edges[1 : reported + 1] - 1,
-        freq=first.freq,
-        channel_width=first.channel_width,
-        unit=_product(first.unit, sides[-1].unit),
-        grid=grid,
-        mask=weights,
-        edges=tuple(result.edges for result in results),
-        recipe={"imaging_cl": recipe, **first.processing, **steps},
-        **_combine(results, reported),
-    )
 
 
 def _bands(sides: Sequence[Cube], settings: SpectrumSettings, natural: float) -> tuple[Bands, int]:
@@ -216,23 +302,6 @@ def _bands(sides: Sequence[Cube], settings: SpectrumSettings, natural: float) ->
     return Bands(np.unique(np.minimum(edges, limit + 1))), reported
 
 
-def _combine(results: Sequence[FieldPower], reported: int) -> dict[str, Any]:
-    weight = np.array([result.weight for result in results])  # [field, channel]
-    total, of_field, keep = weight.sum(0), weight.sum(1) / weight.sum(), slice(reported)
-    with np.errstate(invalid="ignore"):
-        share = weight / total
-    channel_cl = np.einsum("fc,fcb->cb", share, [result.cl[:, keep] for result in results])
-    variance = np.einsum("fc,fcb->cb", share**2, [result.variance[:, keep] for result in results])
-    return {
-        "cl": total @ np.nan_to_num(channel_cl) / total.sum(),
-        "covariance": np.tensordot(of_field**2, [result.covariance[keep, keep] for result in results], 1),
-        "windows": np.tensordot(of_field, [result.windows[keep] for result in results], 1),
-        "channel_cl": channel_cl,
-        "channel_err": np.sqrt(np.abs(variance)),
-        "channel_weight": total / total.sum(),
-    }
-
-
 def _same_lattice(a: Grid, b: Grid) -> bool:
     if isinstance(a, WcsGrid) and isinstance(b, WcsGrid):
         return a.shape == b.shape and np.allclose(a.vectors, b.vectors, 0, 1e-3 * np.radians(a.cell), equal_nan=True)
@@ -254,6 +323,7 @@ def _shared_channels(a: Cube, b: Cube) -> tuple[Ints, Ints]:
     return shared, nearest[shared]
 
 
-def _product(first: str, second: str) -> str:
+def unit_product(first: str, second: str) -> str:
+    """The unit of a product, as in `K**2`."""
     first, second = (f"({unit})" if "/" in unit else unit for unit in (first, second))
     return f"{first}**2" if first and first == second else f"{first} {second}".strip()

@@ -1,58 +1,155 @@
-"""The transfer function: the part of the signal's power that processing leaves in each band."""
+"""The transfer function: the part of the signal that processing leaves in each bin of a statistic."""
 
 import logging
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from parkes_im.errors import TaskError
-from parkes_im.power.spectrum import Bandpowers
+from parkes_im.imaging.cube import Cube
+from parkes_im.power.interface import E, Estimate
 from parkes_im.provenance import Processing, differences
-from parkes_im.scan import Floats, Ints
+from parkes_im.scan import Floats, Mask
 
 log = logging.getLogger(__name__)
 
 _AREA_TOLERANCE = 0.1
+_PHYSICAL = -0.1, 1.2  # windows and coarse sampling can put T a little outside 0 to 1
+_LEAST, _WORST_ERROR = 0.01, 1 / 3  # of a T that is divided by; the error is relative
+_NEARLY_NONE = 0.2  # a T that is surely below this is small, and not noise, whatever its relative error
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Transfer:
-    ell_min: Ints
-    ell_max: Ints
-    value: Floats  # [band], the mean over mocks
-    scatter: Floats  # [band], the standard deviation of one mock
+    """T for one statistic and one way of processing. Arrays are [bin], and NaN where T could not be measured."""
+
+    bins: Mapping[str, Any]  # as `Estimate.bins`
+    value: Floats
+    scatter: Floats  # the standard deviation of one mock's T
     mocks: int
-    recipe: Processing  # `Bandpowers.recipe` of data processed as the mocks were
+    recipe: Processing  # `Estimate.recipe` of data processed as the mocks were
+    kind: str = "cl"
+    common_err: float = 0.0  # a further relative error, which all bins share
+    injected: Floats | None = None  # the mocks' mean statistic
+    recovered: Floats | None = None  # the same after processing
+    excess: Floats | None = None  # [bin, bin]: the covariance of `recovered` that the estimator's own errors miss
 
     @property
     def err(self) -> Floats:
-        return self.scatter / np.sqrt(self.mocks)
+        return np.hypot(self.scatter / np.sqrt(self.mocks), self.common_err * self.value)
+
+    @property
+    def nmodes(self) -> int | None:
+        """How many modes were removed, if a number was."""
+        nmodes = self.recipe.get("fgremove", {}).get("nmodes")
+        return nmodes if isinstance(nmodes, int) else None
+
+    def usable(self) -> Mask:
+        """The bins whose T may be divided by. Refuses a table in which most that could hold signal are noise."""
+        value, err = self.value, self.err
+        usable = (value >= _LEAST) & (value <= _PHYSICAL[1]) & (err <= _WORST_ERROR * value)
+        noise = ~usable & ~(np.abs(value) + 2 * err < _NEARLY_NONE) & ~np.isnan(value)
+        if noise.sum() > usable.sum():
+            raise TaskError(
+                f"T is noise in {noise.sum()} of {value.size} bins ({self._listed(noise)}); it needs more nmocks, "
+                "wider bins or fewer modes removed"
+            )
+        if not usable.any():
+            raise TaskError("T is zero or unknown in every bin, so no signal is left to correct")
+        return usable
+
+    def refuse_unphysical(self) -> None:
+        """A table that holds an impossible T cannot be trusted in its other bins."""
+        if (wild := (self.value < _PHYSICAL[0]) | (self.value > _PHYSICAL[1])).any():
+            raise TaskError(f"holds an unphysical T ({self._listed(wild)}); run signal_loss again")
+
+    def _listed(self, chosen: Mask) -> str:
+        pairs = list(zip(self.value[chosen], self.err[chosen], strict=True))
+        return ", ".join(f"{value:.3g} +- {err:.2g}" for value, err in pairs[:3]) + ", ..." * (len(pairs) > 3)
 
 
-def apply_transfer(measured: Bandpowers, transfer: Transfer) -> Bandpowers:
-    """Divide by T once, for auto- and cross-spectra alike. A band in which no signal is left becomes NaN."""
-    ours, theirs = ({step: dict(values) for step, values in x.recipe.items()} for x in (measured, transfer))
-    areas = [float(recipe["imaging_cl"].pop("area")) for recipe in (theirs, ours)]
-    found, count = differences(theirs, ours), measured.cl.size
-    if abs(areas[0] / areas[1] - 1) > _AREA_TOLERANCE:
-        found.append(f"a field of {areas[0]:g} square degrees against {areas[1]:g}")
-    if not found and not np.array_equal(transfer.ell_max[:count], measured.ell_max):
-        found.append(f"bands up to l = {transfer.ell_max[-1]} against {measured.ell_max[-1]}")
+def recipe_of(task: str, first: Cube, second: Cube | None, area: float, **settings: Any) -> Processing:
+    """All that a transfer function must share with a statistic of these cubes, over `area` square degrees."""
+    own = settings | {
+        "channel width": f"{first.channel_width:.5g}",
+        "frame": first.specsys,
+        "band": f"{first.freq.min() / 1e6:.3g}-{first.freq.max() / 1e6:.3g} MHz",
+        "area": f"{area:.4g}",
+        "beam": f"{np.median(first.beam):.3g}",
+        "kernel": first.kernel,
+    }
+    other = {f"{step} (second side)": values for step, values in second.processing.items()} if second else {}
+    return {task: own, **first.processing, **other}
+
+
+def apply_transfer(measured: E, transfers: Transfer | Sequence[Transfer]) -> E:
+    """Put back the signal that processing took, and add to the covariance the scatter that it causes.
+
+    Auto- and cross-spectra alike are divided by T once. A bin whose T is nearly zero or poorly known becomes NaN.
+
+    Parameters
+    ----------
+    measured
+        C_l, P(k) or a stack, not yet corrected.
+    transfers
+        From `signal_loss`. The one that was made with the same settings and processing is used.
+
+    Raises
+    ------
+    TaskError
+        If there is no such one, or if it is unphysical or mostly noise.
+    """
+    transfer = _matching(measured, [transfers] if isinstance(transfers, Transfer) else transfers)
+    transfer.refuse_unphysical()
+    keep = slice(measured.values.size)
+    usable = transfer.usable()[keep]
+    if not usable.all():
+        log.warning("T is nearly zero or poorly known in %d of %d bins, which are blank", (~usable).sum(), usable.size)
+    value = np.where(usable, transfer.value[keep], np.nan)
+    values, covariance = measured.values, measured.covariance
+    relative = transfer.scatter[keep] / value / np.sqrt(transfer.mocks)
+    if transfer.recovered is not None and transfer.injected is not None:
+        fit = _amplitude_weights(transfer.recovered[keep], covariance, usable & np.isfinite(values))
+        if transfer.excess is not None:  # it is the mocks', and goes as the square of the sky's signal
+            covariance = covariance + max(float(fit @ np.nan_to_num(values)), 0) ** 2 * transfer.excess[keep, keep]
+        if measured.pooled:  # cleaning changes the profile's shape, so the fitted multiple of the change is added
+            undo = np.eye(value.size) + np.outer((transfer.injected - transfer.recovered)[keep], fit)
+            values, covariance = undo @ values, undo @ covariance @ undo.T
+            shared = relative[0] ** 2 + transfer.common_err**2
+            return measured.revised(values, covariance + shared * np.outer(values, values), value)
+    values = values / value
+    own = np.outer(values, values) * (np.diag(relative**2) + transfer.common_err**2)
+    return measured.revised(values, covariance / np.outer(value, value) + own, value)
+
+
+def _amplitude_weights(template: Floats, covariance: Floats, used: Mask) -> Floats:
+    """[bin]: the weights that give the least-squares amplitude of `template`."""
+    weights = np.zeros(template.size)
+    scale = np.sqrt(np.diag(covariance)[used])
+    correlation = covariance[np.ix_(used, used)] / np.outer(scale, scale)
+    weights[used] = np.linalg.lstsq(correlation, template[used] / scale)[0] / scale
+    return weights / (weights[used] @ template[used] or 1)
+
+
+def _matching(measured: Estimate, transfers: Sequence[Transfer]) -> Transfer:
+    if not (candidates := [each for each in transfers if each.kind == measured.kind]):
+        raise TaskError(f"holds no T for {measured.kind}; give signal_loss the parameters that ask for it")
+    found, nearest = min(((_unlike(each, measured), each) for each in candidates), key=lambda pair: len(pair[0]))
     if found:
         raise TaskError(f"was made with other settings than these data: {'; '.join(found)}")
-    value, err = transfer.value[:count], np.nan_to_num(transfer.err[:count])
-    if (lost := ~(value > 2 * err)).any():
-        log.warning("the transfer function is not above zero in %d bands, which are left blank", lost.sum())
-    value = np.where(lost, np.nan, value)
+    return nearest
 
-    def divided(power: Bandpowers) -> Bandpowers:
-        return replace(
-            power,
-            cl=power.cl / value,
-            covariance=power.covariance / np.outer(value, value) + np.diag((power.cl * err / value**2) ** 2),
-            channel_cl=power.channel_cl / value,
-            channel_err=power.channel_err / value,
-            transfer=value,
-        )
 
-    return replace(divided(measured), null=measured.null and divided(measured.null))
+def _unlike(transfer: Transfer, measured: Estimate) -> list[str]:
+    theirs, ours = ({step: dict(values) for step, values in x.recipe.items()} for x in (transfer, measured))
+    areas = [sum(float(values.pop("area", 0)) for values in recipe.values()) for recipe in (theirs, ours)]
+    found, count = differences(theirs, ours), measured.values.size
+    if abs(areas[0] - areas[1]) > _AREA_TOLERANCE * areas[1]:
+        found.append(f"a field of {areas[0]:g} square degrees against {areas[1]:g}")
+    for name, column in reversed(list(measured.bins.items())):
+        other = transfer.bins.get(name, column)
+        if not found and (len(other) < count or not np.allclose(other[:count], column, 1e-3, equal_nan=True)):
+            found.append(f"bins with {name} up to {np.nanmax(other):g} against {np.nanmax(column):g}")
+    return found

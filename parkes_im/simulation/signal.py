@@ -1,15 +1,18 @@
 """Mock HI over any survey's footprint, to be added to its spectra."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import fft
 from scipy.spatial import KDTree
 
-from parkes_im.imaging.grids import Grid, chord, lon_lat
+from parkes_im.imaging.grids import Grid, chord
 from parkes_im.scan import Floats, Ints
+from parkes_im.simulation import cosmology
 from parkes_im.simulation.hydrogen import Hydrogen
-from parkes_im.simulation.patch import Beam, Layer, Patch
+from parkes_im.simulation.patch import Beam, Layer, Patch, multipoles
+from parkes_im.sky import lon_lat
 
 TILE_RADIUS_DEG = 30.0
 
@@ -37,19 +40,51 @@ class Signal:
         return sky
 
 
-def draw_signal(
-    rng: np.random.Generator, grid: Grid, fields: Sequence[Ints], band: tuple[float, float], beams: Sequence[Beam]
-) -> list[Signal]:
-    """One sky as each of `beams` sees it, behind the pixels of each field and across `band`, in Hz."""
-    tile, layers = np.zeros(grid.size, int), []
-    for number, members in enumerate(part for field in fields for part in _tiles(grid.vectors, field)):
-        tile[members] = number
-        # A pointing belongs to the nearest pixel, so a tile reaches a little beyond its own.
-        apart = KDTree(grid.vectors[members]).query(grid.vectors, distance_upper_bound=chord(2 * grid.cell))[0]
-        patch = Patch.around(*lon_lat(grid.vectors[np.isfinite(apart)]), min(beams, key=lambda beam: beam.fwhm))
-        hydrogen = Hydrogen.draw(rng, patch, band)
-        layers.append([hydrogen.through(beam) for beam in beams])
-    return [Signal(grid, band, tile, seen) for seen in zip(*layers, strict=True)]
+@dataclass(frozen=True, eq=False)
+class Universe:
+    """One realisation of the HI's overdensity behind a grid, from the lowest to the highest frequency of a band."""
+
+    grid: Grid
+    band: tuple[float, float]  # Hz
+    tile: Ints  # [pixel]
+    boxes: Sequence[Hydrogen]
+
+    @classmethod
+    def draw(
+        cls, rng: np.random.Generator, grid: Grid, fields: Sequence[Ints], band: tuple[float, float], beam: Beam
+    ) -> "Universe":
+        """It lies behind the pixels of each field, and can be seen through `beam` or any wider one."""
+        tile, boxes = np.zeros(grid.size, int), []
+        for number, members in enumerate(part for field in fields for part in _tiles(grid.vectors, field)):
+            tile[members] = number
+            # A pointing belongs to the nearest pixel, so a tile reaches a little beyond its own.
+            apart = KDTree(grid.vectors[members]).query(grid.vectors, distance_upper_bound=chord(2 * grid.cell))[0]
+            boxes.append(Hydrogen.draw(rng, Patch.around(*lon_lat(grid.vectors[np.isfinite(apart)]), beam), band))
+        return cls(grid, band, tile, boxes)
+
+    def through(self, beam: Beam, window: Floats | None = None) -> Signal:
+        """The temperature as the beam sees it, and further smoothed by any `window` [l], whose last value goes on."""
+        boxes = self.boxes if window is None else [_filtered(box, window) for box in self.boxes]
+        return Signal(self.grid, self.band, self.tile, [box.through(beam) for box in boxes])
+
+    def overdensity(self, pixel: Ints, vectors: Floats, z: Floats) -> Floats:
+        """[point], at redshifts within the band and in directions that lie in the given pixels."""
+        values, distance = np.empty(z.size), cosmology.distance(z)
+        for number, box in enumerate(self.boxes):
+            here = self.tile[pixel] == number
+            plane = np.rint(np.interp(distance[here], box.distance, np.arange(box.distance.size))).astype(int)
+            offsets = box.patch.project(*lon_lat(vectors[here])) * box.distance[plane, None] / box.cell
+            values[here] = box.overdensity[plane, *np.rint(offsets).astype(int).T]
+        return values
+
+
+def _filtered(box: Hydrogen, window: Floats) -> Hydrogen:
+    modes = fft.rfft2(box.overdensity)
+    down, across = multipoles(modes.shape[1:], box.cell)
+    wavenumber = np.hypot(down[:, None], across)
+    for plane, distance in zip(modes, box.distance, strict=True):
+        plane *= window[np.minimum((wavenumber * distance).astype(int), window.size - 1)].astype(np.float32)
+    return replace(box, overdensity=fft.irfft2(modes))
 
 
 def _tiles(vectors: Floats, members: Ints) -> Iterator[Ints]:

@@ -10,10 +10,10 @@ from scipy.special import gammaln
 
 from parkes_im.errors import TaskError
 from parkes_im.imaging.grids import HealpixGrid
-from parkes_im.imaging.settings import SpectrumSettings
 from parkes_im.power.coupling import Bands
 from parkes_im.power.galaxies import Catalogue, galaxy_spectrum
 from parkes_im.power.harmonics import Transform, power
+from parkes_im.power.settings import SpectrumSettings
 from parkes_im.power.spectrum import auto_spectrum, cross_spectrum
 from parkes_im.power.transfer import Transfer, apply_transfer
 from parkes_im.provenance import ScanRecord
@@ -185,7 +185,7 @@ def test_galaxies_that_trace_the_sky_cross_to_its_spectrum_and_shuffled_ones_to_
 def test_a_transfer_function_is_divided_out_once_and_only_if_it_fits(sky):
     cube = sky.cube(sky.smooth[:2], sky.field).processed("fgremove", nmodes=4)
     measured, value = auto_spectrum(cube, BANDS), np.array([0.01, 0.5, 0.6, 0.7, 0.8])
-    bands = {"ell_min": measured.ell_min, "ell_max": measured.ell_max, "recipe": measured.recipe}
+    bands = {"bins": measured.bins, "recipe": measured.recipe}
     transfer = Transfer(value=value, scatter=np.full(5, 0.04), mocks=4, **bands)
     corrected = apply_transfer(measured, transfer)
     assert corrected.cl == pytest.approx([np.nan, *(measured.cl / value)[1:]], nan_ok=True)

@@ -31,13 +31,15 @@ def column(bands, name):
 
 
 def test_cubes_give_their_cl():
-    assert column(cross_halves(), "cl") == pytest.approx(fits.getdata("survey.cl.fits", "CL")["CL"], rel=1e-3, abs=0)
+    """Barely measured voxels now count less, which moves C_l by a small part of its error."""
+    stored = fits.getdata("survey.cl.fits", "CL")
+    assert np.abs((column(cross_halves(), "cl") - stored["CL"]) / stored["CL_ERR"]).max() < 0.1
 
 
 def test_cubes_take_their_transfer_function(results):
     bands = cross_halves(transfer="loss.fits")
-    for name in ("cl", "transfer"):
-        np.testing.assert_allclose(column(bands, name), column(results["corrected"], name), rtol=1e-3)
+    for name, tolerance in {"cl": 0.03, "transfer": 1e-3}.items():
+        np.testing.assert_allclose(column(bands, name), column(results["corrected"], name), rtol=tolerance)
 
 
 def test_a_wcs_cube_keeps_its_values_and_weights():

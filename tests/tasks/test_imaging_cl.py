@@ -170,8 +170,8 @@ def test_galaxies_on_the_peaks_correlate_with_the_map(survey, tmp_path):
 def test_a_saved_transfer_function_is_applied_or_refused(survey, tmp_path):
     halves = sorted(survey.glob("both.half*"))
     power, path = cross_spectrum(*map(read_cube, halves), null=False), tmp_path / "loss.fits"
-    value, bands = np.linspace(0.5, 0.9, power.cl.size), {"ell_min": power.ell_min, "ell_max": power.ell_max}
-    write_transfer(path, Transfer(value=value, scatter=0 * value, mocks=2, recipe=power.recipe, **bands))
+    value = np.linspace(0.5, 0.9, power.cl.size)
+    write_transfer(path, Transfer(value=value, scatter=0 * value, mocks=2, recipe=power.recipe, bins=power.bins))
     imaging_cl(halves[0], tmp_path / "out", cross=halves[1], transfer=path)
     assert column(tmp_path / "out") == pytest.approx(power.cl / value)
     for half in halves:

@@ -97,7 +97,8 @@ def test_tables_are_drawn_as_they_stand_in_their_files(products, tmp_path, drawn
     assert np.array_equal(figure.axes[0].lines[0].get_ydata(), row["EIGENVALUES"][:2])
     assert np.array_equal(figure.axes[2].lines[0].get_ydata(), row["MODES"][1], equal_nan=True)
     edges, value = np.array([50, 100]), np.array([0.6, 0.8])
-    transfer = Transfer(ell_min=edges, ell_max=edges + 49, value=value, scatter=value / 10, mocks=4, recipe={})
+    bins = {"ell_min": edges, "ell_max": edges + 49}
+    transfer = Transfer(bins=bins, value=value, scatter=value / 10, mocks=4, recipe={})
     write_transfer(tmp_path / "loss.fits", transfer)
     assert np.array_equal(drawn(tmp_path / "loss.fits").axes[0].lines[1].get_ydata(), value)
 

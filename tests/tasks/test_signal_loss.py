@@ -1,7 +1,6 @@
 """The transfer function, where theory says what it must be."""
 
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,7 +9,7 @@ from astropy.io import fits
 from parkes_im.errors import TaskError
 from parkes_im.formats.spectra import create
 from parkes_im.pipeline import loss
-from parkes_im.pipeline.inject import per_kelvin
+from parkes_im.power.mocks import per_kelvin
 from parkes_im.simulation.mock import Mock
 from parkes_im.simulation.survey import Survey
 from parkes_im.tasks import bandpass, fgremove, imaging_cl, inpaint_spectra, reduce, signal_loss
@@ -33,7 +32,7 @@ def write(path, change=lambda scan: scan, **settings):
 
 
 def transfer(summary):
-    return np.array([band["transfer"] for band in summary["bands"]])
+    return np.array([band["transfer"] for band in summary["bands"]], float)
 
 
 @pytest.fixture
@@ -78,7 +77,7 @@ def test_fills_hold_no_hi_that_is_far_below_the_noise(tmp_path, estimator, power
 
 
 def test_hi_that_is_bright_enough_to_be_flagged_counts_as_lost(tmp_path):
-    settings = QUICK | {"skip": "restore,calibrate,clean", "split": "day", "amplitude": 100}
+    settings = QUICK | {"skip": "restore,calibrate,clean", "split": "day", "amplitude": 100, "nmocks": 6}
     summary = signal_loss([write(tmp_path / "s.fits")], tmp_path / "t.fits", **settings)
     assert transfer(summary)[1:].mean() < 0.9
 
@@ -86,8 +85,7 @@ def test_hi_that_is_bright_enough_to_be_flagged_counts_as_lost(tmp_path):
 @pytest.mark.parametrize(("unit", "expected"), [("K", 1), ("mK", 1e3), ("Jy/beam", 0.961), ("mJy", 961)])
 def test_the_mock_is_as_bright_as_hi_in_any_unit(unit, expected):
     """2 k Omega / lambda^2 is 0.961 Jy per K for a beam of 22.3 arcmin at 810 MHz."""
-    plan = SimpleNamespace(axis=SimpleNamespace(freq=np.array([810e6])), beam=np.array([22.3 / 60]))
-    assert per_kelvin(unit, plan) == pytest.approx(expected, rel=2e-3)
+    assert per_kelvin(unit, np.array([810e6]), np.array([22.3 / 60])) == pytest.approx(expected, rel=2e-3)
 
 
 def test_the_mock_goes_in_through_each_receivers_gain(tmp_path):

@@ -1,0 +1,193 @@
+"""How much of a mock's signal each statistic recovers, once the mock is in the maps.
+
+T is the rise in the data's own statistic when a mock is added, over the mock's. The mock enters with either sign,
+which cancels its chance correlation with the noise, the foregrounds and the real HI.
+"""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from parkes_im.errors import TaskError
+from parkes_im.foregrounds.cubes import clean_cubes
+from parkes_im.imaging.cube import Cube
+from parkes_im.power.galaxies import angular_power
+from parkes_im.power.interface import Estimate
+from parkes_im.power.measure import Measurement, residuals
+from parkes_im.power.mocks import MockSky, sampled
+from parkes_im.power.splits import Statistic
+from parkes_im.power.transfer import Transfer
+from parkes_im.scan import Floats
+
+log = logging.getLogger(__name__)
+
+_LEAST_FOR_COVARIANCE = 10  # mocks
+_WITH_ERRORS = 4  # mocks on which the estimator's own covariance is worked out
+_SHIFTS = 64
+
+
+class Outcome(NamedTuple):
+    """One statistic [bin] of one mock."""
+
+    injected: Floats
+    recovered: Floats
+    observed: Floats  # as `recovered`, but with only as many galaxies as the real survey has
+    covariance: Floats | None  # that the estimator claims for `observed`
+
+
+class Share(NamedTuple):
+    value: float = 1.0
+    err: float = 0.0
+
+
+class Recovery:
+    """The statistics of the data after one cleaning, and how they answer to a change in the maps.
+
+    Parameters
+    ----------
+    cubes
+        The data before cleaning: one map, or the splits or sides of a cross-spectrum.
+    measure
+        How they are cleaned and measured. What it leaves to the data, such as the depth of cleaning, is then held.
+    """
+
+    def __init__(self, cubes: Sequence[Cube], measure: Measurement) -> None:
+        self.cubes, self._fits = cubes, measure.clean(cubes)
+        self.cleaned, self.galaxies = residuals(cubes, self._fits), measure.galaxies[0] if measure.galaxies else None
+        mask, randoms = measure.mask and measure.mask(cubes[0].grid), measure.galaxies and measure.galaxies[1]
+        makers = [
+            partial(angular_power, settings=measure.settings, randoms=randoms, mask=mask, threads=measure.threads)
+        ]
+        self.statistics = [Statistic(make, self.cleaned, self.galaxies) for make in makers]
+        self.estimates = [each.measure([replace(cube) for cube in self.cleaned]) for each in self.statistics]
+        self._before = [each.values(self.cleaned) for each in self.statistics]
+
+    def outcomes(self, mock: MockSky, changes: Sequence[Floats], scale: float, with_errors: bool) -> list[Outcome]:
+        """Each statistic of a mock which times `scale` changed each cube by [channel, pixel]."""
+        plus, minus = self._cleaned(changes, 1), self._cleaned(changes, -1)
+        odd = [replace(a, data=(a.data - b.data) / 2) for a, b in zip(plus, minus, strict=True)]
+        ideal = [replace(cube, data=scale * sampled(mock.ideal, cube)) for cube in self.cleaned]
+        results = []
+        for statistic, before in zip(self.statistics, self._before, strict=True):
+            injected = statistic.values(ideal, mock.tracers)
+            if self.galaxies:
+                recovered, observed = statistic.values(odd, mock.tracers), statistic.values(odd, mock.galaxies)
+            else:
+                recovered = observed = (statistic.values(plus) + statistic.values(minus)) / 2 - before
+            claimed = statistic.measure(odd, mock.galaxies).covariance if with_errors and self._crossed else None
+            results.append(Outcome(injected, recovered, observed, claimed))
+        return results
+
+    def rms_over_noise(self, changes: Sequence[Floats]) -> float:
+        """The rms of what cleaning leaves of the changes, over that of what it leaves of the data."""
+        data = self._weighted(self.cleaned)
+        return float(np.linalg.norm(self._weighted(self._cleaned(changes, 1)) - data) / np.linalg.norm(data))
+
+    def share_kept(self, changes: Sequence[Floats], expected: Sequence[Floats]) -> Share:
+        """The part of the `expected` changes that is found in `changes`, after cleaning.
+
+        A loss counts only as far as it stands out from the chance agreement with shifted copies of `expected`.
+        """
+        due = self._weighted(self._cleaned(expected, 1))
+        lost, due = due - self._weighted(self._cleaned(changes, 1)), due - self._weighted(self.cleaned)
+        shifts = np.random.default_rng(0).integers(due.shape, size=(_SHIFTS, 2))
+        chance = [np.vdot(lost, np.roll(due, shift, (0, 1))) for shift in shifts]
+        loss, err = np.array([np.vdot(lost, due), np.std(chance)]) / np.vdot(due, due)
+        log.debug("a loss of %.4f +- %.4f", loss, err)
+        trust = max(1 - (2 * err / loss) ** 2, 0) if loss > 0 else 0
+        return Share(float(1 - trust * loss), float(trust * err))
+
+    def transfers(self, outcomes: Sequence[Sequence[Outcome]], kept: Share) -> list[Transfer]:
+        """Each statistic's T from `outcomes` [mock][statistic], where `kept` of the amplitude reaches the maps."""
+        power = 1 if self.galaxies else 2
+        factor = Share(kept.value**power, power * kept.err / kept.value)
+        return [
+            _transfer(estimate, own, factor)
+            for estimate, own in zip(self.estimates, zip(*outcomes, strict=True), strict=True)
+        ]
+
+    @property
+    def _crossed(self) -> bool:
+        """An auto-spectrum does not show how much of it is signal, by which the mocks' covariance must be scaled."""
+        return bool(self.galaxies) or len(self.cubes) > 1
+
+    def _cleaned(self, changes: Sequence[Floats], sign: int) -> Sequence[Cube]:
+        pairs = zip(self.cubes, changes, strict=True)
+        cubes = [replace(cube, data=cube.data + sign * change) for cube, change in pairs]
+        return [each.cube for each in clean_cubes(cubes, self._fits[0].settings)] if self._fits else cubes
+
+    def _weighted(self, cubes: Sequence[Cube]) -> Floats:
+        """[channel, pixel of each cube in turn]: values over their noise."""
+        pairs = zip(cubes, self.cleaned, strict=True)
+        return np.hstack([np.nan_to_num(cube.data) * np.sqrt(data.measured) for cube, data in pairs])
+
+
+def with_errors(number: int, count: int) -> bool:
+    """Whether this one of `count` mocks needs the estimators' own errors."""
+    return count >= _LEAST_FOR_COVARIANCE and number < _WITH_ERRORS
+
+
+def vetted(transfers: Sequence[Transfer]) -> tuple[Transfer, ...]:
+    """The tables that are not mostly noise, with NaN in the bins that must not be divided by."""
+    good, refusals = [], []
+    for each in transfers:
+        name = each.kind + f" with nmodes={each.nmodes}" * (each.nmodes is not None)
+        try:
+            usable = each.usable()
+        except TaskError as error:
+            refusals.append(f"{name}: {error}")
+            continue
+        if not usable.all():
+            log.warning("%s: T is nearly zero or poorly known in %d of %d bins", name, (~usable).sum(), usable.size)
+        good.append(replace(each, value=np.where(usable, each.value, np.nan)))
+    if not good:
+        raise TaskError(refusals[0])
+    for refusal in refusals:
+        log.warning("%s; it is left out", refusal)
+    return tuple(good)
+
+
+def _transfer(estimate: Estimate, outcomes: Sequence[Outcome], kept: Share) -> Transfer:
+    injected, recovered, observed = (np.array([each[n] for each in outcomes]) for n in range(3))
+    mean, excess = injected.mean(0), None
+    if claimed := [each.covariance for each in outcomes if each.covariance is not None]:
+        excess = kept.value**2 * _excess(observed, claimed)
+    before, after = injected, kept.value * recovered
+    if estimate.pooled:
+        before, after = (np.outer(np.nan_to_num(x) @ np.nan_to_num(mean), np.ones(mean.size)) for x in (before, after))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        value = after.mean(0) / before.mean(0)  # a mean of ratios would be thrown by a mock with little in some bin
+        scatter = (after - value * before).std(0, ddof=1) / np.abs(before.mean(0))
+    return Transfer(
+        kind=estimate.kind,
+        bins=estimate.bins,
+        value=value,
+        scatter=scatter,
+        mocks=len(outcomes),
+        recipe=estimate.recipe,
+        common_err=kept.err,
+        injected=mean,
+        recovered=kept.value * recovered.mean(0),
+        excess=excess,
+    )
+
+
+def _excess(samples: Floats, claimed: Sequence[Floats]) -> Floats:
+    """[bin, bin]: the covariance of `samples` [mock, bin] beyond that `claimed` for the first few, where it is more.
+
+    It comes from the scatter of what cleaning takes, and from the HI's not being Gaussian.
+    """
+    samples, claim = np.nan_to_num(samples), np.nan_to_num(np.mean(claimed, 0))
+    scale = np.sqrt(np.where(np.diag(claim) > 0, np.diag(claim), 1))
+    samples, claim = samples / scale, claim / np.outer(scale, scale)
+    power = np.sum(samples**2, 1)
+    claim *= power.mean() / power[: len(claimed)].mean()  # the first few may be brighter or fainter than most
+    variance, axes = np.linalg.eigh(claim)
+    root = axes * np.sqrt(np.maximum(variance, 1e-6 * variance.max()))
+    found, directions = np.linalg.eigh(np.atleast_2d(np.cov(np.linalg.solve(root, samples.T))))
+    factor = scale[:, None] * root @ directions * np.sqrt(np.maximum(found - 1, 0))
+    return factor @ factor.T
