@@ -1456,11 +1456,27 @@ cabs:
       nmocks:
         dtype: int
         required: false
-        info: Mock skies to inject.
+        info: Mock skies to inject. With 10 or more, their scatter also goes into the covariance.
       amplitude:
         dtype: float
         required: false
         info: The mocks' brightness, over that of `simulate`'s HI (0.142 mK on average at 810 MHz).
+      injection:
+        dtype: str
+        required: false
+        info: 'How mocks reach the maps: by the response of calibration and gridding with the data''s own models and weights
+          (`linear`), or, as a check that costs a reduction for each, by being added to the flagged spectra (`full`).'
+        choices:
+        - linear
+        - full
+      seed:
+        dtype: int
+        required: false
+        info: Seed of the mocks, and as in `reduce`.
+      nmodes:
+        dtype: List[int]
+        required: false
+        info: How many modes or components are removed. The same mocks serve each of a list such as `2,4,8`.
       skip:
         dtype: List[str]
         required: false
@@ -1512,10 +1528,6 @@ cabs:
         dtype: str
         required: false
         info: 'Where the network runs: auto, cpu, cuda or cuda:N.'
-      seed:
-        dtype: int
-        required: false
-        info: Seed of the mocks, and as in `reduce`.
       scale:
         dtype: str
         required: false
@@ -1693,10 +1705,6 @@ cabs:
         dtype: int
         required: false
         info: The polynomial's order, up to 30.
-      nmodes:
-        dtype: int
-        required: false
-        info: How many modes or components to remove, up to 100.
       fitspw:
         dtype: str
         required: false
@@ -1782,7 +1790,7 @@ cabs:
       outfile:
         dtype: URI
         required: true
-        info: The FITS table of T, its error and its scatter between mocks.
+        info: FITS tables of T, its error and its scatter between mocks, for each statistic and number of modes.
       workdir:
         dtype: URI
         required: false
