@@ -47,10 +47,14 @@ def tget(path: str | Path, task: Task | str | None = None) -> tuple[Task, dict[s
         if not name:
             raise TaskError("names no task; add a line such as taskname = reduce")
         found = find(unquote(name) if isinstance(name, str) else name)
-        if task and _share_a_chain(found, find(task)):  # the settings carry over, but its outputs are its own
+        if task and _share_a_chain(found, find(task)):  # the settings carry over, but not its outputs or defaults
             theirs = found.parameters
             found, shared = find(task), find(task).parameters.keys() - {"outfile", "overwrite"}
-            entries = {name: entry for name, entry in entries.items() if name in shared or name not in theirs}
+            entries = {
+                name: entry
+                for name, entry in entries.items()
+                if name not in theirs or (name in shared and unquote(str(entry[1])) != _default_text(theirs[name]))
+            }
         elif task and found is not find(task):
             raise TaskError(f"these are parameters for {found.name}, not for {find(task).name}")
     given = {}
@@ -75,6 +79,10 @@ def find(task: Task | str) -> Task:
     if task not in tasks.__all__:
         raise TaskError(f"there is no task {task!r}{suggest(task, tasks.__all__)}")
     return getattr(tasks, task)
+
+
+def _default_text(parameter: Parameter) -> str:
+    return "" if parameter.default is REQUIRED else parameter.kind.show(parameter.default)
 
 
 def _share_a_chain(one: Task, other: Task) -> bool:

@@ -78,9 +78,9 @@ def test_saving_never_replaces_another_kind_of_file(noise_file):
         shell.tput("listobs", noise_file)
 
 
-def test_a_task_that_borrows_parameters_takes_the_lender_s_file_but_not_its_outputs(tmp_path):
+def test_signal_loss_takes_the_file_of_reduce_but_not_its_outputs(tmp_path):
     shell.tput("reduce", tmp_path / "saved", infiles="a.fits", outfile="survey", nmodes=6, transfer="loss.fits")
     task, given = shell.tget(tmp_path / "saved", "signal_loss")
     assert task.name == "signal_loss"
-    assert task.resolve(given)["nmodes"] == 6
+    assert task.resolve(given)["nmodes"] == (6,)
     assert not {"outfile", "transfer"} & given.keys()

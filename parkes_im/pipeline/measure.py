@@ -19,7 +19,7 @@ from parkes_im.imaging.plan import beam_widths, plan_maps
 from parkes_im.imaging.settings import MapSettings
 from parkes_im.parallel import core_count
 from parkes_im.pipeline import image
-from parkes_im.pipeline.settings import Ancillary
+from parkes_im.pipeline.settings import Ancillary, ChainSettings
 from parkes_im.power.measure import Measurement, mask_from_function, refuse_unlike
 from parkes_im.power.settings import SpectrumSettings
 from parkes_im.power.spectrum import Bandpowers, NoBandsError
@@ -61,10 +61,18 @@ def read_measurement(
     )
 
 
+def chain_measurement(steps: ChainSettings, *, transfer: Path | None = None, workers: int = 0) -> Measurement:
+    """All that `reduce` and `signal_loss` do to their maps."""
+    cleaning = None if "clean" in steps.skip else steps.cleaning
+    return read_measurement(steps.spectrum, steps.ancillary, cleaning=cleaning, transfer=transfer, workers=workers)
+
+
 def sides_of(infiles: Sequence[Path], ancillary: Ancillary, maps: MapSettings) -> list[Sequence[Path]]:
     """The files of spectra, or the cube, on each side of the spectrum."""
-    if maps.split != "none" and ancillary.cross:
-        raise TaskError("split= crosses the data with themselves, so it cannot be given with cross=")
+    if maps.split != "none" and ancillary.other_side:
+        raise TaskError(
+            "split= crosses the data with themselves, so it cannot be given with cross= other spectra or a cube"
+        )
     if shared := {path.resolve() for path in infiles} & {path.resolve() for path in ancillary.other_side}:
         raise TaskError(f"{min(shared)}: is on both sides of the cross-spectrum, which would then hold its noise")
     return [infiles, ancillary.other_side] if ancillary.other_side else [infiles]
@@ -121,7 +129,7 @@ def image_and_measure(
             maps = next(made)
             image.write_maps(drafts, maps, lines)
             shown = cubes[0] = maps.images[0] if on_image else maps.sphere
-        if request.maps.split != "none":
+        if request.maps.split != "none" and not measure.galaxies:
             cubes = list(maps.halves)
         elif cubes[-1] is None:
             other = next(made)

@@ -1,7 +1,8 @@
-"""Clean, cross and measure: the one way from maps to C_l, for data and for mocks alike."""
+"""Clean, cross and measure: the one way from maps to statistics, for data and for mocks alike."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,20 +13,28 @@ from parkes_im.errors import TaskError, naming
 from parkes_im.foregrounds.cubes import Cleaned, clean_cubes
 from parkes_im.foregrounds.settings import CleanSettings
 from parkes_im.imaging.cube import Cube
-from parkes_im.imaging.grids import Grid, lon_lat
-from parkes_im.power.galaxies import Catalogue, galaxy_spectrum
+from parkes_im.imaging.grids import Grid
+from parkes_im.power.galaxies import Catalogue, angular_power
+from parkes_im.power.interface import Estimator, MakeEstimator
+from parkes_im.power.nulls import NullTest, null_tests
 from parkes_im.power.settings import SpectrumSettings
-from parkes_im.power.spectrum import AUTOMATIC, Bandpowers, auto_spectrum, cross_spectrum
+from parkes_im.power.spectrum import AUTOMATIC, Bandpowers
+from parkes_im.power.splits import Statistic
 from parkes_im.power.transfer import Transfer, apply_transfer
 from parkes_im.provenance import conflicts
+from parkes_im.runtime.settings import Settings
 from parkes_im.scan import Floats
+
+# Each is called as `(first, second, settings=, randoms=, mask=, threads=)`.
+ESTIMATORS: dict[str, Callable[..., Estimator]] = {}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Measurement:
-    """All that is done to one cube, or to the two sides of a cross-spectrum."""
+    """All that is done to one cube, or to the sides or splits of a cross-spectrum."""
 
     settings: SpectrumSettings = AUTOMATIC
+    further: Mapping[str, Settings] = field(default_factory=dict)  # the statistics besides C_l, with their settings
     cleaning: CleanSettings | None = None
     galaxies: tuple[Catalogue, Catalogue] | None = None  # and their randoms
     mask: Callable[[Grid], Floats] | None = None  # gives weights [pixel] from 0 to 1
@@ -38,27 +47,35 @@ class Measurement:
         """Each side's residual and fit; none without `cleaning`."""
         return clean_cubes(sides, self.cleaning, self.threads) if self.cleaning else []
 
-    def spectrum(self, sides: Sequence[Cube], name: Path | str = "", *, null: bool = True) -> Bandpowers:
-        """C_l of sides that are already clean. Errors that no other file is to blame for begin with `name`."""
-        mask = self.mask(sides[0].grid) if self.mask else None
-        with naming(self.galaxies_name or name):
-            if self.galaxies:
-                power = galaxy_spectrum(
-                    sides[0], *self.galaxies, self.settings, mask=mask, null=null, threads=self.threads
-                )
-            elif len(sides) > 1:
-                refuse_unlike(sides)
-                power = cross_spectrum(sides[0], sides[1], self.settings, mask=mask, null=null, threads=self.threads)
-            else:
-                power = auto_spectrum(sides[0], self.settings, mask=mask, threads=self.threads)
-        with naming(self.transfer_name or name):
-            return apply_transfer(power, self.transfer) if self.transfer else power
+    def estimators(self, grid: Grid, *, null: bool = False) -> dict[str, MakeEstimator]:
+        """What makes each statistic's estimator for cubes on `grid`, by its kind. `null` adds C_l's own null."""
+        options = {
+            "randoms": self.galaxies[1] if self.galaxies else None,
+            "mask": self.mask(grid) if self.mask else None,
+            "threads": self.threads,
+        }
+        makers: dict[str, MakeEstimator] = {"cl": partial(angular_power, settings=self.settings, null=null, **options)}
+        return makers | {kind: partial(ESTIMATORS[kind], settings=own, **options) for kind, own in self.further.items()}
 
-    def as_chosen(self, cleaned: Sequence[Cleaned], power: Bandpowers) -> "Measurement":
-        """For mocks: with the depth of cleaning and the bands that the data chose, and no transfer function."""
-        bands = {"deltaell": int(power.ell_max[0] - power.ell_min[0] + 1), "lmax": int(power.ell_max[-1])}
-        cleaning = cleaned[0].settings if cleaned else None
-        return replace(self, settings=SpectrumSettings.of(self.settings, **bands), cleaning=cleaning, transfer=None)
+    def estimate(self, kind: str, sides: Sequence[Cube], name: Path | str = "") -> Any:
+        """One statistic of sides that are already clean, corrected for loss if there is a transfer function.
+
+        Errors that no other file is to blame for begin with `name`.
+        """
+        make = self.estimators(sides[0].grid, null=True)[kind]
+        with naming(self.galaxies_name or name):
+            refuse_unlike(sides)
+            found = Statistic(make, sides, self.galaxies[0] if self.galaxies else None).measure()
+        with naming(self.transfer_name or name):
+            return apply_transfer(found, self.transfer) if self.transfer else found
+
+    def spectrum(self, sides: Sequence[Cube], name: Path | str = "") -> Bandpowers:
+        """`estimate` for C_l."""
+        return self.estimate("cl", sides, name)
+
+    def nulls(self, whole: Cube, splits: Sequence[Cube] = ()) -> list[NullTest]:
+        """Every null test of every statistic that the cleaned map, its splits and the galaxies allow."""
+        return null_tests(self.estimators(whole.grid).values(), whole, splits, self.galaxies, self.settings.seed)
 
 
 def residuals(sides: Sequence[Cube], cleaned: Sequence[Cleaned]) -> list[Cube]:
@@ -68,7 +85,7 @@ def residuals(sides: Sequence[Cube], cleaned: Sequence[Cleaned]) -> list[Cube]:
 
 def mask_from_function(function: Callable[[Floats, Floats], Any], grid: Grid) -> Floats:
     """[pixel]: the weights that a user's function gives for ICRS right ascension and declination in degrees."""
-    ra, dec = lon_lat(sky.convert(np.nan_to_num(grid.vectors), grid.frame, "icrs"))
+    ra, dec = sky.lon_lat(sky.convert(np.nan_to_num(grid.vectors), grid.frame, "icrs"))
     weights = np.asarray(function(ra % 360, dec), float)
     if weights.shape != ra.shape or not ((weights >= 0) & (weights <= 1)).all():
         raise TaskError(f"mask={function}: must give a weight from 0 to 1 for each of the {ra.size} positions")
