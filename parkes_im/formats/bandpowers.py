@@ -3,6 +3,7 @@
 import json
 from collections import ChainMap, Counter
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +12,10 @@ from astropy.io import fits
 
 from parkes_im.errors import TaskError
 from parkes_im.formats.products import check_version, new_header, open_fits, table
-from parkes_im.imaging.grids import HealpixGrid
+from parkes_im.imaging.grids import Grid, HealpixGrid
 from parkes_im.power.spectrum import Bandpowers
 from parkes_im.power.transfer import Transfer
+from parkes_im.scan import Floats
 from parkes_im.sky import lon_lat
 
 _NULLS = {"cross": "noise power, from half the difference; not zero", "galaxies": "with shuffled redshifts"}
@@ -21,6 +23,7 @@ _OF_MOCKS = ("injected", "recovered", "excess")
 
 
 def write_bandpowers(path: Path | str, power: Bandpowers, history: Iterable[str] = ()) -> None:
+    """Write C_l with its covariance, windows and mask."""
     unit = power.unit
     columns: dict[str, Any] = {
         "ELL_MIN": power.ell_min,
@@ -45,12 +48,6 @@ def write_bandpowers(path: Path | str, power: Bandpowers, history: Iterable[str]
         if power.null:
             cards["NULLTEST"] = _NULLS[power.estimator]
     header["RECIPE"] = json.dumps(power.recipe)
-    used = power.mask > 0
-    lon, lat = lon_lat(power.grid.vectors[used])
-    pixels = power.grid.pixels[used] if isinstance(power.grid, HealpixGrid) else np.flatnonzero(used)
-    mask = table("MASK", PIXEL=pixels, MASK=power.mask[used], LON=(lon, "deg"), LAT=(lat, "deg"))
-    if isinstance(power.grid, HealpixGrid):
-        mask.header.update(NSIDE=power.grid.nside, ORDERING="RING", INDXSCHM="EXPLICIT", OBJECT="PARTIAL")
     field = np.repeat(np.arange(power.fields) + 1, [edges.size for edges in power.edges])
     hdus = [
         fits.PrimaryHDU(header=header),
@@ -58,10 +55,60 @@ def write_bandpowers(path: Path | str, power: Bandpowers, history: Iterable[str]
         table("CHANNELS", FREQ=(power.freq, "Hz"), WEIGHT=power.channel_weight),
         fits.ImageHDU(power.covariance, name="COVARIANCE"),
         fits.ImageHDU(power.windows, name="WINDOWS"),
-        mask,
+        *([_mask_table(power.grid, power.mask)] if power.grid else []),
         table("EDGES", FIELD=field, ELL=np.concatenate(power.edges)),
     ]
     fits.HDUList(hdus).writeto(path, overwrite=True)
+
+
+def _mask_table(grid: Grid, mask: Floats) -> fits.BinTableHDU:
+    used = mask > 0
+    lon, lat = lon_lat(grid.vectors[used])
+    pixels = grid.pixels[used] if isinstance(grid, HealpixGrid) else np.flatnonzero(used)
+    hdu = table("MASK", PIXEL=pixels, MASK=mask[used], LON=(lon, "deg"), LAT=(lat, "deg"))
+    hdu.header["COORDSYS"] = "G" if grid.frame == "galactic" else "C"
+    if isinstance(grid, HealpixGrid):
+        hdu.header.update(NSIDE=grid.nside, ORDERING="RING", INDXSCHM="EXPLICIT", OBJECT="PARTIAL")
+    return hdu
+
+
+def read_bandpowers(path: Path | str) -> Bandpowers:
+    """The spectrum in a `.cl.fits` file. Its mask is on the pixels that were used, and its null has only variances."""
+    with open_fits(path) as hdus:
+        header = hdus[0].header
+        check_version(path, header)
+        if header.get("PIMTYPE") != "cl":
+            raise TaskError(f"{path}: is not an angular power spectrum; imaging_cl makes one")
+        bands, channels, edges = (_columns(hdus[name]) for name in ("CL", "CHANNELS", "EDGES"))
+        grid, mask = None, np.zeros(0)
+        if "MASK" in hdus and "NSIDE" in (cards := hdus["MASK"].header):
+            pixels, frame = _columns(hdus["MASK"]), "galactic" if cards.get("COORDSYS") == "G" else "icrs"
+            grid, mask = HealpixGrid(cards["NSIDE"], pixels["pixel"], frame), pixels["mask"]
+        count = bands["cl"].size
+        power = Bandpowers(
+            estimator=header["ESTIMATE"],
+            ell_min=bands["ell_min"],
+            ell_max=bands["ell_max"],
+            cl=bands["cl"],
+            covariance=np.array(hdus["COVARIANCE"].data, float),
+            windows=np.array(hdus["WINDOWS"].data, float),
+            channel_cl=bands["cl_chan"].reshape(count, -1).T,
+            channel_err=bands["cl_chan_err"].reshape(count, -1).T,
+            channel_weight=channels["weight"],
+            freq=channels["freq"],
+            channel_width=header.get("CHANWID", np.nan),
+            unit=hdus["CL"].columns["CL"].unit or "",
+            grid=grid,
+            mask=mask,
+            edges=tuple(edges["ell"][edges["field"] == field] for field in np.unique(edges["field"])),
+            recipe=json.loads(header["RECIPE"]),
+            transfer=bands.get("transfer"),
+        )
+    if "cl_null" not in bands:
+        return power
+    blank, variance = np.full(power.channel_cl.shape, np.nan), np.diag(bands["cl_null_err"] ** 2)
+    null = replace(power, cl=bands["cl_null"], covariance=variance, channel_cl=blank, channel_err=blank)
+    return replace(power, null=null)
 
 
 def write_transfer(path: Path | str, transfers: Transfer | Sequence[Transfer], history: Iterable[str] = ()) -> None:
@@ -98,7 +145,7 @@ def read_transfer(path: Path | str) -> tuple[Transfer, ...]:
 
 
 def _transfer(hdu: fits.BinTableHDU, cards: Mapping[str, Any]) -> Transfer:
-    columns = {name.lower(): _native(hdu.data[name]) for name in hdu.columns.names if name not in ("ELL", "T_ERR")}
+    columns = {name: column for name, column in _columns(hdu).items() if name not in ("ell", "t_err")}
     value, scatter = columns.pop("t"), columns.pop("t_scatter")
     of_mocks = {name: columns.pop(name) for name in _OF_MOCKS if name in columns}
     if "excess" in of_mocks:
@@ -115,5 +162,6 @@ def _transfer(hdu: fits.BinTableHDU, cards: Mapping[str, Any]) -> Transfer:
     )
 
 
-def _native(column: Any) -> Any:
-    return np.array(column, column.dtype.newbyteorder("="))
+def _columns(hdu: fits.BinTableHDU) -> dict[str, Any]:
+    columns = {name.lower(): np.asarray(hdu.data[name]) for name in hdu.columns.names}
+    return {name: column.astype(column.dtype.newbyteorder("=")) for name, column in columns.items()}

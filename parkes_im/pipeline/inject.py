@@ -15,7 +15,7 @@ from parkes_im.imaging.gridding import Accumulator, Maps, Sums, grid_block
 from parkes_im.imaging.plan import Plan, located
 from parkes_im.parallel import ordered_map
 from parkes_im.pipeline.stream import Chain
-from parkes_im.pipeline.survey import Input, Survey
+from parkes_im.pipeline.survey import Input, Reduction
 from parkes_im.runtime.progress import progress
 from parkes_im.scan import Floats, Layout, Scan
 from parkes_im.simulation.signal import Signal
@@ -58,7 +58,7 @@ class _Job(NamedTuple):
 class Injection:
     """Reruns the flagging, restoration, calibration and gridding of a survey that has been through them."""
 
-    survey: Survey
+    survey: Reduction
     scale: float  # what 1 K of a signal is to become in the maps
     workers: int = 0
 

@@ -19,11 +19,11 @@ from parkes_im.pipeline.measure import read_measurement, sides_of
 from parkes_im.pipeline.parts import reader
 from parkes_im.pipeline.settings import ChainSettings
 from parkes_im.pipeline.steps import Steps
-from parkes_im.pipeline.survey import Survey, describe_failure
+from parkes_im.pipeline.survey import Reduction, describe_failure
 from parkes_im.pipeline.workdir import claimed
 from parkes_im.power.measure import Measurement
-from parkes_im.power.mocks import MockSkies, MockSky, per_kelvin
-from parkes_im.power.recovery import Recovery, Share, vetted, with_errors
+from parkes_im.power.mocks import MockSkies, MockSky
+from parkes_im.power.recovery import MockRun
 from parkes_im.power.settings import MockSettings
 from parkes_im.power.spectrum import align
 from parkes_im.power.transfer import Transfer
@@ -72,7 +72,7 @@ def measure_loss(
 
 
 def transfers(
-    survey: Survey,
+    survey: Reduction,
     maps: Sequence[Maps],
     measure: Measurement,
     mocks: MockSettings,
@@ -84,20 +84,13 @@ def transfers(
     The same mocks serve each of `nmodes`, which replace the measurement's own.
     """
     cubes, plan = _cubes(maps, measure), survey.plan
-    depths = [replace(measure, cleaning=replace(measure.cleaning, nmodes=n)) for n in nmodes if measure.cleaning]
-    recoveries = [Recovery(cubes, each) for each in depths or [measure]]
-    skies = MockSkies(recoveries[0].cleaned, plan.beam, plan.sphere, measure.galaxies, mocks.seed)
-    scale = mocks.amplitude * per_kelvin(cubes[0].unit, plan.axis.freq, plan.beam)
-    outcomes: list[Any] = []
-    for batch in _batches(skies, mocks.nmocks, 32 * plan.sphere.size * plan.axis.size * len(cubes)):
-        for mock, injected in zip(
-            batch, Injection(survey, scale, workers).maps([m.signal for m in batch]), strict=True
-        ):
-            changes = [_change(*pair) for pair in zip(cubes, _cubes(injected, measure), strict=True)]
-            errors = with_errors(len(outcomes), mocks.nmocks)
-            outcomes.append([each.outcomes(mock, changes, scale, errors) for each in recoveries])
-    by_depth = zip(recoveries, zip(*outcomes, strict=True), strict=True)
-    return vetted([table for recovery, own in by_depth for table in recovery.transfers(own, Share())])
+    run, outcomes = MockRun(cubes, measure, mocks, nmodes, plan.sphere), []
+    for batch in _batches(run.skies, mocks.nmocks, 32 * plan.sphere.size * plan.axis.size * len(cubes)):
+        injected = Injection(survey, run.scale, workers).maps([mock.signal for mock in batch])
+        for mock, theirs in zip(batch, injected, strict=True):
+            changes = [_change(*pair) for pair in zip(cubes, _cubes(theirs, measure), strict=True)]
+            outcomes.append(run.outcomes(mock, changes))
+    return run.transfers(outcomes)
 
 
 def summarise(tables: Sequence[Transfer]) -> Summary:
@@ -112,25 +105,25 @@ def summarise(tables: Sequence[Transfer]) -> Summary:
     }
 
 
-def _open_survey(sides: Sequence[Sequence[Path]], steps: Steps, selection: Selection, folder: Path) -> Survey:
+def _open_survey(sides: Sequence[Sequence[Path]], steps: Steps, selection: Selection, folder: Path) -> Reduction:
     for path in (path for paths in sides for path in paths):
         if is_cube(path):
             raise TaskError(f"{path}: is a cube; mocks go into the spectra that it was made from")
     like = read_cube(steps.ancillary.like) if steps.ancillary.like else None
     if restore := steps.restore:
         restore.load()  # bad settings must show before the work
-    survey = Survey(sides, steps, selection, folder, like)
+    survey = Reduction(sides, steps, selection, folder, like)
     _refuse_failures(survey)
     for each in survey.inputs:
         for step in beyond_flagging(each.source.processing):
             raise TaskError(f"{each.name}: has been through {step}, whose loss cannot be seen; give the file before it")
     if all(has_run("flagdata_sigma", each.source.history) for each in survey.inputs) and "flag" not in steps.skip:
         log.warning("the files are already flagged, so T leaves out any HI lost to flagging; raw files would show it")
-        return Survey(sides, replace(steps, skip=(*steps.skip, "flag")), selection, folder, like)
+        return Reduction(sides, replace(steps, skip=(*steps.skip, "flag")), selection, folder, like)
     return survey
 
 
-def _refuse_failures(survey: Survey) -> None:
+def _refuse_failures(survey: Reduction) -> None:
     if survey.failures:
         raise TaskError(describe_failure(survey.failures[0]))
 

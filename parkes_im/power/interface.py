@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, ClassVar, Protocol, TypeVar
 
+from parkes_im.errors import TaskError
 from parkes_im.imaging.cube import Cube
 from parkes_im.provenance import Processing
 from parkes_im.scan import Floats
@@ -11,6 +12,10 @@ if TYPE_CHECKING:
     from parkes_im.power.galaxies import Catalogue
 
 E = TypeVar("E", bound="Estimate")
+
+
+class NotApplicableError(TaskError):
+    """An estimator cannot be made from this kind of pair, as a stack cannot from two cubes."""
 
 
 class Estimate(Protocol):

@@ -30,6 +30,7 @@ _POOL = 4  # the most randoms that it is drawn from, for each of its objects
 class MockSky:
     """One realisation."""
 
+    number: int
     signal: Signal  # through the beam, in K
     ideal: Signal  # as perfect maps would hold it: through their beam and their gridding window
     tracers: Catalogue | None  # far more galaxies than the real survey has, so that shot noise matters little
@@ -50,12 +51,14 @@ class MockSkies:
     catalogues: tuple[Catalogue, Catalogue] | None = None  # galaxies and randoms
     seed: int = 0
 
-    def draw(self, number: int) -> MockSky:
+    def draw(self, number: int, *, gridded: bool = False) -> MockSky:
+        """With `gridded`, its `signal` has been through the gridding window too, and can be added to maps."""
         rng, first = np.random.default_rng([self.seed, _STREAM, number]), self.cubes[0]
-        beam, universe = _power_law(first.freq, self.beam), self._universe(rng)
-        ideal = universe.through(_power_law(first.freq, first.beam), np.mean([cube.window for cube in self.cubes], 0))
+        universe, window = self._universe(rng), np.mean([cube.window for cube in self.cubes], 0)
+        signal = universe.through(_power_law(first.freq, self.beam), window if gridded else None)
+        ideal = universe.through(_power_law(first.freq, first.beam), window)
         tracers, galaxies = self._catalogues(rng, universe) if self.catalogues else (None, None)
-        return MockSky(universe.through(beam), ideal, tracers, galaxies)
+        return MockSky(number, signal, ideal, tracers, galaxies)
 
     def catalogue(self) -> Catalogue:
         """Galaxies like the real ones, which trace another sky."""

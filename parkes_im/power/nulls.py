@@ -1,6 +1,7 @@
 """Null tests: statistics that hold no HI, and so should be zero within their errors."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,7 +10,7 @@ from scipy.special import chdtrc
 
 from parkes_im.imaging.cube import Cube
 from parkes_im.power.galaxies import Catalogue
-from parkes_im.power.interface import Estimate, MakeEstimator
+from parkes_im.power.interface import Estimate, MakeEstimator, NotApplicableError
 from parkes_im.power.mocks import BAND, MockSkies
 from parkes_im.power.splits import combined
 from parkes_im.scan import Floats
@@ -85,7 +86,8 @@ def null_tests(
             tests += [NullTest.of(f"map x {name}", estimator.measure(cube, other)) for name, other in others.items()]
         for name, first, second in _differences(splits, galaxies):
             # A copy, because an estimator may measure more along with the very cubes that it was made from.
-            tests.append(NullTest.of(name, make(first, second).measure(replace(first), second)))
+            with suppress(NotApplicableError):
+                tests.append(NullTest.of(name, make(first, second).measure(replace(first), second)))
     return tests
 
 

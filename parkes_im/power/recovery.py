@@ -5,20 +5,23 @@ which cancels its chance correlation with the noise, the foregrounds and the rea
 """
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from parkes_im.errors import TaskError
 from parkes_im.foregrounds.cubes import clean_cubes
 from parkes_im.imaging.cube import Cube
+from parkes_im.imaging.grids import Grid
+from parkes_im.parallel import ordered_map
 from parkes_im.power.galaxies import angular_power
 from parkes_im.power.interface import Estimate
 from parkes_im.power.measure import Measurement, residuals
-from parkes_im.power.mocks import MockSky, sampled
+from parkes_im.power.mocks import MockSkies, MockSky, per_kelvin, sampled
+from parkes_im.power.settings import MockSettings
 from parkes_im.power.splits import Statistic
 from parkes_im.power.transfer import Transfer
 from parkes_im.scan import Floats
@@ -44,15 +47,77 @@ class Share(NamedTuple):
     err: float = 0.0
 
 
-class Recovery:
-    """The statistics of the data after one cleaning, and how they answer to a change in the maps.
+ALL = Share()
+
+
+class MockRun:
+    """The mocks of one survey, and what its statistics recover of them at each depth of cleaning.
 
     Parameters
     ----------
     cubes
         The data before cleaning: one map, or the splits or sides of a cross-spectrum.
     measure
-        How they are cleaned and measured. What it leaves to the data, such as the depth of cleaning, is then held.
+        How they are cleaned and measured.
+    settings
+        The mocks' number, brightness and seed.
+    nmodes
+        Depths of cleaning, in place of the measurement's own.
+    grid
+        Holds every pixel and pointing, if that of the first cube does not.
+    """
+
+    def __init__(
+        self,
+        cubes: Sequence[Cube],
+        measure: Measurement,
+        settings: MockSettings,
+        nmodes: Sequence[Any] = (),
+        grid: Grid | None = None,
+    ) -> None:
+        first, measure = cubes[0], replace(measure, threads=1)  # mocks run side by side
+        self.count, self.scale = settings.nmocks, settings.amplitude * per_kelvin(first.unit, first.freq, first.beam)
+        depths = [replace(measure, cleaning=replace(measure.cleaning, nmodes=n)) for n in nmodes if measure.cleaning]
+        self.recoveries = [Recovery(cubes, each) for each in depths or [measure]]
+        cleaned = self.recoveries[0].cleaned
+        self.skies = MockSkies(cleaned, first.beam, grid or first.grid, measure.galaxies, settings.seed)
+
+    def outcomes(self, mock: MockSky, changes: Sequence[Floats]) -> list[list[Outcome]]:
+        """[depth][statistic], for a mock that at `scale` changes each cube by [channel, pixel]."""
+        with_errors = self.count >= _LEAST_FOR_COVARIANCE and mock.number < _WITH_ERRORS
+        return [each.outcomes(mock, changes, self.scale, with_errors) for each in self.recoveries]
+
+    def transfers(self, outcomes: Iterable[list[list[Outcome]]], kept: Share = ALL) -> tuple[Transfer, ...]:
+        """The tables from every mock's outcomes, where only the share `kept` of each change is real."""
+        by_depth = zip(self.recoveries, zip(*outcomes, strict=True), strict=True)
+        return _vetted([table for recovery, own in by_depth for table in recovery.transfers(own, kept)])
+
+
+def transfer_of_maps(
+    cubes: Sequence[Cube], measure: Measurement, settings: MockSettings, nmodes: Sequence[Any] = ()
+) -> tuple[Transfer, ...]:
+    """The transfer functions of cleaning alone, for maps whose spectra are not at hand.
+
+    The parameters are those of `MockRun`. The cubes must be on one grid, and give their frequencies and beam. Those
+    that parkes_im restored or calibrated are refused, because `signal_loss` can measure what they lost before gridding.
+    """
+    if lossy := {"inpaint_spectra", "bandpass", "fgremove", "fgremove of spectra"} & {*cubes[0].processing}:
+        raise TaskError(f"the maps have been through {min(lossy)}, whose loss only signal_loss on the spectra can see")
+    if not all(np.isfinite(cube.freq).all() and np.isfinite(cube.beam).all() for cube in cubes):
+        raise TaskError("mocks need a cube's frequencies and beam")
+    run = MockRun(cubes, measure, settings, nmodes)
+
+    def one(number: int) -> list[list[Outcome]]:
+        mock = run.skies.draw(number, gridded=True)
+        return run.outcomes(mock, [run.scale * sampled(mock.signal, cube) for cube in cubes])
+
+    return run.transfers(ordered_map(one, range(run.count), measure.threads))
+
+
+class Recovery:
+    """The statistics of the data after one cleaning, and how they answer to a change in the maps.
+
+    What the measurement leaves to the data, such as the depth of cleaning, is held as the data chose it.
     """
 
     def __init__(self, cubes: Sequence[Cube], measure: Measurement) -> None:
@@ -126,12 +191,7 @@ class Recovery:
         return np.hstack([np.nan_to_num(cube.data) * np.sqrt(data.measured) for cube, data in pairs])
 
 
-def with_errors(number: int, count: int) -> bool:
-    """Whether this one of `count` mocks needs the estimators' own errors."""
-    return count >= _LEAST_FOR_COVARIANCE and number < _WITH_ERRORS
-
-
-def vetted(transfers: Sequence[Transfer]) -> tuple[Transfer, ...]:
+def _vetted(transfers: Sequence[Transfer]) -> tuple[Transfer, ...]:
     """The tables that are not mostly noise, with NaN in the bins that must not be divided by."""
     good, refusals = [], []
     for each in transfers:

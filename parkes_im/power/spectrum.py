@@ -15,14 +15,14 @@ from parkes_im.power.coupling import Bands
 from parkes_im.power.estimator import FieldEstimator, FieldPower
 from parkes_im.power.settings import SpectrumSettings
 from parkes_im.power.transfer import recipe_of
-from parkes_im.provenance import Processing, refuse_overlap
+from parkes_im.provenance import Processing, conflicts, refuse_overlap
 from parkes_im.scan import Floats, Ints
 
 log = logging.getLogger(__name__)
 
 MAX_ELL, MAX_BANDS = 4096, 512
 AUTOMATIC = SpectrumSettings()
-_LEAST_RESPONSE = 0.01  # bands end where the beam and gridding leave this much power
+LEAST_RESPONSE = 0.01  # bands end where the beam and gridding leave this much power
 _GUARD_ELL = 96  # unreported bands above the last take up the power that would leak into it
 
 
@@ -54,7 +54,7 @@ class Bandpowers:
     freq: Floats
     channel_width: float
     unit: str
-    grid: Grid
+    grid: Grid | None  # None if it was an image's, and the spectrum has been read from a file
     mask: Floats  # [pixel]
     edges: tuple[Ints, ...]  # for each field, of the bands in which the coupling was undone
     recipe: Processing  # all that a transfer function must share with it
@@ -242,17 +242,27 @@ def comparable(
 ) -> tuple[list[Cube], Floats | None]:
     """One cube or two, and a mask on the first one's pixels, cut to the voxels that they share.
 
-    Refuses a cube whose beam is unknown and, if the two are to be `independent`, a scan that is in both.
+    Refuses a cube whose beam is unknown and, if the two are to be `independent`, a shared scan or unlike processing.
     """
     sides = [first]
     if second:
         if independent:
+            refuse_unlike([first, second])
             refuse_overlap(first.scans, second.scans)
         first, second, places = align(first, second)
         sides, mask = [first, second], None if mask is None else mask[places]
     if not all(np.isfinite(cube.beam).all() for cube in sides):
         raise TaskError("the cube does not say what its beam is; give beamfwhm=, or 0 for none")
     return sides, mask
+
+
+def refuse_unlike(sides: Sequence[Cube]) -> None:
+    """Our own cubes must share a unit and a state. Another program's map may be anything, such as an overdensity."""
+    first, *others = [cube for cube in sides if cube.scans] or [sides[0]]
+    for other in others:
+        found = [f"{other.unit!r} against {first.unit!r}"] * (first.unit != other.unit)
+        if found := found + conflicts(other.processing, first.processing):
+            raise TaskError(f"was not processed as the other side of the cross-spectrum was: {'; '.join(found)}")
 
 
 def align(a: Cube, b: Cube) -> tuple[Cube, Cube, Ints]:
@@ -289,7 +299,7 @@ def _bands(sides: Sequence[Cube], settings: SpectrumSettings, natural: float) ->
     limit = last(response.min(0), 1e-12)
     if settings.lmax and settings.lmax > limit:
         raise TaskError(f"lmax={settings.lmax}: these pixels and this beam reach only l = {limit}")
-    lmax = settings.lmax or min(last(response.mean(0), _LEAST_RESPONSE), 2 * grid.lmax // 3, limit)
+    lmax = settings.lmax or min(last(response.mean(0), LEAST_RESPONSE), 2 * grid.lmax // 3, limit)
     reported = (lmax - 1) // deltaell
     if natural > lmax or not reported:
         raise NoBandsError(f"no band of {deltaell} fits between the field's size (l = {natural:.0f}) and l = {lmax}")

@@ -12,6 +12,7 @@ from parkes_im.imaging.cube import Cube
 from parkes_im.power.galaxies import Catalogue
 from parkes_im.power.interface import Estimate, MakeEstimator
 from parkes_im.power.masks import voxel_weights
+from parkes_im.power.spectrum import refuse_unlike
 from parkes_im.provenance import refuse_overlap
 from parkes_im.scan import Floats
 
@@ -39,6 +40,7 @@ class Statistic:
         if len(cubes) <= 2:
             self.estimator = make(*self._pair(cubes, galaxies))
             return
+        refuse_unlike(cubes)
         for first, second in combinations(cubes, 2):
             refuse_overlap(first.scans, second.scans)
         self._shares = split_shares(cubes)

@@ -7,9 +7,9 @@ import numpy as np
 from scipy import fft
 from scipy.spatial import KDTree
 
+from parkes_im.cosmology import CRIME
 from parkes_im.imaging.grids import Grid, chord
 from parkes_im.scan import Floats, Ints
-from parkes_im.simulation import cosmology
 from parkes_im.simulation.hydrogen import Hydrogen
 from parkes_im.simulation.patch import Beam, Layer, Patch, multipoles
 from parkes_im.sky import lon_lat
@@ -69,7 +69,7 @@ class Universe:
 
     def overdensity(self, pixel: Ints, vectors: Floats, z: Floats) -> Floats:
         """[point], at redshifts within the band and in directions that lie in the given pixels."""
-        values, distance = np.empty(z.size), cosmology.distance(z)
+        values, distance = np.empty(z.size), CRIME.distance(z)
         for number, box in enumerate(self.boxes):
             here = self.tile[pixel] == number
             plane = np.rint(np.interp(distance[here], box.distance, np.arange(box.distance.size))).astype(int)

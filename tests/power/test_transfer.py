@@ -1,0 +1,93 @@
+"""Transfer functions on maps: how they are measured, stored, applied and refused."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from parkes_im.errors import TaskError
+from parkes_im.foregrounds.settings import CleanSettings
+from parkes_im.formats.bandpowers import read_bandpowers, read_transfer, write_bandpowers, write_transfer
+from parkes_im.imaging.cube import Cube
+from parkes_im.imaging.grids import HealpixGrid, healpix
+from parkes_im.power.measure import Measurement, residuals
+from parkes_im.power.recovery import transfer_of_maps
+from parkes_im.power.settings import MockSettings, SpectrumSettings
+from parkes_im.power.spectrum import cross_spectrum
+from parkes_im.power.transfer import Transfer, apply_transfer
+
+BANDS = SpectrumSettings(deltaell=14, lmax=71)
+
+
+@pytest.fixture
+def measured(sky):
+    return cross_spectrum(
+        sky.cube(sky.smooth[:2], sky.field), sky.cube(sky.smooth[:2] + sky.smooth[2:4], sky.field), BANDS
+    )
+
+
+def table(measured, value, scatter=0.02, **more):
+    scatter = np.broadcast_to(scatter, 5)
+    return Transfer(bins=measured.bins, recipe=measured.recipe, value=np.array(value), scatter=scatter, mocks=4, **more)
+
+
+@pytest.mark.parametrize(
+    ("value", "scatter", "cause"),
+    [
+        ([0.1, 0.5, 1.75, 0.6, 0.7], 0.02, r"unphysical T \(1.75"),
+        ([0.1, -0.18, 0.6, 0.6, 0.7], 0.02, r"unphysical T \(-0.18"),
+        ([0.3, 0.9, 0.4, 0.6, 0.7], [1, 0.8, 0.5, 0.1, 0.1], "noise in 3 of 5 bins"),
+        ([0.0] * 5, 0.001, "no signal is left"),
+    ],
+)
+def test_an_unphysical_or_noisy_table_is_refused(measured, value, scatter, cause):
+    with pytest.raises(TaskError, match=cause):
+        apply_transfer(measured, table(measured, value, scatter))
+
+
+def test_a_poorly_known_band_is_blank(measured):
+    corrected = apply_transfer(measured, table(measured, [0.0, 0.001, 0.5, 0.5, 0.5], [0.01, 0.01, 0.5, 0.01, 0.01]))
+    assert np.isnan(corrected.cl[:3]).all()
+    assert corrected.cl[3:] == pytest.approx(2 * measured.cl[3:])
+    assert corrected.null.cl[3:] == pytest.approx(2 * measured.null.cl[3:])
+
+
+def test_the_mocks_covariance_is_scaled_to_the_skys_signal(measured):
+    """The sky has three times the mocks' power, and so nine times their excess variance."""
+    recovered = measured.cl / 3
+    excess = np.outer(recovered, recovered) / 100
+    transfer = table(measured, [0.5] * 5, 0, injected=2 * recovered, recovered=recovered, excess=excess)
+    expected = 4 * (measured.covariance + 9 * excess)
+    np.testing.assert_allclose(apply_transfer(measured, transfer).covariance, expected, rtol=1e-6)
+
+
+def test_a_spectrum_comes_back_from_its_file(measured, tmp_path):
+    write_bandpowers(tmp_path / "cl.fits", measured)
+    again = read_bandpowers(tmp_path / "cl.fits")
+    for name in ("cl", "covariance", "windows", "channel_cl", "channel_weight", "freq", "ell_max", "edges", "unit"):
+        np.testing.assert_array_equal(getattr(again, name), getattr(measured, name))
+    assert (again.recipe, again.null.err) == (measured.recipe, pytest.approx(measured.null.err))
+
+
+def test_one_run_serves_each_number_of_modes(tmp_path):
+    """Of 12 channels too wide to share any HI, n modes of foreground leave (12 - n) / 12 of it."""
+    rng, freq = np.random.default_rng(0), np.linspace(1180e6, 1290e6, 12)
+    vectors = healpix(128).pix2vec(np.arange(12 * 128**2))
+    grid = HealpixGrid(128, np.flatnonzero(np.abs(vectors - [1, 0, 0]).max(1) < 0.1))
+    modes = np.linalg.qr(rng.standard_normal((12, 4)))[0] * [100, 10, 1, 0.1]
+    foreground = modes @ rng.standard_normal((4, grid.size))
+    halves = [
+        Cube.on_grid(grid, foreground + 1e-5 * rng.standard_normal(foreground.shape), freq, beam=1.2, unit="K")
+        for _ in range(2)
+    ]
+    measure = Measurement(settings=SpectrumSettings(deltaell=50, lmax=151), cleaning=CleanSettings())
+    write_transfer(tmp_path / "t.fits", transfer_of_maps(halves, measure, MockSettings(nmocks=4), nmodes=(2, 4)))
+    tables = read_transfer(tmp_path / "t.fits")
+    assert [each.nmodes for each in tables] == [2, 4]
+    for each in tables:
+        assert each.value[1:].mean() == pytest.approx(1 - each.nmodes / 12, abs=0.06)
+        cleaned = residuals(halves, replace(measure, cleaning=CleanSettings(nmodes=each.nmodes)).clean(halves))
+        corrected = apply_transfer(cross_spectrum(*cleaned, measure.settings), tables)
+        np.testing.assert_array_equal(corrected.transfer, each.value)
+    with pytest.raises(TaskError, match="been through bandpass"):
+        transfer_of_maps([half.processed("bandpass") for half in halves], measure, MockSettings())
