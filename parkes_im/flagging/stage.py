@@ -11,14 +11,12 @@ from parkes_im.errors import TaskError
 from parkes_im.flagging.paper import sigma_clip
 from parkes_im.flagging.settings import FlagSettings
 from parkes_im.parallel import spare_map
-from parkes_im.scan import HI_REST_HZ, Floats, Ints, Layout, Mask, Scan
-from parkes_im.selection.picks import runs, select_channels
+from parkes_im.scan import Floats, Ints, Layout, Mask, Scan
+from parkes_im.selection.lines import Band, protected_bands, protected_channels
+from parkes_im.selection.picks import runs
 
 log = logging.getLogger(__name__)
 
-Band = tuple[float, float]  # Hz
-
-GALACTIC_HI: Band = HI_REST_HZ - 1.5e6, HI_REST_HZ + 1.5e6  # 317 km/s either way, in any frame
 CROSS_PRODUCTS = {"XY", "YX", "RL", "LR", "Q", "U", "V"}
 FEWEST_CHANNELS = 16  # for the scatter of a spectrum to mean anything
 TIME_INTERVALS = 500  # the most in a summary
@@ -53,9 +51,8 @@ class Flag(FlagSettings):
 
     def __call__(self, scan: Scan) -> tuple[Scan, Tally]:
         layout, missing = scan.layout, scan.missing
-        protected = np.zeros(layout.freq.size, bool)
-        for low, high in protected_bands(self.protect, [layout]) if self.bands is None else self.bands:
-            protected |= np.abs(layout.freq - (low + high) / 2) < (high - low + layout.channel_width) / 2
+        bands = protected_bands(self.protect, [layout]) if self.bands is None else self.bands
+        protected = protected_channels(bands, layout)
         unused = missing | protected if protected.any() else missing
         search = self._own if callable(self.mode) else self._robust if self.mode == "robust" else self._paper
         found, searched = search(scan, unused)
@@ -109,19 +106,6 @@ class Flag(FlagSettings):
                 raise TaskError(f"mode={self.mode}: gave {flags.dtype} {flags.shape}, not bool {data.shape}")
             found[place] = flags & ~unused[place]
         return found, searched
-
-
-def protected_bands(text: str, layouts: Sequence[Layout]) -> tuple[Band, ...]:
-    """The frequencies that `protect` names: `HI`, `none`, or ranges of the given layouts in the grammar of `spw`."""
-    bands = set()
-    for term in filter(None, map(str.strip, text.split(","))):
-        if term.lower() == "hi":
-            bands.add(GALACTIC_HI)
-        elif term.lower() != "none":
-            masks = select_channels(term if ":" in term else f"*:{term}", layouts, name="protect")
-            for layout, mask in zip(layouts, masks, strict=True):
-                bands |= {(float(layout.freq[run].min()), float(layout.freq[run].max())) for run in runs(mask)}
-    return tuple(sorted(bands))
 
 
 def _cross_protected(found: Mask, protected: Mask, missing: Mask) -> None:
