@@ -87,6 +87,7 @@ def plan_maps(sources: Sequence[Source], settings: MapSettings, like: Cube | Non
             axis = replace(axis, edge=axis.edge + span[0] * axis.step, size=span[1] - span[0])
             span = 0, axis.size
         beam = beam_widths(axis.freq, settings, first.telescope)
+        _refuse_other_beams(blocks, axis.freq, beam, settings)
         if not beam.min() > 0:
             raise TaskError("spectra cannot be gridded with beamfwhm=0")
         points = np.concatenate([track[np.isfinite(track[..., 0])] for track in tracks])
@@ -127,6 +128,16 @@ def beam_widths(freq: Floats, settings: MapSettings, telescope: str) -> Floats:
     if (known := find_telescope(settings.telescope or telescope)) and known.beams and np.isfinite(freq).all():
         return known.fwhm(freq, settings.beamindex)
     raise TaskError(f"the beam of the telescope {telescope!r} is not known; give beamfwhm=, such as 22.3arcmin")
+
+
+def _refuse_other_beams(
+    blocks: Sequence[tuple[str, Layout]], freq: Floats, beam: Floats, settings: MapSettings
+) -> None:
+    """A cube declares one beam, which its power spectrum is divided by."""
+    for telescope, source in {layout.telescope: source for source, layout in blocks}.items():
+        known = find_telescope(telescope)
+        if known and known.beams and not np.allclose(beam_widths(freq, settings, telescope), beam):
+            raise TaskError(f"has another beam than {source}, from {telescope}; map them apart, or give beamfwhm=")
 
 
 def _axis_like(like: Cube, layout: Layout, settings: MapSettings) -> Axis:

@@ -32,6 +32,7 @@ def describe(path: Path, selection: Selection) -> dict[str, Any]:
         "beams": sorted({beam for layout in layouts for beam in layout.beams}),
         "units": sorted({layout.unit for layout in layouts}),
         "samples": sum(int(layout.present.sum()) * layout.freq.size for layout in layouts),
+        "unusable_rows": layouts[0].unusable_rows,
         "restored_marks": spectra.marked,
         "scans": [_scan(group) for group in scans.values()],
         "windows": [_window(windows[key]) for key in sorted(windows)],
@@ -59,7 +60,7 @@ def _scan(layouts: Sequence[Layout]) -> dict[str, Any]:
 
 
 def _cycles(layouts: Sequence[Layout]) -> int:
-    """The length of the longest waterfall, which may come as several blocks."""
+    """The most cycles that one beam has in the scan, which may come as several blocks."""
     parts: dict[tuple[object, ...], dict[bytes, int]] = defaultdict(dict)
     for layout in layouts:
         parts[layout.spw, layout.beams, layout.diode, layout.reference][layout.mjd.tobytes()] = layout.mjd.size

@@ -1,4 +1,4 @@
-"""Positions in each frame that files use, against astropy."""
+"""Positions in each frame that files use, against astropy and casacore's measures."""
 
 import numpy as np
 import pytest
@@ -7,10 +7,11 @@ from astropy import units
 from astropy.io import fits
 from astropy.time import Time
 from astropy.utils import iers
-from casacore import tables
+from casacore import measures, tables
 
 from parkes_im import tasks
 from parkes_im.errors import TaskError
+from parkes_im.formats.casa_tables import FRAMES
 from parkes_im.formats.spectra import create
 from parkes_im.scan import PARKES, make_scan
 
@@ -78,45 +79,17 @@ def test_an_equinox_that_changes_from_row_to_row(tmp_path, read_all):
     assert arcsec_off(read_all(path)) < 0.1
 
 
-def about_the_geocentric_vertical():
-    x, y, z = TRUTH.transform_to(ALTAZ).cartesian.xyz.value  # north, east and up
-    tilt = SITE.lat.rad - np.arctan2(PARKES.z, np.hypot(PARKES.x, PARKES.y))
-    north, up = x * np.cos(tilt) + z * np.sin(tilt), z * np.cos(tilt) - x * np.sin(tilt)
-    return np.degrees([np.arctan2(y, north), np.arcsin(up)])
-
-
-def from_the_south(angles):
-    return angles[0] - 180, angles[1]
-
-
-def itrf():
-    hour_angle, dec = seen_in(astro.HADec(obstime=NOW, location=SITE))
-    return SITE.lon.deg - hour_angle, dec
-
-
-CASACORE = {
-    "APP": lambda: seen_in(astro.TETE(obstime=NOW)),
-    "TOPO": lambda: seen_in(astro.TETE(obstime=NOW, location=SITE)),
-    "JMEAN": lambda: seen_in(astro.FK5(equinox=NOW)),
-    "HADEC": lambda: seen_in(astro.HADec(obstime=NOW, location=SITE)),
-    "AZELGEO": lambda: seen_in(ALTAZ),
-    "AZELSWGEO": lambda: from_the_south(seen_in(ALTAZ)),
-    "AZEL": about_the_geocentric_vertical,
-    "AZELNE": about_the_geocentric_vertical,
-    "AZELSW": lambda: from_the_south(about_the_geocentric_vertical()),
-    "ITRF": itrf,
-    "ECLIPTIC": lambda: seen_in(astro.BarycentricMeanEcliptic()),
-    "MECLIPTIC": lambda: seen_in(astro.BarycentricMeanEcliptic(equinox=NOW)),
-    "TECLIPTIC": lambda: seen_in(astro.BarycentricTrueEcliptic(equinox=NOW)),
-    "SUPERGAL": lambda: seen_in("supergalactic"),
-}
-
-
-@pytest.mark.parametrize("name", CASACORE)
+@pytest.mark.parametrize("name", FRAMES)
 def test_casacore_s_frames(tmp_path, read_all, name):
-    with opened(path := write(tmp_path / "in", "ms", *CASACORE[name]()), "POINTING") as table:
+    converter, angles = measures.measures(), []
+    converter.do_frame(converter.position("itrf", *(f"{metres}m" for metres in PARKES)))
+    for mjd, place in zip(MJD, TRUTH, strict=True):
+        converter.do_frame(converter.epoch("utc", f"{mjd}d"))
+        seen = converter.measure(converter.direction("j2000", f"{place.ra.deg}deg", f"{place.dec.deg}deg"), name)
+        angles.append([seen["m0"]["value"], seen["m1"]["value"]])
+    with opened(path := write(tmp_path / "in", "ms", *np.degrees(angles).T), "POINTING") as table:
         table.putcolkeyword("DIRECTION", "MEASINFO", {"type": "direction", "Ref": name})
-    assert arcsec_off(read_all(path)) < 1
+    assert arcsec_off(read_all(path)) < (2 if name in ("BMEAN", "BTRUE") else 1)
 
 
 def test_the_code_for_icrs(tmp_path, read_all):

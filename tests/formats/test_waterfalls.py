@@ -10,9 +10,6 @@ from casacore import tables
 
 from parkes_im import tasks
 from parkes_im.formats.spectra import create
-from parkes_im.imaging.plan import plan_maps
-from parkes_im.imaging.settings import MapSettings
-from parkes_im.provenance import Source
 from parkes_im.scan import make_scan
 
 FORMATS = ["atnf", "gbt", "ms"]
@@ -151,8 +148,8 @@ def test_rows_with_no_time_or_frequency_cost_only_themselves(tmp_path, read_all,
     create(path := tmp_path / "in", [at([0, 5, 10, 15, 20], unit="K")], format, marks=False)
     spoil(path, format, column, value)
     assert times(read_all(path)) == [[0, 10, 15, 20]]
-    (reason,) = plan_maps([Source("in", [read_all(path)[0].layout])], MapSettings()).targets.reasons
-    assert reason.endswith("(2 rows): they have no time or no frequency")
+    (reason,) = tasks.imaging_cl([path], tmp_path / "map")["left_out"]
+    assert reason == "in (2 rows): they have no time or no frequency"
     copy = edit_all(path, marks=True)
     if format == "ms":
         with tables.table(str(copy), ack=False) as table:

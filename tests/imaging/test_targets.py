@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from parkes_im.errors import TaskError
 from parkes_im.imaging.plan import plan_maps
 from parkes_im.imaging.settings import MapSettings
 from parkes_im.provenance import Source
@@ -39,3 +40,9 @@ def test_a_calibrator_is_left_out_and_named_unless_it_is_most_of_the_data(name):
 )
 def test_other_reasons(fields, reason):
     assert left_out(**fields) == [reason]
+
+
+def test_receivers_with_different_beams_are_not_mapped_together():
+    assert left_out(telescope="Parkes") == []
+    with pytest.raises(TaskError, match="another beam than night, from Parkes UWL"):
+        left_out(telescope="Parkes UWL")
