@@ -15,7 +15,7 @@ from parkes_im.formats.cubes import is_cube, read_cube
 from parkes_im.imaging.cube import Cube
 from parkes_im.imaging.gridding import Maps
 from parkes_im.pipeline.inject import Injection
-from parkes_im.pipeline.measure import read_measurement, sides_of
+from parkes_im.pipeline.measure import chain_measurement, sides_of
 from parkes_im.pipeline.parts import reader
 from parkes_im.pipeline.settings import ChainSettings
 from parkes_im.pipeline.steps import Steps
@@ -58,7 +58,7 @@ def measure_loss(
             steps, restoration=replace(steps.restoration, check="none"), maps=replace(steps.maps, images=False)
         )
     with staged(outfile, overwrite=overwrite) as draft, closing(reader):
-        measure = read_measurement(steps.spectrum, steps.ancillary, cleaning=steps.clean, workers=workers)
+        measure = chain_measurement(steps, workers=workers)
         folder = workdir or draft.with_name(f"{draft.name}.work")
         survey = _open_survey(sides, steps, selection, folder)
         with claimed(folder):
@@ -105,6 +105,13 @@ def summarise(tables: Sequence[Transfer]) -> Summary:
     }
 
 
+def refuse_processed(survey: Reduction) -> None:
+    """Mocks can show only what the steps still to come will take."""
+    for each in survey.inputs:
+        for step in beyond_flagging(each.source.processing):
+            raise TaskError(f"{each.name}: has been through {step}, whose loss cannot be seen; give the file before it")
+
+
 def _open_survey(sides: Sequence[Sequence[Path]], steps: Steps, selection: Selection, folder: Path) -> Reduction:
     for path in (path for paths in sides for path in paths):
         if is_cube(path):
@@ -114,9 +121,7 @@ def _open_survey(sides: Sequence[Sequence[Path]], steps: Steps, selection: Selec
         restore.load()  # bad settings must show before the work
     survey = Reduction(sides, steps, selection, folder, like)
     _refuse_failures(survey)
-    for each in survey.inputs:
-        for step in beyond_flagging(each.source.processing):
-            raise TaskError(f"{each.name}: has been through {step}, whose loss cannot be seen; give the file before it")
+    refuse_processed(survey)
     if all(has_run("flagdata_sigma", each.source.history) for each in survey.inputs) and "flag" not in steps.skip:
         log.warning("the files are already flagged, so T leaves out any HI lost to flagging; raw files would show it")
         return Reduction(sides, replace(steps, skip=(*steps.skip, "flag")), selection, folder, like)

@@ -50,6 +50,7 @@ class MockSkies:
     grid: Grid  # holds every pointing and every pixel of the cubes
     catalogues: tuple[Catalogue, Catalogue] | None = None  # galaxies and randoms
     seed: int = 0
+    tilt: float = 0.0  # of the power spectrum
 
     def draw(self, number: int, *, gridded: bool = False) -> MockSky:
         """With `gridded`, its `signal` has been through the gridding window too, and can be added to maps."""
@@ -68,7 +69,7 @@ class MockSkies:
     def _universe(self, rng: np.random.Generator) -> Universe:
         freq, half = self.cubes[0].freq, self.cubes[0].channel_width / 2
         band = (freq.min() - half) * (1 - _DOPPLER), (freq.max() + half) * (1 + _DOPPLER)
-        return Universe.draw(rng, self.grid, self._fields, band, _power_law(freq, self.beam))
+        return Universe.draw(rng, self.grid, self._fields, band, _power_law(freq, self.beam)).tilted(self.tilt)
 
     def _catalogues(self, rng: np.random.Generator, universe: Universe) -> tuple[Catalogue, Catalogue]:
         """Randoms, drawn in proportion to the density where they lie."""

@@ -7,7 +7,6 @@ which cancels its chance correlation with the noise, the foregrounds and the rea
 import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +16,6 @@ from parkes_im.foregrounds.cubes import clean_cubes
 from parkes_im.imaging.cube import Cube
 from parkes_im.imaging.grids import Grid
 from parkes_im.parallel import ordered_map
-from parkes_im.power.galaxies import angular_power
 from parkes_im.power.interface import Estimate
 from parkes_im.power.measure import Measurement, residuals
 from parkes_im.power.mocks import MockSkies, MockSky, per_kelvin, sampled
@@ -80,7 +78,7 @@ class MockRun:
         depths = [replace(measure, cleaning=replace(measure.cleaning, nmodes=n)) for n in nmodes if measure.cleaning]
         self.recoveries = [Recovery(cubes, each) for each in depths or [measure]]
         cleaned = self.recoveries[0].cleaned
-        self.skies = MockSkies(cleaned, first.beam, grid or first.grid, measure.galaxies, settings.seed)
+        self.skies = MockSkies(cleaned, first.beam, grid or first.grid, measure.galaxies, settings.seed, settings.tilt)
 
     def outcomes(self, mock: MockSky, changes: Sequence[Floats]) -> list[list[Outcome]]:
         """[depth][statistic], for a mock that at `scale` changes each cube by [channel, pixel]."""
@@ -123,10 +121,7 @@ class Recovery:
     def __init__(self, cubes: Sequence[Cube], measure: Measurement) -> None:
         self.cubes, self._fits = cubes, measure.clean(cubes)
         self.cleaned, self.galaxies = residuals(cubes, self._fits), measure.galaxies[0] if measure.galaxies else None
-        mask, randoms = measure.mask and measure.mask(cubes[0].grid), measure.galaxies and measure.galaxies[1]
-        makers = [
-            partial(angular_power, settings=measure.settings, randoms=randoms, mask=mask, threads=measure.threads)
-        ]
+        makers = measure.estimators(cubes[0].grid).values()
         self.statistics = [Statistic(make, self.cleaned, self.galaxies) for make in makers]
         self.estimates = [each.measure([replace(cube) for cube in self.cleaned]) for each in self.statistics]
         self._before = [each.values(self.cleaned) for each in self.statistics]

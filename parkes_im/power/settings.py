@@ -32,6 +32,9 @@ class MockSettings(Settings):
     amplitude: Annotated[float, Range(1e-2, 1e4)] = setting(
         1.0, "The mocks' brightness, over that of `simulate`'s HI (0.142 mK on average at 810 MHz)."
     )
+    tilt: Annotated[float, Range(-1, 1)] = setting(
+        0.0, "Multiplies the mocks' P(k) by (k / 0.1 h/Mpc) to this power, to see how T depends on the model."
+    )
     injection: Literal["linear", "full"] = setting(
         "linear",
         """How mocks reach the maps: by the response of calibration and gridding with the data's own models and weights

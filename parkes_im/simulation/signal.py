@@ -62,6 +62,10 @@ class Universe:
             boxes.append(Hydrogen.draw(rng, Patch.around(*lon_lat(grid.vectors[np.isfinite(apart)]), beam), band))
         return cls(grid, band, tile, boxes)
 
+    def tilted(self, index: float) -> "Universe":
+        """The same with its power spectrum times (k / 0.1 h/Mpc)^index."""
+        return replace(self, boxes=[_tilted(box, index) for box in self.boxes]) if index else self
+
     def through(self, beam: Beam, window: Floats | None = None) -> Signal:
         """The temperature as the beam sees it, and further smoothed by any `window` [l], whose last value goes on."""
         boxes = self.boxes if window is None else [_filtered(box, window) for box in self.boxes]
@@ -76,6 +80,15 @@ class Universe:
             offsets = box.patch.project(*lon_lat(vectors[here])) * box.distance[plane, None] / box.cell
             values[here] = box.overdensity[plane, *np.rint(offsets).astype(int).T]
         return values
+
+
+def _tilted(box: Hydrogen, index: float) -> Hydrogen:
+    modes = fft.rfft2(fft.dct(box.overdensity, axis=0))  # the box is not periodic along the line of sight
+    down, across = multipoles(modes.shape[1:], box.cell)
+    along = np.pi * np.arange(len(modes)) / (len(modes) * (box.distance[1] - box.distance[0]))
+    squared = (along[:, None, None] ** 2 + down[:, None] ** 2 + across**2).astype(np.float32)
+    modes *= (np.maximum(squared, 1e-4) / 0.1**2) ** (index / 4)
+    return replace(box, overdensity=fft.idct(fft.irfft2(modes), axis=0))
 
 
 def _filtered(box: Hydrogen, window: Floats) -> Hydrogen:
