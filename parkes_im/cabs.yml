@@ -1461,6 +1461,10 @@ cabs:
         dtype: float
         required: false
         info: The mocks' brightness, over that of `simulate`'s HI (0.142 mK on average at 810 MHz).
+      tilt:
+        dtype: float
+        required: false
+        info: Multiplies the mocks' P(k) by (k / 0.1 h/Mpc) to this power, to see how T depends on the model.
       injection:
         dtype: str
         required: false
