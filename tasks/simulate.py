@@ -13,7 +13,7 @@ Amount = Annotated[float, Range(0)]
 def simulate(
     outfile: Path,
     *,
-    preset: Literal["parkes", "paper", "wide"] = "parkes",
+    preset: Literal["parkes", "paper", "wide", "fast"] = "parkes",
     realistic: bool = False,
     size: Annotated[int, Range(2, 4096)] = 512,
     ra: Angle | None = None,
@@ -77,7 +77,8 @@ def simulate(
     preset
         `parkes` is a drift-scan survey with the phased array feed. `paper` is the mock of Li et al.: RA 20-50 and
         Dec 25-55, with no beam, noise or instrument. `wide` is `parkes` over 750-900 MHz in 300 channels and four
-        times the area, for P(k).
+        times the area, for P(k). `fast` is a drift scan with FAST's 19 beams over 1050-1150 MHz, with its quickly
+        moving standing wave of 1.08 MHz.
     realistic
         Add the harder effects of real raw counts: more standing waves, faint RFI, uneven noise and bright sources.
     size
@@ -182,7 +183,7 @@ def simulate(
     parkes-im simulate outfile=mock.sdfits preset=paper size=256 leakage=0.01
     """
     from parkes_im.pipeline.simulate import simulate_files
-    from parkes_im.simulation.survey import REALISTIC, WIDE, Survey, paper_survey
+    from parkes_im.simulation.survey import FAST, REALISTIC, WIDE, Survey, paper_survey
 
     settings = {
         "ra": ra, "dec": dec, "nbeam": nbeam, "npol": npol, "ncycle": ncycle, "nscan": nscan, "nstrip": nstrip,
@@ -194,7 +195,7 @@ def simulate(
         "ripple_time": rippletime, "ripple_sky": ripplesky, "gain_rms": gainrms, "gain_curvature": gaincurvature,
         "noise_spread": noisespread, "faults": faults, "rfi_faintest": rfifaintest, "rfi_local": rfilocal,
     }  # fmt: skip
-    given = (REALISTIC if realistic else {}) | (WIDE if preset == "wide" else {})
+    given = (REALISTIC if realistic else {}) | {"wide": WIDE, "fast": FAST}.get(preset, {})
     if rippleperiod and "ripple_depths" in given:
         given["ripple_depths"] = given["ripple_depths"][:1]
     given |= {name: value for name, value in settings.items() if value is not None}

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from parkes_im.cosmology import CRIME
 from parkes_im.scan import Floats
-from parkes_im.simulation import cosmology
 from parkes_im.simulation.hydrogen import Hydrogen
 
 
@@ -31,4 +31,4 @@ def draw_galaxies(rng: np.random.Generator, hydrogen: Hydrogen, density: float, 
         where = (cells + rng.uniform(-0.5, 0.5, (count, 2))) * cell / r
         offsets.append(where[((where >= 0) & (where < patch.size)).all(axis=1)])
         distances.append(r + depth * rng.uniform(-0.5, 0.5, len(offsets[-1])))
-    return Galaxies(*patch.deproject(np.concatenate(offsets)), cosmology.redshift_at(np.concatenate(distances)))
+    return Galaxies(*patch.deproject(np.concatenate(offsets)), CRIME.redshift_at(np.concatenate(distances)))

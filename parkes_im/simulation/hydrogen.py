@@ -9,9 +9,9 @@ import numpy as np
 from scipy import fft
 from scipy.interpolate import CubicSpline
 
+from parkes_im.cosmology import CRIME, hi_bias, mock_temperature, redshift
 from parkes_im.errors import TaskError
 from parkes_im.scan import HI_REST_HZ, Floats, Ints
-from parkes_im.simulation import cosmology
 from parkes_im.simulation.patch import Beam, Layer, Patch, multipoles
 
 SMOOTHING = 2.0  # Mpc/h; also the cell across the line of sight, and twice the cell along it
@@ -36,13 +36,13 @@ class Hydrogen:
         patch: Patch,
         band: tuple[float, float],
         *,
-        sigma8: float = cosmology.SIGMA8,
+        sigma8: float = CRIME.sigma8,
         distortions: bool = True,
     ) -> "Hydrogen":
         """The HI behind `patch` from the lowest to the highest frequency of `band`, in Hz."""
         if not 50e6 < band[0] < band[1] < 0.99 * HI_REST_HZ:
             raise TaskError("mock HI needs a band between 50 and 1406 MHz")
-        far, near = cosmology.distance(cosmology.redshift(np.multiply(band, [1 - MARGIN, 1 + MARGIN])))
+        far, near = CRIME.distance(redshift(np.multiply(band, [1 - MARGIN, 1 + MARGIN])))
         lengths = np.array([far - near, *(patch.size * far)]) + PADDING
         cell = max(SMOOTHING, float(np.cbrt(2 * lengths.prod() / MAX_CELLS)))
         cells = np.array([cell / 2, cell, cell])
@@ -50,26 +50,26 @@ class Hydrogen:
         density, shift = _gaussian_fields(rng, shape, cells, sigma8)
 
         r = (near + far) / 2 + (np.arange(shape[0]) - shape[0] / 2) * cells[0]
-        z = cosmology.redshift_at(r)[:, None, None]
-        gain = (cosmology.growth(z) * cosmology.bias(z)).astype(np.float32)
+        z = CRIME.redshift_at(r)[:, None, None]
+        gain = (CRIME.growth(z) * hi_bias(z)).astype(np.float32)
         density -= gain * density.var() / 2
         density *= gain
         np.exp(density, out=density)
         if distortions:
-            shift *= (cosmology.growth(z) * cosmology.growth_rate(z) / cells[0]).astype(np.float32)
+            shift *= (CRIME.growth(z) * CRIME.growth_rate(z) / cells[0]).astype(np.float32)
             _displace(density, shift)
         inside = (r > near - cell) & (r < far + cell)
         return cls(patch, density[inside] - 1, r[inside], cell)
 
     def mixing(self, freq: Floats, channel_width: float) -> Floats:
         """The matrix [plane, channel] from overdensity to the temperature fluctuation in K, averaged over channels."""
-        far, near = (cosmology.distance(cosmology.redshift(freq + side * channel_width / 2)) for side in (-1, 1))
+        far, near = (CRIME.distance(redshift(freq + side * channel_width / 2)) for side in (-1, 1))
         integral = CubicSpline(self.distance, np.eye(self.distance.size), axis=1).antiderivative()
-        return (integral(far) - integral(near)) / (far - near) * cosmology.mean_temperature(cosmology.redshift(freq))
+        return (integral(far) - integral(near)) / (far - near) * mock_temperature(redshift(freq))
 
     def through(self, beam: Beam) -> Layer:
         """The temperature fluctuations as the beam sees them, each plane at its own distance."""
-        sigmas = beam.sigma(HI_REST_HZ / (1 + cosmology.redshift_at(self.distance)))
+        sigmas = beam.sigma(HI_REST_HZ / (1 + CRIME.redshift_at(self.distance)))
         maps = [
             self.patch.synthesise(fft.rfft2(plane, norm="forward"), self.cell / r, sigma)
             for plane, r, sigma in zip(self.overdensity, self.distance, sigmas, strict=True)
@@ -81,7 +81,7 @@ class Hydrogen:
 
         It is measured on the whole box, which is a little larger than the field; a band without modes is NaN.
         """
-        distances = cosmology.distance(cosmology.redshift(freq))
+        distances = CRIME.distance(redshift(freq))
         power = []
         for weights, r in zip(self.mixing(freq, channel_width).T.astype(np.float32), distances, strict=True):
             image = np.tensordot(weights, self.overdensity, 1)
@@ -105,8 +105,8 @@ def _gaussian_fields(
     shift = np.empty_like(modes)
     for plane in range(shape[0] // 2 + 1):  # a plane and its mirror image share their wavenumbers
         k = np.maximum(np.hypot(radial[plane], transverse), 1e-9)
-        amplitude = np.sqrt(cosmology.linear_power(k) * np.exp(-((k * cells[1]) ** 2)) / cells.prod())
-        amplitude = (amplitude * sigma8 / cosmology.SIGMA8).astype(np.float32)
+        amplitude = np.sqrt(CRIME.linear_power(k) * np.exp(-((k * cells[1]) ** 2)) / cells.prod())
+        amplitude = (amplitude * sigma8 / CRIME.sigma8).astype(np.float32)
         for index in {plane, -plane % shape[0]}:
             modes[index] *= amplitude
             shift[index] = 1j * (radial[index] / k**2).astype(np.float32) * modes[index]

@@ -8,9 +8,10 @@ from typing import Literal, Protocol
 
 import numpy as np
 
+from parkes_im.cosmology import mock_temperature, redshift
 from parkes_im.errors import TaskError
 from parkes_im.scan import Floats, Ints, Layout, Mask, Scan
-from parkes_im.simulation import cosmology, instrument
+from parkes_im.simulation import instrument
 from parkes_im.simulation.continuum import SANTOS, Leakage, draw_continuum
 from parkes_im.simulation.galaxies import Galaxies, draw_galaxies
 from parkes_im.simulation.hydrogen import Hydrogen
@@ -177,7 +178,7 @@ class Mock:
         survey = self.survey
         level = np.full(survey.nchan, float(survey.tsys))
         if survey.hi and self.maps is None:
-            level += survey.hi_scale * cosmology.mean_temperature(cosmology.redshift(survey.freq))
+            level += survey.hi_scale * mock_temperature(redshift(survey.freq))
         return level
 
     @property

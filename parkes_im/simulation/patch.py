@@ -10,6 +10,7 @@ from scipy import sparse
 
 from parkes_im.errors import TaskError
 from parkes_im.scan import Floats
+from parkes_im.sky import lon_lat, unit_vectors
 
 Modes = NDArray[np.complexfloating[Any, Any]]
 MAX_RADIUS_DEG = 60.0  # where the projection's shear starts to change isotropic spectra by a few per cent
@@ -27,11 +28,6 @@ class Beam:
     def sigma(self, freq: Floats | float) -> Any:
         """In radians."""
         return np.radians(self.fwhm) / np.sqrt(8 * np.log(2)) * (freq / self.freq) ** self.index
-
-
-def unit_vectors(ra: Floats, dec: Floats) -> Floats:
-    ra, dec = np.radians(ra), np.radians(dec)
-    return np.stack([np.cos(dec) * np.cos(ra), np.cos(dec) * np.sin(ra), np.sin(dec)], axis=-1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,10 +68,7 @@ class Patch:
         """RA and Dec, in degrees."""
         where = offsets + self.corner
         squared = (where**2).sum(axis=-1, keepdims=True)
-        x, y, z = np.moveaxis(
-            np.concatenate([where * np.sqrt(1 - squared / 4), 1 - squared / 2], -1) @ self.axes, -1, 0
-        )
-        return np.degrees(np.arctan2(y, x)) % 360, np.degrees(np.arcsin(z))
+        return lon_lat(np.concatenate([where * np.sqrt(1 - squared / 4), 1 - squared / 2], -1) @ self.axes)
 
     def synthesise(self, modes: Modes, cell: float, sigma: float) -> Floats:
         """Cubic-spline coefficients [pixel] of a periodic map, smoothed by a Gaussian of `sigma` radians.

@@ -6,8 +6,9 @@ import numpy as np
 
 from parkes_im.calibration.calibrators import kelvin_per_jansky
 from parkes_im.scan import Floats
-from parkes_im.simulation.patch import Beam, unit_vectors
+from parkes_im.simulation.patch import Beam
 from parkes_im.simulation.survey import Survey
+from parkes_im.sky import unit_vectors
 
 
 @dataclass(frozen=True, eq=False)

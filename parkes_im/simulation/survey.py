@@ -7,9 +7,11 @@ import numpy as np
 from scipy import constants
 
 from parkes_im.errors import TaskError
-from parkes_im.scan import PARKES, Floats, Layout
+from parkes_im.scan import PARKES, Floats, Layout, Site
 from parkes_im.simulation.interference import BRIGHTEST, FAINTEST
-from parkes_im.simulation.patch import Beam, unit_vectors
+from parkes_im.simulation.patch import Beam
+from parkes_im.sky import unit_vectors
+from parkes_im.telescopes import site_of
 
 FIRST_MJD = 57646.0  # 15 September 2016
 FIRST_ROTATION = 354.2  # degrees: the Earth's rotation angle then
@@ -26,16 +28,24 @@ REALISTIC: dict[str, Any] = {
 }  # fmt: skip
 # Deep enough along the line of sight, 600 Mpc/h, and wide enough for P(k).
 WIDE: dict[str, Any] = {"band": (750e6, 900e6), "nchan": 300, "ncycle": 512, "nstrip": 2}
+# The 19-beam receiver, turned so that its tracks are evenly spaced. The waves' phase moves 18 degrees in 10 s.
+FAST: dict[str, Any] = {
+    "telescope": "FAST", "dec": 25.0, "nbeam": 19, "nscan": 1, "ncycle": 512, "cycle_time": 1.00663296,
+    "band": (1050e6, 1150e6), "nchan": 1638, "beam_pitch": 1.14 / 60, "beam_fwhm": 3.35 / 60, "beam_index": -0.68,
+    "tsys": 20.0, "ripple_periods": (1.08e6, 1.92e6), "ripple_depths": (5e-3, 1e-3), "ripple_drift": 1.2,
+    "ripple_time": 1270.0,
+}  # fmt: skip
 
 
 @dataclass(frozen=True, kw_only=True)
 class Survey:
-    """A Parkes drift-scan survey. Angles are in degrees, frequencies in Hz and temperatures in K.
+    """A drift-scan survey, by default at Parkes. Angles are in degrees, frequencies in Hz and temperatures in K.
 
     The beams lie in a north-south line. The `nscan` scans of a strip fill the space between them, and `nstrip`
     strips lie side by side. Each epoch repeats all of them a whole number of days later.
     """
 
+    telescope: str = "ATPKSMB"  # its name in the files, which also gives its site
     ra: float = 35.0
     dec: float = -5.0
     nbeam: int = 16
@@ -50,6 +60,7 @@ class Survey:
     beam_pitch: float = 0.35
     raster: tuple[float, float] | None = None  # spans of RA and Dec to cover evenly, in place of drifting
     beam_fwhm: float = 22.3 / 60  # at the band's centre; 0 for no beam
+    beam_index: float = -1.0  # the width goes as this power of the frequency
     tsys: float = 50.0  # besides the sky
 
     hi: bool = True
@@ -137,7 +148,11 @@ class Survey:
 
     @property
     def beam(self) -> Beam:
-        return Beam(self.beam_fwhm, sum(self.band) / 2)
+        return Beam(self.beam_fwhm, sum(self.band) / 2, self.beam_index)
+
+    @property
+    def site(self) -> Site:
+        return site_of(self.telescope) or PARKES
 
     def pointing(self, scan: int) -> tuple[Floats, Floats]:
         """RA and Dec [beam, cycle] of a scan, counted from 0 in each epoch."""
@@ -154,7 +169,7 @@ class Survey:
         daily = int(np.clip(6 * 3600 // duration, 1, self.scans))
         day, slot = divmod(scan, daily)
         day += epoch * -(-self.scans // daily)
-        overhead = FIRST_ROTATION + np.degrees(np.arctan2(PARKES.y, PARKES.x))
+        overhead = FIRST_ROTATION + np.degrees(np.arctan2(self.site.y, self.site.x))
         transit = (day + (self.ra - overhead) % 360 / 360) * SIDEREAL_DAY
         elapsed = (slot - daily / 2) * duration + (np.arange(self.ncycle) + 0.5) * self.cycle_time
         return FIRST_MJD + (transit + elapsed) / 86400
@@ -180,8 +195,8 @@ class Survey:
             unit="counts" if self.bandpass else "K",
             field="MOCK",
             specsys="TOPOCENT" if self.doppler else "BARYCENT",
-            telescope="ATPKSMB",
-            site=PARKES,
+            telescope=self.telescope,
+            site=self.site,
         )
 
 

@@ -9,7 +9,7 @@ from numpy.polynomial import legendre
 
 from parkes_im.simulation import mock as mock_module
 from parkes_im.simulation.mock import Mock
-from parkes_im.simulation.survey import REALISTIC, Survey
+from parkes_im.simulation.survey import FAST, REALISTIC, Survey
 
 OFF = dict.fromkeys(("hi", "foregrounds", "bandpass", "standing_waves", "gain_drifts", "noise", "rfi"), False)
 BARE = Survey(nbeam=4, ncycle=128, nscan=1, nchan=200, doppler=False, **OFF)
@@ -24,6 +24,13 @@ def test_each_standing_wave_has_its_period_and_depth():
     expected = np.zeros(101)
     expected[[4, 10]] = 0.004, 0.001
     assert np.abs(np.fft.rfft(data[0, 0, 0] / 50 - 1)) / 100 == pytest.approx(expected, abs=1e-6)
+
+
+def test_the_phase_of_fast_s_wave_moves_18_degrees_in_ten_seconds():
+    survey = Survey(**FAST | OFF | {"standing_waves": True, "band": (1050e6, 1077e6), "nchan": 100, "doppler": False})
+    wave = np.fft.rfft(next(Mock(survey).scans()).data)[..., 25]
+    assert np.abs(wave).mean() / 50 == pytest.approx(20 * 0.005, rel=0.1)
+    assert np.degrees(np.angle(wave[..., 10:] / wave[..., :-10]).std()) == pytest.approx(18, rel=0.15)
 
 
 def test_the_sky_has_a_ripple_of_its_own():

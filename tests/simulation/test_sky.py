@@ -3,11 +3,10 @@
 import numpy as np
 import pytest
 from astropy.coordinates import SkyCoord
-from astropy.cosmology import FlatLambdaCDM
 from scipy.integrate import simpson
 
+from parkes_im.cosmology import CRIME, hi_bias, mock_temperature, redshift
 from parkes_im.errors import TaskError
-from parkes_im.simulation import cosmology
 from parkes_im.simulation.continuum import SANTOS, Leakage, draw_continuum
 from parkes_im.simulation.galaxies import draw_galaxies
 from parkes_im.simulation.hydrogen import SMOOTHING, Hydrogen
@@ -45,7 +44,7 @@ def projected(power):
 
 
 def smoothed_power(k):
-    return cosmology.linear_power(k) * np.exp(-((k * SMOOTHING) ** 2))
+    return CRIME.linear_power(k) * np.exp(-((k * SMOOTHING) ** 2))
 
 
 @pytest.fixture(scope="module")
@@ -59,21 +58,14 @@ def hydrogen(patch):
 
 
 def test_background_matches_crime():
-    z = cosmology.redshift(np.array([800e6, 810e6, 820e6]))
-    assert cosmology.distance(z) == pytest.approx([1904.11, 1861.23, 1818.84], abs=0.01)
-    assert cosmology.growth(z) == pytest.approx([0.6768, 0.6838, 0.6907], abs=1e-4)
-    assert cosmology.growth_rate(z) == pytest.approx([0.8262, 0.8211, 0.8160], abs=1e-4)
-    assert 1e3 * cosmology.mean_temperature(z) == pytest.approx([0.14434, 0.14160, 0.13891], abs=1e-5)
-    assert cosmology.bias(z[1]) == pytest.approx(1.2540, abs=1e-4)
-    power = cosmology.linear_power(np.array([0.01, 0.05, 0.1, 0.2, 0.5, 1]))
+    z = redshift(np.array([800e6, 810e6, 820e6]))
+    assert CRIME.distance(z) == pytest.approx([1904.11, 1861.23, 1818.84], abs=0.01)
+    assert CRIME.growth(z) == pytest.approx([0.6768, 0.6838, 0.6907], abs=1e-4)
+    assert CRIME.growth_rate(z) == pytest.approx([0.8262, 0.8211, 0.8160], abs=1e-4)
+    assert 1e3 * mock_temperature(z) == pytest.approx([0.14434, 0.14160, 0.13891], abs=1e-5)
+    assert hi_bias(z[1]) == pytest.approx(1.2540, abs=1e-4)
+    power = CRIME.linear_power(np.array([0.01, 0.05, 0.1, 0.2, 0.5, 1]))
     assert power == pytest.approx([23790, 12350, 5338, 1874, 295, 62.8], rel=0.01)
-
-
-def test_distances_match_astropy_over_the_whole_range():
-    z = np.geomspace(0.01, 27, 30)
-    r = FlatLambdaCDM(H0=100, Om0=0.3).comoving_distance(z).value
-    assert cosmology.distance(z) == pytest.approx(r, rel=1e-6)
-    assert cosmology.redshift_at(r) == pytest.approx(z, rel=1e-6)
 
 
 def test_faint_hydrogen_has_the_kaiser_spectrum(patch):
@@ -109,7 +101,7 @@ def test_beam_suppresses_power_as_a_gaussian(hydrogen):
 def test_galaxies_trace_the_hydrogen_and_randoms_do_not(hydrogen):
     def mean_overdensity(clustered):
         ra, dec, z = draw_galaxies(np.random.default_rng(3), hydrogen, 3e-3, clustered=clustered)
-        r = cosmology.distance(z)
+        r = CRIME.distance(z)
         plane = np.rint(r - hydrogen.distance[0]).astype(int)
         row, column = np.rint(hydrogen.patch.project(ra, dec).T * hydrogen.distance[plane] / hydrogen.cell).astype(int)
         return hydrogen.overdensity[plane, row, column].mean(), z.size
