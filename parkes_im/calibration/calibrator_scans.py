@@ -74,8 +74,8 @@ def sight(layout: Layout, sources: Sequence[Calibrator], settings: CalibrationSe
 class Visits:
     """A file's scans of calibrators, as its headers show them."""
 
-    own: frozenset[int]  # made for calibration
-    used: frozenset[int]  # those, and the scans beside them that can serve as off the source
+    own: frozenset[tuple[int, str]]  # made for calibration; with their fields, as a scan's number may recur
+    used: frozenset[int]  # the scans to measure, which may include a neighbour as off the source
     beams: frozenset[tuple[int, int]]  # the windows and beams that they can calibrate
 
 
@@ -110,8 +110,8 @@ def find_visits(layouts: Sequence[Layout], settings: CalibrationSettings) -> Vis
             if offs and not sighting.source.objection(on.freq, sighting.fwhm):
                 used |= {on.scan, min(offs, key=lambda off: (not meant(off), abs(off.mjd.mean() - on.mjd.mean()))).scan}
                 beams.add((on.spw, on.beams[row]))
-    own = {layout.scan for layout, _ in ons} | {layout.scan for layout, _ in seen if meant(layout)}
-    return Visits(frozenset(own), frozenset(used or own), frozenset(beams))
+    own = {(b.scan, b.field) for b, _ in ons} | {(b.scan, b.field) for b, _ in seen if meant(b)}
+    return Visits(frozenset(own), frozenset(used or {scan for scan, _ in own}), frozenset(beams))
 
 
 class _Pointed(NamedTuple):

@@ -7,7 +7,6 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.polynomial import Legendre
 
-from parkes_im.calibration.calibrators import kelvin_per_jansky
 from parkes_im.calibration.settings import CalibrationSettings
 from parkes_im.provenance import Processing
 from parkes_im.scan import CROSS_PRODUCTS, Floats, Layout, Scan
@@ -95,7 +94,7 @@ class TemperatureScale:
 
     scale: Scale = "tsys"
     settings: CalibrationSettings = field(default_factory=CalibrationSettings)
-    unmapped: frozenset[tuple[int, bool]] = frozenset()  # the scans and diode states that serve only to calibrate
+    unmapped: frozenset[tuple[int, str, bool]] = frozenset()  # scans, fields and diode states that only calibrate
     measured: Mapping[Receiver, Sequence[DiodeScale | GainScale]] = field(default_factory=dict)
     usual_tsys: Mapping[int, float] = field(default_factory=dict)  # the median TSYS of each window in the file
     bands: tuple[tuple[float, float], ...] | None = None  # protected, in Hz; None to read `protect` for each block
@@ -110,7 +109,7 @@ class TemperatureScale:
 
     def is_calibrator(self, layout: Layout) -> bool:
         """Whether a block serves only to calibrate."""
-        return (layout.scan, layout.diode) in self.unmapped or layout.is_calibration
+        return (layout.scan, layout.field, layout.diode) in self.unmapped or layout.is_calibration
 
     def system_temperature(self, layout: Layout, beam: int, pol: int, bandpass: Floats) -> Floats | float:
         """What a waterfall's `bandpass` [channel] stands for, in the scale's unit; NaN where that is not known."""
@@ -158,14 +157,3 @@ class TemperatureScale:
         halfway = known is not None and known.name == "GBT"
         without = self.settings.tsys or self.recorded_tsys(layout, beam, pol)[0] - halfway * tcal / 2
         return without + layout.diode * tcal if without > 0 else np.nan
-
-
-class Calibrator(NamedTuple):
-    """Replaced by calibrators.kelvin_per_jansky."""
-
-    flux_density: float
-    reference: float
-    spix: float
-
-    def temperature(self, freq: Floats, fwhm: Floats) -> Floats:
-        return self.flux_density * (freq / self.reference) ** self.spix * kelvin_per_jansky(freq, fwhm)

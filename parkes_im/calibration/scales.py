@@ -34,15 +34,18 @@ def choose_calibration(
             raise TaskError(f"{task} has already been run on it, so its bandpass is gone")
     picked = [pick.layout(layout) for layout, pick in zip(layouts, picks, strict=True) if pick]
     visits = find_visits(layouts, settings)
-    mapped = [layout for layout in picked if layout.scan not in visits.own]
+    mapped = [layout for layout in picked if (layout.scan, layout.field) not in visits.own]
     covered = bool(mapped) and all((layout.spw, beam) in visits.beams for layout in mapped for beam in layout.beams)
     scale = _choose(settings, picked, covered)
-    own = frozenset() if settings.calfile else _listed(layouts, settings)
-    if scale == "calibrator" and not own and visits.own:
-        own = visits.own
-        log.info("scans %s are on a flux calibrator, and stay out of the maps", ",".join(map(str, sorted(own))))
-    unmapped = {(scan, state) for scan in own for state in (False, True)}
-    unmapped |= {(scan, True) for scan in occasional_firings(layouts)}
+    listed, occasional = frozenset() if settings.calfile else _listed(layouts, settings), occasional_firings(layouts)
+    found = visits.own if scale == "calibrator" and not listed else frozenset()
+    if found:
+        log.info("the flux calibrator's scans stay out of the maps: %s", ",".join(str(n) for n, _ in sorted(found)))
+    unmapped = {
+        (each.scan, each.field, each.diode)
+        for each in layouts
+        if each.scan in listed or (each.scan, each.field) in found or (each.diode and each.scan in occasional)
+    }
     stated: dict[int, list[Floats]] = defaultdict(list)
     for layout in layouts:
         stated[layout.spw].append(quantile(layout.valid_tsys[:, layout.total_power]).ravel())

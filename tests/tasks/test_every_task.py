@@ -54,7 +54,8 @@ INPUTS = [(name, p.name) for name in CALLS for p in shell.find(name).parameters.
 
 
 def test_no_task_is_left_out():
-    assert set(tasks.__all__) - set(CALLS) == {"reproduce"}  # it reads no file, and its folder is a store of results
+    # One reads no file, and its folder is a store of results. The other's inputs are tried in tests/fast.
+    assert set(tasks.__all__) - set(CALLS) == {"reproduce", "importfast"}
 
 
 @pytest.fixture(scope="module")

@@ -1,0 +1,11 @@
+import runpy
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def raw():
+    """What raw_night.py defines."""
+    return SimpleNamespace(**runpy.run_path(str(Path(__file__).with_name("raw_night.py"))))
