@@ -125,7 +125,7 @@ class _Pointed(NamedTuple):
 
 def _pointed(scan: Scan, sighting: Sighting, cycles: Mask) -> Iterator[tuple[Receiver, _Pointed]]:
     layout = scan.layout
-    for beam, pol in np.argwhere(cycles.any(axis=1)[:, None] & layout.total_power):
+    for beam, pol in np.argwhere(np.outer(cycles.any(axis=1), layout.total_power)):
         chosen = cycles[beam]
         missing = scan.flagged[beam, pol, chosen] | scan.restored[beam, pol, chosen]
         if not missing.all():

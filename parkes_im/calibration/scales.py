@@ -13,10 +13,10 @@ from parkes_im.calibration.scale import RELATIVE_UNIT, Scale, typical
 from parkes_im.calibration.settings import CalibrationSettings
 from parkes_im.calibration.stage import Calibrate
 from parkes_im.errors import TaskError
-from parkes_im.flagging.stage import protected_bands
 from parkes_im.runtime.call import has_run
 from parkes_im.scan import Floats, Layout, Scan
 from parkes_im.selection import Selection
+from parkes_im.selection.lines import protected_bands
 from parkes_im.selection.picks import Pick, select
 from parkes_im.stats import quantile
 
