@@ -812,6 +812,77 @@ cabs:
         dtype: URI
         required: true
         info: The start of each output's name.
+  parkes_im.importfast:
+    info: Turn FAST's raw spectra into SDFITS or a MeasurementSet that the other tasks take.
+    command: parkes-im importfast
+    policies:
+      prefix: --
+      explicit_true: 'true'
+      explicit_false: 'false'
+      repeat: repeat
+    inputs:
+      infiles:
+        dtype: List[str]
+        required: true
+        info: Files of one band, under their own names, as in `SOURCE_1_mode-M01_W_0001.fits`. They may hold any of the beams,
+          and several observations, such as a calibrator's and a field's.
+      pointing:
+        dtype: List[str]
+        required: false
+        info: The feed cabin's .xlsx tables. Without them the data cannot be mapped.
+      outside:
+        dtype: str
+        required: false
+        info: 'What to do with spectra at times that the tables lack: `refuse` them, leave their positions `blank`, or take
+          the cabin to have stayed `parked`, as in a drift scan whose table holds only its start.'
+        choices:
+        - refuse
+        - blank
+        - parked
+      diode:
+        dtype: List[int]
+        required: false
+        info: The diode's delay, and its times on and off, in integrations. It is checked against the data, or found from
+          them if not given. 0,0,1 says that there is none.
+      tcalfile:
+        dtype: URI
+        required: false
+        info: FAST's table of the diode's temperature, as in `CAL.20220619.high.W.fits`.
+      spw:
+        dtype: str
+        required: false
+        info: One range of channels or frequencies, as in `*:1050~1150MHz`.
+      width:
+        dtype: int
+        required: false
+        info: How many channels to average.
+      scanlength:
+        dtype: str
+        required: false
+        info: An observation is cut into equal scans no longer than this. `bandpass` removes each scan's mean.
+      format:
+        dtype: str
+        required: false
+        info: 'As in `convert`: `auto` is a MeasurementSet if `outfile` ends in .ms, and else ATNF SDFITS.'
+        choices:
+        - auto
+        - sdfits
+        - atnf
+        - gbt
+        - ms
+      workers:
+        dtype: int
+        required: false
+        info: Cores to use; 0 for all. Results do not depend on it.
+      overwrite:
+        dtype: bool
+        required: false
+        info: Replace an output that exists.
+    outputs:
+      outfile:
+        dtype: URI
+        required: true
+        info: The file to write.
   parkes_im.inpaint_spectra:
     info: Fill flagged samples with a neural network.
     command: parkes-im inpaint_spectra
@@ -1814,11 +1885,13 @@ cabs:
         required: false
         info: '`parkes` is a drift-scan survey with the phased array feed. `paper` is the mock of Li et al.: RA 20-50 and
           Dec 25-55, with no beam, noise or instrument. `wide` is `parkes` over 750-900 MHz in 300 channels and four times
-          the area, for P(k).'
+          the area, for P(k). `fast` is a drift scan with FAST''s 19 beams over 1050-1150 MHz, with its quickly moving standing
+          wave of 1.08 MHz.'
         choices:
         - parkes
         - paper
         - wide
+        - fast
       realistic:
         dtype: bool
         required: false
