@@ -31,11 +31,14 @@ CALLS = {
     "inpaint_spectra": ("out.sdfits", "check=none"),
     "listobs": ("", ""),
     "plotdata": ("out.png", ""),
+    "power_spectrum": ("out", ""),
     "reduce": ("out", f"{CHAIN} keepwork=false"),
     "signal_loss": ("out.fits", f"{CHAIN} nmocks=2"),
     "simulate": ("out.sdfits", SMALL),
+    "stack": ("out", ""),
     "train_inpaint": ("out.safetensors", "arch=regular width=2 batchsize=2 nvalid=2 niter=1 workers=0 device=cpu"),
 }
+OF_CUBES = ("power_spectrum", "stack")
 WRITERS = [name for name, (outfile, _) in CALLS.items() if outfile]
 # What makes a task read one of its other inputs.
 COMPANIONS = {
@@ -62,7 +65,8 @@ def test_no_task_is_left_out():
 def sources(tmp_path_factory):
     """Gzipped, read-only, and awkwardly named."""
     folder = tmp_path_factory.mktemp("Zoë's data")
-    tasks.simulate(folder / "plain.sdfits", **dict(word.split("=") for word in SMALL.split()))
+    tasks.simulate(folder / "plain.sdfits", galaxies=1e-4, **dict(word.split("=") for word in SMALL.split()))
+    tasks.imaging_cl(folder / "plain.sdfits", folder / "carte", width=6, workers=1)
     (folder / "nuit d'été [1].sdfits.gz").write_bytes(gzip.compress((folder / "plain.sdfits").read_bytes()))
     tasks.extract_patches(folder / "plain.sdfits", folder / "données 1.h5", size=16)
     for path in folder.iterdir():
@@ -84,6 +88,9 @@ def call(cli, sources, monkeypatch):
         (outfile, words), before = CALLS[name], contents(sources)
         source = sources / ("données 1.h5" if name == "train_inpaint" else "nuit d'été [1].sdfits.gz")
         given = {"infile": source, "infiles": source, "outfile": folder / outfile, "workers": 1, "overwrite": True}
+        if name in OF_CUBES:
+            given |= {"infiles": sources / "carte.healpix.fits"}
+            given |= {"cross": sources / "plain.galaxies.fits", "randoms": sources / "plain.randoms.fits"}
         given = {key: value for key, value in given.items() if key in shell.find(name).parameters}
         given |= dict(word.split("=") for word in words.split()) | changes
         done = cli(name, *(f"{key}={value}" for key, value in given.items()))
@@ -185,7 +192,7 @@ def test_a_full_disk_leaves_the_earlier_output(call, earlier, sources, name):
     plain = {key: sources / "plain.sdfits" for key in ("infile", "infiles") if key in shell.find(name).parameters}
     resource.setrlimit(resource.RLIMIT_FSIZE, (max(map(len, before.values())) // 2, limits[1]))
     try:
-        done = call(name, earlier, **{} if name == "train_inpaint" else plain)
+        done = call(name, earlier, **{} if name in ("train_inpaint", *OF_CUBES) else plain)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert_refused(done, "résultats 2.*(File too large|No space left)")

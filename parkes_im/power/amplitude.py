@@ -1,0 +1,223 @@
+"""The HI's amplitude, fitted to P(k) or C_l through their windows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from astropy import units
+from scipy import special
+
+from parkes_im.cosmology import BRIGHTNESS_K, HUBBLE_DISTANCE, PLANCK18, Cosmology, hi_bias, redshift
+from parkes_im.errors import TaskError
+from parkes_im.power.pk_settings import FitSettings
+from parkes_im.power.spectrum import Bandpowers
+from parkes_im.power.stacking import Stack
+from parkes_im.power.wavenumbers import PowerSpectrum
+from parkes_im.power.windows import Model, Windows, interpolation, nodes_to
+from parkes_im.scan import Floats
+
+AUTOMATIC = FitSettings()
+CONFIDENCE = 0.95  # of an upper limit
+DETECTION = 3.0  # the significance from which the root of a spectrum's amplitude is quoted
+_LOSSLESS = ("imaging_cl", "power_spectrum", "stack", "gridding", "averaging", "flagdata")  # the start of a step's name
+_POOR_FIT = 1e-3  # the probability of a larger chi^2
+_REDSHIFT_SLICES = 8  # over which the model of C_l is averaged
+
+
+class NoFitError(TaskError):
+    """The spectrum is sound, but has no bin that can be fitted."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Amplitude:
+    """A fit of `quantity`, such as Omega_HI b r. A figure that cannot be given is None, and `note` says why."""
+
+    statistic: str  # pk, pk2d or cl
+    quantity: str
+    value: float | None
+    error: float | None
+    upper_limit: float | None  # at 95%, with a flat prior on a power that is not negative
+    significance: float | None  # the best fit over its error
+    chi2: float
+    dof: int
+    k_eff: float  # h/Mpc: the mean wavenumber, by its weight in the fit
+    redshift: float
+    note: str
+    conventions: dict[str, Any]
+    scale: float  # the factor on the model at unit amplitude, whatever the data's unit and loss of signal
+    scale_err: float
+    model: Floats  # [bin], the best fit
+    used: Any  # [bin], whether it was fitted
+
+    def summary(self) -> dict[str, Any]:
+        """The figures to quote, as plain values."""
+        return {
+            name: value for name, value in vars(self).items() if name not in ("scale", "scale_err", "model", "used")
+        }
+
+    def __str__(self) -> str:
+        if self.value is not None:
+            result = f"{self.quantity} = {self.value:.3g} +/- {self.error:.2g}"
+        else:
+            result = "no amplitude" if self.upper_limit is None else f"{self.quantity} < {self.upper_limit:.3g} (95%)"
+        sigma = "" if self.significance is None else f"{self.significance:.1f} sigma, "
+        details = f"{sigma}chi2 = {self.chi2:.1f} for {self.dof}, k = {self.k_eff:.2g} h/Mpc, z = {self.redshift:.3g}"
+        return f"{result} ({details})" + f"; {self.note}" * bool(self.note)
+
+
+def fit_amplitude(
+    power: PowerSpectrum | Bandpowers,
+    settings: FitSettings = AUTOMATIC,
+    *,
+    cosmology: Any = PLANCK18,
+    matter: Model | None = None,
+) -> Amplitude:
+    """Fit Omega_HI b r to a spectrum with galaxies, or Omega_HI b to that of two cubes, by generalised least squares.
+
+    The model is Tb b b_g r (1 + beta mu^2)(1 + beta_g mu^2) P_m(k), with beta = f / b, or the same with the HI on
+    both sides. An auto-spectrum includes the noise, and so gives only an upper limit. No amplitude is given for data
+    whose loss of signal has not been corrected, or that are not temperatures.
+
+    Parameters
+    ----------
+    power
+        Spherical or cylindrical P(k), or C_l. Blank bins are passed over.
+    settings
+        The model, and the range of the fit.
+    cosmology
+        For C_l, as `Cosmology.of` takes it. P(k) has its own.
+    matter
+        `matter(k_perp, k_par)` at the survey's redshift, in (Mpc/h)^3, in the place of CAMB's spectrum.
+    """
+    cosmology = power.cosmology if isinstance(power, PowerSpectrum) else Cosmology.of(cosmology)
+    if isinstance(power, PowerSpectrum):
+        z, k, windows = power.redshift, power.k, power.windows
+    else:
+        z, windows = angular_windows(power, cosmology)
+        k = power.ell / cosmology.distance(z)
+    if settings.matterfile and not matter:
+        raise TaskError("matterfile: read it with formats.wavenumbers.read_matter, and give that as matter=")
+    unit = units.Unit(power.unit, parse_strict="silent")
+    # Another program's cube without a unit is taken for an overdensity.
+    order = 1 if power.estimator == "galaxies" or unit.is_equivalent(units.K) else 2
+    kelvin = unit.is_equivalent(units.K**order)
+    model, conventions = _model(settings, cosmology, z, order, matter)
+    brightness = cosmology.mean_temperature(z, 1.0) ** order * ((units.K**order).to(unit) if kelvin else 1)
+    template = brightness * windows(model)
+
+    used = np.isfinite(power.values) & (np.diag(power.covariance) > 0) & (k <= settings.fitkmax)
+    if not used.any():
+        raise NoFitError(f"no measured bin lies below fitkmax={settings.fitkmax:g} h/Mpc, so no amplitude is fitted")
+    err = np.sqrt(np.diag(power.covariance))[used]
+    correlation = power.covariance[np.ix_(used, used)] / np.outer(err, err)
+    inverse = np.linalg.pinv(correlation, 1e-6, hermitian=True) / np.outer(err, err)
+    weights, data = inverse @ template[used], power.values[used]
+    variance = 1 / (weights @ template[used])
+    scale, sigma = float(variance * weights @ data), float(np.sqrt(variance))
+    residual = data - scale * template[used]
+    chi2, dof = float(residual @ inverse @ residual), int(np.linalg.matrix_rank(correlation, rtol=1e-6)) - 1
+    moment = brightness * windows(lambda perp, par: model(perp, par) * np.hypot(perp, par))
+
+    value, error, limit, note = _quoted(scale, sigma, order, power.estimator)
+    if not note and dof and special.chdtrc(dof, chi2) < _POOR_FIT:
+        note = "the model does not describe the data within their errors"
+    lossy = uncorrected_steps(power)
+    if lossy or not kelvin:
+        value = error = limit = None
+        note = f"the signal lost to {', '.join(lossy)} is not corrected; give transfer= from signal_loss"
+        note = note if kelvin else f"the spectrum is in {power.unit or 'no unit'}, and the model in kelvin"
+    return Amplitude(
+        statistic=power.kind,
+        quantity="Omega_HI b" + (" r" if settings.galbias else " b_g r") * (order == 1),
+        value=value,
+        error=error,
+        upper_limit=limit,
+        significance=None if power.estimator == "auto" else scale / sigma,
+        chi2=chi2,
+        dof=dof,
+        k_eff=float(variance * weights @ moment[used]),
+        redshift=z,
+        note=note,
+        conventions=conventions | {"signal_loss": loss_status(power)},
+        scale=scale,
+        scale_err=sigma,
+        model=scale * template,
+        used=used,
+    )
+
+
+def uncorrected_steps(result: PowerSpectrum | Bandpowers | Stack) -> list[str]:
+    """The recorded steps that took signal from the data, unless a transfer function has put it back."""
+    steps = dict.fromkeys(step.removesuffix(" (second side)") for step in result.recipe)
+    return [step for step in steps if not step.startswith(_LOSSLESS)] if result.transfer is None else []
+
+
+def loss_status(result: PowerSpectrum | Bandpowers | Stack) -> str:
+    """Whether the loss of signal is `corrected`, `NOT corrected`, or, as in another program's cube, `not recorded`."""
+    if result.transfer is not None:
+        return "corrected"
+    return "NOT corrected" if uncorrected_steps(result) else "not recorded"
+
+
+def angular_windows(power: Bandpowers, cosmology: Cosmology) -> tuple[float, Windows]:
+    """The mean redshift of C_l, and its response to P(k_perp, k_par) in the flat-sky limit."""
+    z, share = redshift(power.freq), power.channel_weight
+    if not (used := np.flatnonzero((share > 0) & (z > 0))).size or not power.channel_width > 0:
+        raise NoFitError("a fit needs maps of the redshifted 21-cm line, with their frequencies")
+    parts = np.array_split(used, min(used.size, _REDSHIFT_SLICES))
+    centres = np.array([np.average(z[part], weights=share[part]) for part in parts])
+    shares = np.array([share[part].sum() for part in parts]) / share[used].sum()
+    distance, depth = cosmology.distance(centres), cosmology.depth(centres, power.channel_width)
+    ell = np.arange(power.windows.shape[1]) + 0.5
+    nodes = nodes_to(ell[-1] / distance.min()), nodes_to(8 * np.pi / depth.min())
+    edges = np.interp(np.arange(0, nodes[1].size, 0.25), np.arange(1, nodes[1].size + 1), nodes[1], left=0)
+    along, weights = (edges[1:] + edges[:-1]) / 2, np.zeros((len(power.windows), nodes[0].size, nodes[1].size))
+    for part, r, thickness in zip(shares, distance, depth, strict=True):
+        radial = (np.sinc(along * thickness / (2 * np.pi)) ** 2 * np.diff(edges)) @ interpolation(along, nodes[1])
+        weights += part / (np.pi * r**2) * (power.windows @ interpolation(ell / r, nodes[0]))[..., None] * radial
+    return float(shares @ centres), Windows(*nodes, weights)
+
+
+def _model(
+    settings: FitSettings, cosmology: Cosmology, z: float, order: int, matter: Model | None
+) -> tuple[Model, dict[str, Any]]:
+    """The spectrum over (Tb b)^order, and what it assumes."""
+    hi = settings.hibias or float(hi_bias(np.array(z)))
+    other, rate = (settings.galbias or hi) if order == 1 else hi, float(cosmology.growth_rate(z)) * settings.rsd
+    per_redshift = HUBBLE_DISTANCE * cosmology.background.inv_efunc(z)
+    motion, blur = settings.sigmav / 299792.458 * (1 + z) * per_redshift, settings.zerror * per_redshift * (order == 1)
+    linear: Callable[[Floats], Floats] = lambda k: cosmology.linear_power(k) * cosmology.growth(z) ** 2  # noqa: E731
+    isotropic = linear if settings.matter == "linear" else partial(cosmology.halofit_power, z=z)
+
+    def model(k_perp: Floats, k_par: Floats) -> Floats:
+        k = np.hypot(k_perp, k_par)
+        kaiser = (1 + rate / hi * (k_par / k) ** 2) * (1 + rate / other * (k_par / k) ** 2)
+        damping = np.exp(-0.5 * (blur * k_par) ** 2) / (1 + (motion * k_par) ** 2)
+        bias = settings.galbias if order == 1 and settings.galbias else 1
+        return bias * kaiser * damping * (matter(k_perp, k_par) if matter else isotropic(k))
+
+    conventions = {
+        "cosmology": str(cosmology),
+        "matter": "the user's" if matter else f"{settings.matter}, from CAMB",
+        "mean_temperature": f"{1e3 * BRIGHTNESS_K:g} mK Omega_HI h (1 + z)^2 H0 / H(z)",
+        "growth_rate": round(rate, 4),
+        "hibias": round(hi, 4),
+        "sigmav": settings.sigmav,
+        "fitkmax": settings.fitkmax,
+    }
+    return model, conventions | ({"galbias": round(other, 4), "zerror": settings.zerror} if order == 1 else {})
+
+
+def _quoted(scale: float, sigma: float, order: int, estimator: str) -> tuple[Any, Any, Any, str]:
+    """The value, error and upper limit of the amplitude whose `order`th power was fitted, and a note."""
+    tail = np.log(1 - CONFIDENCE) + special.log_ndtr(scale / sigma)
+    limit = float(scale - sigma * special.ndtri_exp(tail)) ** (1 / order)
+    if estimator == "auto":
+        return None, None, limit, "an auto-spectrum includes the noise"
+    if order == 1:
+        return scale, sigma, limit, ""
+    if scale < DETECTION * sigma:
+        return None, None, limit, f"under {DETECTION:g} sigma"
+    return scale**0.5, sigma / (2 * scale**0.5), limit, ""
