@@ -1097,6 +1097,152 @@ cabs:
         dtype: URI
         required: true
         info: A .png or .svg file shows the first selected waterfall (or fit, or dozen patches); a .pdf has a page for each.
+  parkes_im.power_spectrum:
+    info: Measure the three-dimensional power spectrum of a cube, and fit the HI's amplitude.
+    command: parkes-im power_spectrum
+    policies:
+      prefix: --
+      explicit_true: 'true'
+      explicit_false: 'false'
+      repeat: repeat
+    inputs:
+      infiles:
+        dtype: List[str]
+        required: true
+        info: One WCS or HEALPix cube.
+      cross:
+        dtype: URI
+        required: false
+        info: Another cube, or a galaxy catalogue, to cross with `infiles`.
+      randoms:
+        dtype: URI
+        required: false
+        info: The random catalogue that goes with a galaxy catalogue.
+      transfer:
+        dtype: URI
+        required: false
+        info: A transfer function from `signal_loss`, to divide by.
+      cosmology:
+        dtype: str
+        required: false
+        info: 'One of astropy''s by name, parameters that replace Planck18''s, or both: `WMAP9`, `H0=70,Om0=0.3`, `Planck15,sigma8=0.8`.
+          `CRIME` is that of `simulate`.'
+      kmin:
+        dtype: float
+        required: false
+        info: Lower edge of the first bin of P(k), in h/Mpc; by default the survey's size.
+      kmax:
+        dtype: float
+        required: false
+        info: Upper edge of the last bin; by default as the beam and channels allow.
+      nbins:
+        dtype: int
+        required: false
+        info: Bins of P(k); by default up to 16, as the volume allows.
+      logbins:
+        dtype: bool
+        required: false
+        info: Space the bins of P(k) evenly in log k.
+      kperpmin:
+        dtype: float
+        required: false
+        info: Leave out modes below this wavenumber across the line of sight.
+      kperpmax:
+        dtype: float
+        required: false
+        info: And those above this; by default where the beam leaves 1% of the power.
+      kparmin:
+        dtype: float
+        required: false
+        info: Leave out modes below this wavenumber along the line of sight.
+      kparmax:
+        dtype: float
+        required: false
+        info: And those above this; by default the channels' Nyquist wavenumber.
+      cylbins:
+        dtype: List[int]
+        required: false
+        info: Bins of the cylindrical spectrum across and along the line of sight; by default up to 8 and 10.
+      bandtaper:
+        dtype: str
+        required: false
+        info: A taper over the band, which keeps what is left of the foregrounds at low k_par but costs volume.
+        choices:
+        - none
+        - hann
+        - blackmanharris
+      apodize:
+        dtype: str
+        required: false
+        info: Width of the taper at the field's edges; two beams if not given.
+      galbias:
+        dtype: float
+        required: false
+        info: The galaxies' linear bias. Without it, the fitted amplitude includes it.
+      hibias:
+        dtype: float
+        required: false
+        info: The HI's bias, assumed only for its redshift-space distortions; by default 0.904 + 0.135 (1 + z)^1.696.
+      rsd:
+        dtype: bool
+        required: false
+        info: Include Kaiser's redshift-space distortions in the model.
+      sigmav:
+        dtype: float
+        required: false
+        info: Each tracer's velocity dispersion, in km/s.
+      zerror:
+        dtype: float
+        required: false
+        info: The rms error of the galaxies' redshifts.
+      matter:
+        dtype: str
+        required: false
+        info: The matter spectrum, from CAMB.
+        choices:
+        - linear
+        - halofit
+      matterfile:
+        dtype: URI
+        required: false
+        info: In its place, text with columns of k (h/Mpc) and the matter spectrum ((Mpc/h)^3) at the survey's redshift.
+      fitkmax:
+        dtype: float
+        required: false
+        info: The fit takes bins up to this k, or l / distance, in h/Mpc.
+      spw:
+        dtype: str
+        required: false
+        info: The channels to use, as in `0:10~99` or `*:750~850MHz`.
+      width:
+        dtype: int
+        required: false
+        info: Channels of the cube to average into one.
+      mask:
+        dtype: URI
+        required: false
+        info: A HEALPix map or FITS image of weights from 0 to 1, to multiply the survey's by.
+      beamfwhm:
+        dtype: str
+        required: false
+        info: The beam's full width at half maximum, if not the cube's own; 0 for none.
+      beamfreq:
+        dtype: str
+        required: false
+        info: Where `beamfwhm` holds; mid-band if not given.
+      beamindex:
+        dtype: float
+        required: false
+        info: It goes as frequency to this power; -1 if not given.
+      overwrite:
+        dtype: bool
+        required: false
+        info: Replace an output that exists.
+    outputs:
+      outfile:
+        dtype: URI
+        required: true
+        info: The start of each output's name.
   parkes_im.reduce:
     info: 'Reduce a survey: flag, restore, calibrate, grid, clean the cube and measure C_l.'
     command: parkes-im reduce
@@ -2107,6 +2253,84 @@ cabs:
         dtype: URI
         required: true
         info: The file to write.
+  parkes_im.stack:
+    info: Average a cube around galaxies, less the same around their randoms.
+    command: parkes-im stack
+    policies:
+      prefix: --
+      explicit_true: 'true'
+      explicit_false: 'false'
+      repeat: repeat
+    inputs:
+      infiles:
+        dtype: List[str]
+        required: true
+        info: One WCS or HEALPix cube.
+      cross:
+        dtype: URI
+        required: true
+        info: The galaxy catalogue.
+      randoms:
+        dtype: URI
+        required: true
+        info: Its random catalogue.
+      transfer:
+        dtype: URI
+        required: false
+        info: A transfer function from `signal_loss`, with which the lost signal is put back.
+      stackradius:
+        dtype: str
+        required: false
+        info: Half the side of the stacked image; four beams if not given.
+      stackspan:
+        dtype: str
+        required: false
+        info: How far the stacked spectrum reaches on each side; 3000 km/s, or half the band, if not given.
+      aperture:
+        dtype: str
+        required: false
+        info: Radius within which the stacked spectrum is averaged; one beam if not given.
+      linewidth:
+        dtype: str
+        required: false
+        info: Full width over which the stacked image is averaged; 1000 km/s if not given.
+      apodize:
+        dtype: str
+        required: false
+        info: Width of the taper at the field's edges; two beams if not given.
+      spw:
+        dtype: str
+        required: false
+        info: The channels to use, as in `0:10~99` or `*:750~850MHz`.
+      width:
+        dtype: int
+        required: false
+        info: Channels of the cube to average into one.
+      mask:
+        dtype: URI
+        required: false
+        info: A HEALPix map or FITS image of weights from 0 to 1, to multiply the survey's by.
+      beamfwhm:
+        dtype: str
+        required: false
+        info: The beam's full width at half maximum, if not the cube's own; 0 for none.
+      beamfreq:
+        dtype: str
+        required: false
+        info: Where `beamfwhm` holds; mid-band if not given.
+      beamindex:
+        dtype: float
+        required: false
+        info: It goes as frequency to this power; -1 if not given.
+      overwrite:
+        dtype: bool
+        required: false
+        info: Replace an output that exists.
+    outputs:
+      outfile:
+        dtype: URI
+        required: true
+        info: The start of each output's name.
   parkes_im.train_inpaint:
     info: Train a restoring network on patches, or fine-tune one.
     command: parkes-im train_inpaint
