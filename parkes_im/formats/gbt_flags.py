@@ -16,7 +16,7 @@ _APPLIED = "Flag file applied: {} rules, CRC-32 {:08x}"
 
 
 @dataclass(frozen=True)
-class Rule:
+class FlagFileRule:
     ranges: dict[str, list[tuple[int, int]]]  # inclusive, for each field that is not a wildcard
     channels: list[slice]
 
@@ -44,17 +44,17 @@ def _channels(first: str, last: str) -> list[slice]:
     return [slice(max(low, 0), high + 1) for low, high in ends]
 
 
-def _rule(line: str) -> Rule:
+def _rule(line: str) -> FlagFileRule:
     *fields, first, last = (field.strip() for field in line.split("|")[:8])
     named = zip(FIELDS, fields, strict=True)
     ranges = {name: [_range(item) for item in text.split(",")] for name, text in named if text != "*"}
-    return Rule(ranges, _channels(first, last))
+    return FlagFileRule(ranges, _channels(first, last))
 
 
 class FlagFile:
     """The rules that a file of spectra has yet to be flagged by, and the line of history that records them."""
 
-    def __init__(self, rules: Sequence[Rule] = (), history: Sequence[str] = ()) -> None:
+    def __init__(self, rules: Sequence[FlagFileRule] = (), history: Sequence[str] = ()) -> None:
         self.rules, self.history = rules, list(history)
         self._spans = {name: np.array([rule.span(name) for rule in rules]).T for name in ("SCAN", "RECNUM")}
 
@@ -75,13 +75,13 @@ class FlagFile:
         done = max((count for count, line in enumerate(lines) if line in known), default=0)  # GBTIDL appends its rules
         return cls(rules[done:], lines[-1:] if rules[done:] else ())
 
-    def rules_for(self, values: Mapping[str, Ints]) -> list[Rule]:
+    def rules_for(self, values: Mapping[str, Ints]) -> list[FlagFileRule]:
         """Those that may match rows with these values."""
         near = [(low <= values[name].max()) & (values[name].min() <= high) for name, (low, high) in self._spans.items()]
         return [self.rules[number] for number in np.flatnonzero(np.all(near, axis=0)).tolist()]
 
 
-def _read(path: Path) -> list[Rule]:
+def _read(path: Path) -> list[FlagFileRule]:
     rules, in_header = [], False
     with blame(path):
         for number, line in enumerate(map(str.strip, path.read_text("utf-8-sig", "replace").splitlines()), 1):

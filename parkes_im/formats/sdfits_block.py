@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from parkes_im.formats.base import blame
 from parkes_im.formats.fits_bytes import Bytes, Table
-from parkes_im.formats.gbt_flags import Rule
+from parkes_im.formats.gbt_flags import FlagFileRule
 from parkes_im.formats.rows import Scatter, blank
 from parkes_im.formats.sdfits_storage import FLAG_COLUMNS, Scaling
 from parkes_im.scan import Ints, Layout, Scan
@@ -28,7 +28,7 @@ class Block:
     pol_first: bool  # whether polarisation is the faster axis of a cell
     scaling: Scaling | None
     usable: bool  # else its rows lack a time or a frequency, and read as flagged
-    rules: list[Rule]  # those that may match it
+    rules: list[FlagFileRule]  # those that may match it
     rule_fields: dict[str, Ints]  # shaped like the grid
 
     @property

@@ -18,12 +18,12 @@ from parkes_im.selection.terms import compact
 _CALIBRATOR = re.compile(
     r"(VANE|CAL(IB(RATOR)?)?|3C[ _-]?(48|123|138|147|161|196|218|273|274|286|295|348|353|444)"
     r"|(HYDRA|VIRGO|PICTOR|HERCULES)[ _-]?A|(PKS)?[ _-]?[BJ]?(1934-63|1939-63|040[78]-65|0915-11)\d{0,2})"
-    r"([ _-](ON|OFF|CAL|REF|R))?",
+    r"([ _-](ON|OFF|CAL|REF|[NSEWR]))?",
     re.IGNORECASE,
 )
 
 
-class Kind(NamedTuple):
+class BlockKind(NamedTuple):
     """What decides whether a block is mapped."""
 
     field: str
@@ -32,7 +32,7 @@ class Kind(NamedTuple):
     reference: bool
 
     @classmethod
-    def of(cls, layout: Layout) -> "Kind":
+    def of(cls, layout: Layout) -> "BlockKind":
         return cls(layout.field, layout.intent, layout.diode, layout.reference)
 
     def __str__(self) -> str:
@@ -44,22 +44,22 @@ class Kind(NamedTuple):
 class Targets:
     """The choice of blocks to map."""
 
-    excluded: frozenset[Kind]
+    excluded: frozenset[BlockKind]
     reasons: tuple[str, ...]  # a line for each thing that is left out, with its number of spectra and the cause
 
     def includes(self, layout: Layout) -> bool:
-        return Kind.of(layout) not in self.excluded and bool(layout.has_position.any())
+        return BlockKind.of(layout) not in self.excluded and bool(layout.has_position.any())
 
 
 def choose_targets(sources: Sequence[Source]) -> Targets:
     """Leave out calibration scans, reference spectra and raw diode-on spectra, unless nothing else was selected."""
-    examples, counts = {}, Counter[Kind]()
+    examples, counts = {}, Counter[BlockKind]()
     for layout in (layout for source in sources for layout in source.layouts):
-        examples[Kind.of(layout)] = layout
-        counts[Kind.of(layout)] += int(layout.present.any(1).sum())
-    why: dict[Kind, str] = {}
+        examples[BlockKind.of(layout)] = layout
+        counts[BlockKind.of(layout)] += int(layout.present.any(1).sum())
+    why: dict[BlockKind, str] = {}
 
-    def exclude(reason: str, applies: Callable[[Kind], object]) -> None:
+    def exclude(reason: str, applies: Callable[[BlockKind], object]) -> None:
         found = [kind for kind in counts if kind not in why and applies(kind)]
         if len(why) + len(found) < len(counts):
             why.update(dict.fromkeys(found, reason))
@@ -77,7 +77,7 @@ def choose_targets(sources: Sequence[Source]) -> Targets:
     return Targets(frozenset(why), (*reasons, *_without_position(sources, frozenset(why))))
 
 
-def _calibrators(counts: Counter[Kind]) -> set[str]:
+def _calibrators(counts: Counter[BlockKind]) -> set[str]:
     """The fields that bear a calibrator's name. One that holds most of the data is a survey named after it."""
     fields = Counter[str]()
     for kind, count in counts.items():
@@ -87,12 +87,12 @@ def _calibrators(counts: Counter[Kind]) -> set[str]:
     return {name for name in named if 2 * fields[name] <= fields.total()}
 
 
-def _without_position(sources: Sequence[Source], excluded: frozenset[Kind]) -> list[str]:
+def _without_position(sources: Sequence[Source], excluded: frozenset[BlockKind]) -> list[str]:
     """What is lost for lack of a position. It is refused if that is half of the spectra."""
     lost: dict[str, Counter[int]] = defaultdict(Counter)
     total = 0
     for source in sources:
-        for layout in (layout for layout in source.layouts if Kind.of(layout) not in excluded):
+        for layout in (layout for layout in source.layouts if BlockKind.of(layout) not in excluded):
             total += int(np.count_nonzero(present := layout.present.any(1)))
             for beam, count in zip(layout.beams, (present & ~layout.has_position).sum(1).tolist(), strict=True):
                 if count:

@@ -19,10 +19,10 @@ from parkes_im.selection import Selection
 log = logging.getLogger(__name__)
 
 
-def _target(asked: str, outfile: Path, source: str) -> str:
+def target_format(asked: str, outfile: Path, source: str) -> str:
     suffix = outfile.suffix.lower()
     if asked == "auto" and suffix in (".hdf", ".h5", ".hdf5", ".sdhdf"):
-        raise TaskError(f"{outfile}: convert writes SDFITS or a MeasurementSet, not SDHDF")
+        raise TaskError(f"{outfile}: only SDFITS or a MeasurementSet can be written, not SDHDF")
     if asked == "auto" and suffix == ".ms":
         return "ms"
     if asked in ("auto", "sdfits"):
@@ -43,7 +43,7 @@ def convert_file(
         return replace(scan, data=np.where(scan.flagged, np.nan, scan.data)) if nanflagged else scan
 
     with staged(outfile, overwrite=overwrite, inputs=[infile]) as draft, open_spectra(infile) as spectra:
-        target = _target(format, outfile, spectra.format)
+        target = target_format(format, outfile, spectra.format)
         if target == spectra.format and not selection and not selection.joinscans:
             with spectra.edit(draft, marks=False) as editor:
                 editor.add_history(history())
