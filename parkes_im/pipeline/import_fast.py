@@ -19,7 +19,7 @@ from parkes_im.formats.fast_tables import read_cabin, read_tcal
 from parkes_im.formats.rows import shares
 from parkes_im.formats.spectra import create
 from parkes_im.parallel import ordered_map
-from parkes_im.pipeline.convert import _target as target_format
+from parkes_im.pipeline.convert import target_format
 from parkes_im.runtime.call import history
 from parkes_im.runtime.output import staged
 from parkes_im.runtime.progress import progress
