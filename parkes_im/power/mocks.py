@@ -14,12 +14,14 @@ from parkes_im.imaging import footprint
 from parkes_im.imaging.cube import Cube
 from parkes_im.imaging.grids import Grid
 from parkes_im.power.galaxies import Catalogue, channels_of
+from parkes_im.power.mesh import tiles
 from parkes_im.scan import HI_REST_HZ, Floats, Ints
 from parkes_im.simulation.patch import Beam
 from parkes_im.simulation.signal import Signal, Universe
 
 BAND = 50e6, 0.989 * HI_REST_HZ  # in which a mock can be drawn
 NOMINAL_TSYS = 50.0  # K, for data that are fractions of an unknown one
+_TILE_RADIUS = 30.0  # degrees
 _DOPPLER = 2e-4  # the most by which the maps' frequencies differ from barycentric ones
 _STREAM = 1420  # keeps the mocks apart from a simulated survey's own sky of the same seed
 _DENSE, _LEAST_DENSE = 5, 20000  # a dense catalogue over the real one, and its least size
@@ -69,7 +71,7 @@ class MockSkies:
     def _universe(self, rng: np.random.Generator) -> Universe:
         freq, half = self.cubes[0].freq, self.cubes[0].channel_width / 2
         band = (freq.min() - half) * (1 - _DOPPLER), (freq.max() + half) * (1 + _DOPPLER)
-        return Universe.draw(rng, self.grid, self._fields, band, _power_law(freq, self.beam)).tilted(self.tilt)
+        return Universe.draw(rng, self.grid, self._tiles, band, _power_law(freq, self.beam)).tilted(self.tilt)
 
     def _catalogues(self, rng: np.random.Generator, universe: Universe) -> tuple[Catalogue, Catalogue]:
         """Randoms, drawn in proportion to the density where they lie."""
@@ -85,9 +87,11 @@ class MockSkies:
         return drawn(max(_DENSE * count, _LEAST_DENSE)), drawn(count)
 
     @cached_property
-    def _fields(self) -> list[Ints]:
-        on_sky = np.flatnonzero(np.isfinite(self.grid.vectors[:, 0]))
-        return [on_sky[each] for each in footprint.fields(self.grid.vectors[on_sky], float(np.median(self.beam)))]
+    def _tiles(self) -> list[Ints]:
+        vectors = self.grid.vectors
+        on_sky = np.flatnonzero(np.isfinite(vectors[:, 0]))
+        fields = footprint.fields(vectors[on_sky], float(np.median(self.beam)))
+        return [tile for field in fields for tile in tiles(vectors, on_sky[field], _TILE_RADIUS)]
 
     @cached_property
     def _randoms(self) -> tuple[int, Ints, Floats, Floats, Floats]:

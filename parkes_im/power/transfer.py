@@ -111,14 +111,16 @@ def apply_transfer(measured: E, transfers: Transfer | Sequence[Transfer]) -> E:
     values, covariance = measured.values, measured.covariance
     relative = transfer.scatter[keep] / value / np.sqrt(transfer.mocks)
     if transfer.recovered is not None and transfer.injected is not None:
-        fit = _amplitude_weights(transfer.recovered[keep], covariance, usable & np.isfinite(values))
+        known = usable & np.isfinite(values) & (np.diag(covariance) > 0)
+        fit = _amplitude_weights(transfer.recovered[keep], covariance, known)
+        amplitude = float(fit[known] @ values[known])
         if transfer.excess is not None:  # it is the mocks', and goes as the square of the sky's signal
-            covariance = covariance + max(float(fit @ np.nan_to_num(values)), 0) ** 2 * transfer.excess[keep, keep]
+            covariance = covariance + max(amplitude, 0) ** 2 * transfer.excess[keep, keep]
         if measured.pooled:  # cleaning changes the profile's shape, so the fitted multiple of the change is added
-            undo = np.eye(value.size) + np.outer((transfer.injected - transfer.recovered)[keep], fit)
-            values, covariance = undo @ values, undo @ covariance @ undo.T
-            shared = relative[0] ** 2 + transfer.common_err**2
-            return measured.revised(values, covariance + shared * np.outer(values, values), value)
+            lost = (transfer.injected - transfer.recovered)[keep]
+            values, undo = values + amplitude * lost, np.eye(lost.size) + np.outer(np.nan_to_num(lost), fit)
+            shared = (relative[0] ** 2 + transfer.common_err**2) * np.outer(values, values)
+            return measured.revised(values, undo @ np.nan_to_num(covariance) @ undo.T + shared, value)
     values = values / value
     own = np.outer(values, values) * (np.diag(relative**2) + transfer.common_err**2)
     return measured.revised(values, covariance / np.outer(value, value) + own, value)

@@ -1,6 +1,6 @@
 """Mock HI over any survey's footprint, to be added to its spectra."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,8 +13,6 @@ from parkes_im.scan import Floats, Ints
 from parkes_im.simulation.hydrogen import Hydrogen
 from parkes_im.simulation.patch import Beam, Layer, Patch, multipoles
 from parkes_im.sky import lon_lat
-
-TILE_RADIUS_DEG = 30.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,11 +49,11 @@ class Universe:
 
     @classmethod
     def draw(
-        cls, rng: np.random.Generator, grid: Grid, fields: Sequence[Ints], band: tuple[float, float], beam: Beam
+        cls, rng: np.random.Generator, grid: Grid, tiles: Sequence[Ints], band: tuple[float, float], beam: Beam
     ) -> "Universe":
-        """It lies behind the pixels of each field, and can be seen through `beam` or any wider one."""
+        """A box behind the pixels of each tile, which must be nearly flat, to be seen through `beam` or a wider one."""
         tile, boxes = np.zeros(grid.size, int), []
-        for number, members in enumerate(part for field in fields for part in _tiles(grid.vectors, field)):
+        for number, members in enumerate(tiles):
             tile[members] = number
             # A pointing belongs to the nearest pixel, so a tile reaches a little beyond its own.
             apart = KDTree(grid.vectors[members]).query(grid.vectors, distance_upper_bound=chord(2 * grid.cell))[0]
@@ -98,15 +96,3 @@ def _filtered(box: Hydrogen, window: Floats) -> Hydrogen:
     for plane, distance in zip(modes, box.distance, strict=True):
         plane *= window[np.minimum((wavenumber * distance).astype(int), window.size - 1)].astype(np.float32)
     return replace(box, overdensity=fft.irfft2(modes))
-
-
-def _tiles(vectors: Floats, members: Ints) -> Iterator[Ints]:
-    """A field, halved along its length until each part is small enough to be taken as flat."""
-    points = vectors[members]
-    centre = points.mean(axis=0)
-    if (points @ centre).min() > np.cos(np.radians(TILE_RADIUS_DEG)) * np.linalg.norm(centre):
-        yield members
-        return
-    along = points @ np.linalg.eigh(np.cov(points.T))[1][:, -1]
-    for half in np.array_split(members[np.argsort(along)], 2):
-        yield from _tiles(vectors, half)
