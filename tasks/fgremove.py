@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from parkes_im.errors import TaskError
-from parkes_im.foregrounds.settings import CleanSettings
-from parkes_im.runtime.kinds import Count, Output, Whole
+from parkes_im.foregrounds.settings import CleanSettings, Depth
+from parkes_im.runtime.kinds import Output, Whole
 from parkes_im.runtime.task import Summary, task
 from parkes_im.selection import Selection
 
@@ -14,8 +14,9 @@ def fgremove(
     infile: Path,
     outfile: Path,
     *,
-    nmodes: tuple[Count, ...] = (4,),
+    nmodes: tuple[Depth, ...] = ("auto",),
     settings: CleanSettings,
+    cross: Path | None = None,
     modelfile: Output | None = None,
     modesfile: Output | None = None,
     selection: Selection,
@@ -24,7 +25,7 @@ def fgremove(
 ) -> Summary:
     """Remove spectrally smooth foregrounds from spectra or from a cube.
 
-    Spectra are cleaned waterfall by waterfall, and a WCS or HEALPix cube as a whole, with its gridding weights.
+    Spectra are cleaned waterfall by waterfall, and a WCS or HEALPix cube as a whole, weighted by its noise.
     Cleaning the cube loses less HI. Flagged samples take no part in a fit; restored ones do. Data that are not
     selected, or too few for a fit, come out flagged or blank.
 
@@ -35,8 +36,11 @@ def fgremove(
     outfile
         The residual, in the input's format.
     nmodes
-        How many modes or components to remove, up to 100. A list such as `2,4,8` writes a file for each:
-        `clean.fits` becomes `clean.2modes.fits` and so on.
+        How many modes or components to remove, up to 100. `auto` removes those that stand above the noise and HI.
+        A list such as `2,4,8` writes a file for each: `clean.fits` becomes `clean.2modes.fits` and so on.
+    cross
+        The cube that this one is to be crossed with, such as the survey's other half. The automatic depth then suits
+        both, and `pairsvd` finds the modes that they share. Clean that cube by a second call, with the two swapped.
     modelfile
         Also write the foreground that was removed, in the input's format.
     modesfile
@@ -44,6 +48,7 @@ def fgremove(
 
     Examples
     --------
+    parkes-im fgremove infile=survey.healpix.fits outfile=clean.fits
     parkes-im fgremove infile=survey.healpix.fits outfile=clean.fits nmodes=2,4,8 modesfile=modes.fits
     parkes-im fgremove infile=filled.sdfits outfile=clean.sdfits method=poly order=3 fitspw='!*:809~810MHz'
     """
@@ -51,12 +56,13 @@ def fgremove(
     from parkes_im.pipeline.clean_files import Cleaning
 
     counts = list(dict.fromkeys(nmodes))
-    if not counts or (settings.method == "poly" and len(counts) > 1):
-        raise TaskError("nmodes needs a number, or with method=svd or ica a list of them")
+    if not counts or (not settings.finds_modes and len(counts) > 1):
+        raise TaskError("nmodes needs a number or auto; a list needs a method that finds modes, such as svd")
     cleaning = Cleaning(
         infile=infile,
         cleaners=[Cleaner.of(settings, nmodes=count) for count in counts],
         selection=selection,
+        cross=cross,
         modesfile=modesfile,
         workers=workers,
     )

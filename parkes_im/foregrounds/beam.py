@@ -1,15 +1,64 @@
-"""Smoothing each channel of a cube to one common resolution, on any pixelisation."""
+"""Smoothing maps on any pixelisation: to part their angular scales, or to give all channels one resolution."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy.sparse import csr_array
 from scipy.spatial import KDTree
 
+from parkes_im.imaging.grids import FWHM_PER_SIGMA
 from parkes_im.scan import Floats, Mask
 
 _STEP_SIGMA = 0.8  # in pixels: the narrowest Gaussian that the pixels still sample well
 _REACH = 4.5  # in its standard deviations
 _SERIES_TERMS = 16
 _CHANNELS_AT_ONCE = 16
+
+
+@dataclass(frozen=True, eq=False)
+class SkyPixels:
+    """Where a cube's spectra lie. Angles are in degrees."""
+
+    vectors: Floats  # [pixel, 3]
+    cell: float
+    resolution: float  # FWHM of the narrowest beam with the gridding kernel; NaN if unknown
+    kernel_fwhm: float  # of the gridding, over which the noise is correlated
+
+    @property
+    def pixels_per_sample(self) -> float:
+        """How many pixels count as one when the noise's variance is measured."""
+        return max(2 * np.pi * (self.kernel_fwhm / FWHM_PER_SIGMA / self.cell) ** 2, 1)
+
+    @property
+    def sigma(self) -> float:
+        """Of `smooth`: half the resolution's, as far as the pixels allow."""
+        return float(
+            np.clip(np.nan_to_num(self.resolution) / FWHM_PER_SIGMA / 2, _STEP_SIGMA * self.cell, 2 * self.cell)
+        )
+
+    def smooth(self, maps: Floats) -> Floats:
+        """Maps [pixel, ...] without their smallest scales."""
+        return self._mean @ maps
+
+    def smoothed(self) -> "SkyPixels":
+        """As they stand for maps from `smooth`, whose noise is as smooth as their sky."""
+        return replace(self, resolution=np.nan, kernel_fwhm=np.hypot(self.kernel_fwhm, self.sigma * FWHM_PER_SIGMA))
+
+    def unresolved(self) -> "SkyPixels":
+        return replace(self, resolution=np.nan)
+
+    def below_beam(self, maps: Floats) -> tuple[Floats, float]:
+        """The scales of maps [pixel, ...] that the beam all but removes, and the most of a sky's variance they hold."""
+        for _ in range(2):
+            maps = maps - self.smooth(maps)
+        steps = np.arange(1, 5) * (self.sigma * FWHM_PER_SIGMA) ** 2 / 2
+        return maps, float(np.prod(steps / (steps + self.resolution**2)))  # exact for a white sky
+
+    @cached_property
+    def _mean(self) -> csr_array:
+        kernel = _gaussian(self.vectors, np.radians(self.sigma), 3.2)
+        return csr_array(kernel / kernel.sum(1)[:, None])
 
 
 def smooth_to_widest(data: Floats, observed: Mask, vectors: Floats, pixel: float, fwhm: Floats) -> Floats:
@@ -20,15 +69,19 @@ def smooth_to_widest(data: Floats, observed: Mask, vectors: Floats, pixel: float
     fractional power instead. Blank pixels take no part, and a uniform sky stays uniform up to the edges.
     """
     sigma = _STEP_SIGMA * pixel
-    tree = KDTree(vectors)
-    pairs = tree.sparse_distance_matrix(tree, _REACH * sigma, output_type="ndarray")
-    kernel = csr_array((np.exp(-0.5 * (pairs["v"] / sigma) ** 2), (pairs["i"], pairs["j"])), shape=(len(data),) * 2)
+    kernel = _gaussian(vectors, sigma, _REACH)
     power = (fwhm.max() ** 2 - fwhm**2) / (8 * np.log(2) * sigma**2)
     smoothed = np.empty(data.shape)
     for start in range(0, fwhm.size, _CHANNELS_AT_ONCE):
         part = np.s_[:, start : start + _CHANNELS_AT_ONCE]
         smoothed[part] = _raised(kernel, data[part], observed[part], power[part[1]])
     return np.where(observed, smoothed, data)
+
+
+def _gaussian(vectors: Floats, sigma: float, reach: float) -> csr_array:
+    tree = KDTree(vectors)
+    pairs = tree.sparse_distance_matrix(tree, reach * sigma, output_type="ndarray")
+    return csr_array((np.exp(-0.5 * (pairs["v"] / sigma) ** 2), (pairs["i"], pairs["j"])), shape=(len(vectors),) * 2)
 
 
 def _raised(kernel: csr_array, data: Floats, observed: Mask, power: Floats) -> Floats:

@@ -1,5 +1,6 @@
-"""Foreground removal from a cube."""
+"""Foreground removal from cubes."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -7,73 +8,143 @@ from typing import Any
 import numpy as np
 
 from parkes_im.errors import TaskError
+from parkes_im.foregrounds.beam import smooth_to_widest
 from parkes_im.foregrounds.cleaner import Cleaner
-from parkes_im.foregrounds.fit import Fit
+from parkes_im.foregrounds.fit import Fit, Sightlines
 from parkes_im.foregrounds.settings import CleanSettings
+from parkes_im.foregrounds.weights import CubeWeights
 from parkes_im.imaging.cube import Cube
 from parkes_im.parallel import ordered_map
-from parkes_im.scan import Floats, Layout, Mask, make_layout
+from parkes_im.scan import Floats, Layout, make_layout
 from parkes_im.selection.picks import select_channels
+from parkes_im.sky import convert
+
+log = logging.getLogger(__name__)
+
+_LEAST_TRUST = 0.1  # of a source's weight: any less, and C_l's smoothed mask would lose much sky around it
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Cleaned:
+    """A cube without its foreground, and how that was fitted."""
+
     cube: Cube  # the residual
-    fit: Fit  # of the pixels that hold any data
-    pixels: Mask  # which those are
+    fit: Fit  # of the pixels `plan.pixels`
     summary: dict[str, Any]
-    settings: CleanSettings  # with what was automatic as it was chosen, so that mocks can be cleaned alike
+    settings: CleanSettings  # with the depth that was chosen
+    plan: CubeWeights
+    dirty: Floats  # the values that were cleaned
+
+    def __repr__(self) -> str:
+        return f"<Cleaned with {Cleaner.of(self.settings)}: {self.cube}>"
 
     @property
     def model(self) -> Cube:
         """The foreground that was taken off."""
-        values = np.full(self.cube.data.shape, np.nan)
-        values[:, self.pixels] = self.fit.model().T
-        return self.cube.with_data(values).processed("foreground model")
+        return self.cube.with_data(self.dirty - self.cube.data).processed("foreground model")
 
     @property
     def eigenvalues(self) -> Floats:
         """The mean square of each mode that was removed, and then of each that is left."""
-        weight = self.cube.weight[:, self.pixels].astype(float)
-        scaled = np.nan_to_num(self.cube.data[:, self.pixels]) * np.sqrt(weight / weight.sum())
+        weight = self.cube.weight[:, self.plan.pixels].astype(float)
+        scaled = np.nan_to_num(self.cube.data[:, self.plan.pixels]) * np.sqrt(weight / weight.sum())
         square = scaled @ scaled.T if len(scaled) <= scaled.shape[1] else scaled.T @ scaled
         left = np.linalg.eigvalsh(square)[::-1].clip(0)
         return np.concatenate([self.fit.eigenvalues, left])[: len(left)]
 
 
-def clean_cubes(sides: Sequence[Cube], settings: CleanSettings, workers: int = 1) -> list[Cleaned]:
-    """Clean one cube, or the sides of a cross-spectrum."""
-    return list(ordered_map(lambda cube: clean_cube(cube, settings), sides, workers))
-
-
 def clean_cube(cube: Cube, settings: CleanSettings) -> Cleaned:
-    """Fit each pixel's spectrum with the gridding weights. Voxels with too few data for a fit become blank."""
-    cleaner = Cleaner.of(settings)
-    if settings.commonbeam:
-        cube = to_common_beam(cube)
-    window = select_channels(settings.fitspw, [_band(cube)], "fitspw")[0]
-    pixels = np.asarray(cube.valid.any(0))
-    data, weight = cube.data.T[pixels], cube.weight.T[pixels]
-    # Channels are evenly spaced, so their numbers serve where a file gives no frequencies.
-    if not pixels.any() or not (fit := cleaner.fit(data, weight, np.arange(float(window.size)), window)).spectra.any():
+    """Remove the foreground from one cube. Voxels with too few data for a fit become blank."""
+    return clean_cubes([cube], settings)[0]
+
+
+def clean_cubes(sides: Sequence[Cube], settings: CleanSettings, workers: int = 1) -> list[Cleaned]:
+    """Clean one cube, or the sides of a cross-spectrum, each with modes of its own.
+
+    With `nmodes="auto"` all are cleaned as deeply as the one that needs it most. A single cube is its own partner for
+    `pairsvd`, which makes that `svd`.
+    """
+    cleaner = Cleaner.of(settings, method="svd" if settings.method == "pairsvd" and len(sides) < 2 else settings.method)
+    sides = [to_common_beam(cube) if cleaner.commonbeam else cube for cube in sides]
+
+    def weigh(cube: Cube) -> CubeWeights:
+        return CubeWeights.of(cube, cleaner, select_channels(cleaner.fitspw, [_band(cube)], "fitspw")[0])
+
+    plans = list(ordered_map(weigh, sides, workers))
+    depths = {name: max(plan.depths[name] for plan in plans) for name in plans[0].depths}
+    cleaner = Cleaner.of(cleaner, **depths)
+    if depths:
+        log.info("removing foregrounds with %s", cleaner)
+    plans = [plan.at_depth(cube, cleaner) for plan, cube in zip(plans, sides, strict=True)]
+    fits = _fits(sides, plans, cleaner, workers)
+    return [_cleaned(*side, cleaner, list(depths)) for side in zip(sides, plans, fits, strict=True)]
+
+
+def clean_again(cleaned: Sequence[Cleaned], sides: Sequence[Cube]) -> list[Cube]:
+    """The residuals of other values on the same voxels, such as the data with a mock signal added.
+
+    The depth, the weights and the masked sources are those of `cleaned`, and the modes are found afresh. So the result
+    is a smooth function of the values, and for the data themselves it is `cleaned`.
+    """
+    cleaner, plans = cleaned[0].settings, [each.plan for each in cleaned]
+    sides = [to_common_beam(cube) if cleaner.commonbeam else cube for cube in sides]
+    parts = zip(cleaned, sides, _fits(sides, plans, cleaner), strict=True)
+    return [each.cube.with_data(each.plan.residual(cube, fit)) for each, cube, fit in parts]
+
+
+def _fits(sides: Sequence[Cube], plans: Sequence[CubeWeights], settings: CleanSettings, workers: int = 1) -> list[Fit]:
+    lines = [plan.sightlines(cube) for plan, cube in zip(plans, sides, strict=True)]
+
+    def fit(number: int) -> Fit:
+        ours, other = lines[number], number - 1
+        if settings.method == "pairsvd":
+            ours = replace(
+                ours, partner=_on_pixels(lines[other], sides[other], plans[other], sides[number], plans[number])
+            )
+        return settings.module.fit(ours, settings)
+
+    return list(ordered_map(fit, range(len(sides)), workers))
+
+
+def _on_pixels(lines: Sightlines, cube: Cube, plan: CubeWeights, like: Cube, like_plan: CubeWeights) -> Sightlines:
+    """One side's spectra at the other's pixels, with no weight where it has none."""
+    places = cube.grid.locate(convert(like.grid.vectors[like_plan.pixels], like.grid.frame, cube.grid.frame))
+    if not (shared := (places >= 0) & plan.pixels[places]).any():
+        raise TaskError("method=pairsvd needs two cubes of the same sky, and these do not overlap")
+    rows = (np.cumsum(plan.pixels) - 1)[places]
+    return replace(lines, data=lines.data[rows], weight=lines.weight[rows] * shared[:, None])
+
+
+def _cleaned(cube: Cube, plan: CubeWeights, fit: Fit, cleaner: Cleaner, automatic: list[str]) -> Cleaned:
+    if not fit.spectra.any():
         raise TaskError(f"no pixel could be cleaned: {cleaner.needs}")
-    values = np.full(cube.data.shape, np.nan)
-    values[:, pixels] = np.where(fit.covered, data - fit.model(), np.nan).T
-    used = settings.record(**({"fitspw": ""} if window.all() else {}))
-    result = cube.with_data(values).processed("fgremove", **used["fgremove"])
+    plan = plan.with_taper(cube, fit)
+    masked = int(np.count_nonzero(plan.taper < 1))
+    used = {"masksources": masked > 0, "automatic": automatic + ["masksources"] * cleaner.masksources}
+    (record,) = cleaner.record(**used, **({"fitspw": ""} if plan.window.all() else {})).values()
+    result = cube.with_data(plan.residual(cube, fit)).processed("fgremove", **record)
+    if masked:
+        log.info("%d pixels of bright sources are weighted down", masked)
+        trust = np.ones(cube.grid.size, "f4")
+        trust[plan.pixels] = np.maximum(plan.taper, _LEAST_TRUST)
+        result = replace(result, weight=result.weight * trust, measured=result.measured * trust)
     summary = {
         **cleaner.settings,
+        "automatic": bool(automatic),
         "pixels": int(fit.spectra.sum()),
+        "pixels_masked": masked,
         "channels": int(result.valid.any(1).sum()),
         "voxels_newly_blank": int(cube.valid.sum() - result.valid.sum()),
-        "converged": fit.converged,
+        "converged": plan.converged,
         "rms": _rms(result.data, result.weight),
         "rms_measured": _rms(result.data, result.measured),
         "unit": cube.unit,
     }
     if fit.eigenvalues.size:
         summary["eigenvalues"] = fit.eigenvalues.tolist()
-    return Cleaned(result, fit, pixels, summary, settings)
+    modes, channels = np.zeros((len(fit.modes), cube.freq.size)), plan.channels.copy()
+    modes[:, plan.channels], channels[plan.channels] = fit.modes, fit.channels
+    return Cleaned(result, replace(fit, modes=modes, channels=channels), summary, cleaner, plan, cube.data)
 
 
 def keep_channels(cube: Cube, spw: str) -> Cube:
@@ -84,8 +155,6 @@ def keep_channels(cube: Cube, spw: str) -> Cube:
 
 def to_common_beam(cube: Cube) -> Cube:
     """The cube at the resolution of its widest beam, among the channels that hold data."""
-    from parkes_im.foregrounds.beam import smooth_to_widest
-
     valid = cube.valid
     channels, pixels = valid.any(1), valid.any(0)
     if not (cube.beam[channels] > 0).all():
@@ -95,7 +164,10 @@ def to_common_beam(cube: Cube) -> Cube:
     area, data = np.ix_(channels, pixels), cube.data.copy()
     angles = np.radians(cube.grid.cell), np.radians(cube.beam[channels])
     data[area] = smooth_to_widest(cube.data[area].T, valid[area].T, cube.grid.vectors[pixels], *angles).T
-    return replace(cube, data=data, beam=np.full(cube.freq.size, cube.beam[channels].max()))
+    common = replace(cube, beam=np.full(cube.freq.size, cube.beam[channels].max()))
+    if cube.unit == "Jy/beam":  # smoothing keeps the surface brightness, of which a wider beam holds more
+        data[channels] *= (common.beam_gain * common.beam**2 / (cube.beam_gain * cube.beam**2))[channels, None]
+    return replace(common, data=data)
 
 
 def _band(cube: Cube) -> Layout:

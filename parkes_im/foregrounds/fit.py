@@ -2,14 +2,40 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from parkes_im.scan import Floats, Mask
 
+if TYPE_CHECKING:
+    from parkes_im.foregrounds.beam import SkyPixels
+
 _DAMPING = 1e-12
 _STRIP_SAMPLES = 1 << 15
+
+
+@dataclass(frozen=True, eq=False)
+class Sightlines:
+    """What a method is given to fit: the spectra of a waterfall, or of a cube's pixels."""
+
+    data: Floats  # [spectrum, channel], zero where there is no weight
+    weight: Floats | Mask  # [spectrum, channel]
+    freq: Floats  # [channel], in Hz if known
+    window: Mask  # [channel]: those that set the amplitudes
+    sky: "SkyPixels | None" = None  # where a cube's pixels lie
+    partner: "Sightlines | None" = None  # the same pixels in the other half of a survey
+
+    @classmethod
+    def of(cls, data: Floats, weight: Floats | Mask, freq: Floats, window: Mask | None = None) -> "Sightlines":
+        """Samples that are not finite get no weight."""
+        usable = np.isfinite(data) & (weight if weight.dtype == bool else np.isfinite(weight) & (weight > 0))
+        return cls(
+            data if usable.all() else np.where(usable, data, 0),
+            usable if weight.dtype == bool else np.where(usable, weight, 0).astype(float, copy=False),
+            np.asarray(freq, float),
+            np.ones(len(freq), bool) if window is None else window,
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +48,14 @@ class Fit:
     channels: Mask
     eigenvalues: Floats = field(default_factory=lambda: np.empty(0))  # [mode], mean square per sample, falling
     converged: bool = True
+
+    @classmethod
+    def of_model(cls, model: Floats) -> "Fit":
+        """For a method without modes: its foreground [spectrum, channel], NaN where it has none."""
+        known = np.isfinite(model)
+        channels, values, unit = np.asarray(known.any(0)), np.where(known, model, 0), np.eye(min(model.shape))
+        amplitudes, modes = (unit, values) if len(model) < model.shape[1] else (values, unit)
+        return cls(amplitudes, modes, np.asarray(known[:, channels].all(1) & channels.any()), channels)
 
     @property
     def covered(self) -> Mask:
@@ -44,7 +78,8 @@ class Modes(NamedTuple):
     @classmethod
     def of(cls, fit: Fit, freq: Floats, eigenvalues: Floats, origin: Mapping[str, int | str]) -> "Modes":
         modes, count = np.where(fit.channels, fit.modes, np.nan), fit.eigenvalues.size
-        return cls(origin, freq, modes[0] * (len(modes) > count), modes[-count:], eigenvalues)
+        centred = len(modes) - count
+        return cls(origin, freq, modes[:centred].sum(0), modes[centred:], eigenvalues)
 
 
 class Weights(NamedTuple):

@@ -2,17 +2,31 @@
 
 import threading
 import warnings
+from dataclasses import replace
 
 import numpy as np
 
+from parkes_im.foregrounds import svd
+from parkes_im.foregrounds.fit import Fit, Sightlines
 from parkes_im.foregrounds.lowrank import Factors
+from parkes_im.foregrounds.settings import CleanSettings
 from parkes_im.scan import Floats
+
+USES = ("nmodes",)
 
 _EMPTY = 1e-24  # a component with less than this share of the power is round-off, which whitening would blow up
 _FILTERS = threading.Lock()  # all threads share the filters of warnings
 
 
-def unmix(principal: Factors, eigenvalues: Floats, seed: int) -> tuple[Factors, Floats]:
+def fit(lines: Sightlines, settings: CleanSettings) -> Fit:
+    found = svd.fit(lines, settings)
+    principal = Factors(found.amplitudes[found.spectra], found.modes.T)
+    turned, eigenvalues = _unmix(principal, found.eigenvalues, settings.seed)
+    found.amplitudes[found.spectra] = turned.amplitudes
+    return replace(found, modes=turned.modes.T, eigenvalues=eigenvalues)
+
+
+def _unmix(principal: Factors, eigenvalues: Floats, seed: int) -> tuple[Factors, Floats]:
     """Centred principal components as independent ones, strongest first, and each one's mean square.
 
     The sources run along the spectra (pixels or cycles) and the mixing matrix along frequency. The model is unchanged.

@@ -8,7 +8,10 @@ _DENSE_SIDE = 256  # up to here a full eigendecomposition is cheaper than iterat
 
 
 def leading_vectors(matrix: Floats, count: int, tolerance: float) -> tuple[Floats, Floats]:
-    """The first right singular vectors [column, count], and their singular values."""
+    """The first right singular vectors [column, count], and their singular values.
+
+    With no `tolerance` they are exact to rounding, so that even a minute change in the matrix changes them rightly.
+    """
     wide = matrix.shape[0] < matrix.shape[1]
     tall = matrix.T if wide else matrix
     if tall.shape[1] > max(_DENSE_SIDE, 16 * count) and tall.any():
@@ -16,6 +19,8 @@ def leading_vectors(matrix: Floats, count: int, tolerance: float) -> tuple[Float
 
         start = np.random.default_rng(0).standard_normal(tall.shape[1]).astype(tall.dtype)
         vectors = svds(tall, count, tol=np.sqrt(tolerance), v0=start, return_singular_vectors="vh")[2].T
+    elif not tolerance:
+        vectors = np.linalg.svd(np.linalg.qr(tall, "r"))[2][:count].T
     else:
         vectors = np.linalg.eigh(tall.T @ tall)[1][:, : -count - 1 : -1]
     # Squaring the matrix costs half the digits. One pass through the matrix itself wins them back.

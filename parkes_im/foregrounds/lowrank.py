@@ -22,12 +22,14 @@ class Factors(NamedTuple):
     converged: bool = True
 
 
-def factorise(data: Floats, weight: Floats | Mask, rank: int, *, center: bool = False) -> Factors:
+def factorise(data: Floats, weight: Floats | Mask, rank: int, center: bool = False) -> Factors:
     """The best model of `rank` modes for float64 data that are zero where their weight is.
 
     Every spectrum and channel must have some weight. Without gaps, and with weights that are a spectrum's times a
     channel's, this is the truncated SVD. Otherwise it is found by alternating least squares.
     """
+    if not rank + center:
+        return Factors(data[:, :0], data[:0].T)
     if weight.all():
         if weight.dtype == bool:
             return _complete(data, rank, center, np.ones(len(data)), None)
@@ -49,6 +51,8 @@ def principal_axes(
 ) -> tuple[Factors, Floats]:
     """The same model as uncorrelated modes of unit mean square, strongest first, and each mode's mean square."""
     fixed = int(center)
+    if factors.modes.shape[1] == fixed:
+        return factors, np.zeros(0)
     amplitudes, modes = factors.amplitudes.copy(), factors.modes.copy()
     if center:
         offset = np.average(amplitudes[:, 1:], axis=0, weights=by_spectrum)
@@ -66,12 +70,14 @@ def principal_axes(
 def _complete(data: Floats, rank: int, center: bool, by_spectrum: Floats, by_channel: Floats | None) -> Factors:
     mean = by_spectrum @ data / by_spectrum.sum()
     data = data - mean if center else data
-    if by_channel is None:
+    if not rank:
+        amplitudes, modes = data[:, :0], data[:0].T
+    elif by_channel is None:
         modes = leading_vectors(data, rank, 1e-4)[0]
         amplitudes = data @ modes
     else:
         root = np.sqrt(by_channel)[:, None]
-        modes = leading_vectors(data * np.sqrt(by_spectrum)[:, None] * root.T, rank, 1e-4)[0]
+        modes = leading_vectors(data * np.sqrt(by_spectrum)[:, None] * root.T, rank, 0)[0]
         amplitudes, modes = data @ (modes * root), modes / root
     if center:
         return Factors(np.column_stack([np.ones(len(data)), amplitudes]), np.column_stack([mean, modes]))

@@ -12,7 +12,7 @@ from typing import Any
 from parkes_im.errors import TaskError, naming
 from parkes_im.foregrounds.cleaner import Cleaner
 from parkes_im.foregrounds.fit import Modes
-from parkes_im.foregrounds.stage import Clean, Tally, fit_windows, summarise
+from parkes_im.foregrounds.stage import Clean, CleaningTotals, fit_windows, summarise
 from parkes_im.formats.base import MAX_SAMPLES, Spectra
 from parkes_im.formats.spectra import open_spectra
 from parkes_im.pipeline.stream import BY_BEAM, edit
@@ -20,7 +20,7 @@ from parkes_im.runtime.call import history
 from parkes_im.runtime.output import staged_all
 from parkes_im.scan import Scan
 from parkes_im.selection import Selection
-from parkes_im.selection.picks import select
+from parkes_im.selection.picks import Pick, select
 
 Paths = Mapping[str, Path]  # `outfile`, and `modelfile` if the model is wanted
 Outcome = tuple[dict[str, Any], list[Modes]]
@@ -33,17 +33,20 @@ class Cleaning:
     infile: Path
     cleaners: Sequence[Cleaner]
     selection: Selection
+    cross: Path | None = None  # the other side of a cross-spectrum, which is read but not written
     modesfile: Path | None = None
     workers: int = 0
 
     def run(self, paths: Paths, *, overwrite: bool) -> dict[str, Any]:
         """Write every output or none. With several cleaners, each one's files are named after its number of modes."""
-        if self.modesfile and self.cleaners[0].method == "poly":
-            raise TaskError(f"modesfile={self.modesfile}: method=poly finds no modes; modelfile= saves its fit")
+        if self.modesfile and not self.cleaners[0].finds_modes:
+            raise TaskError(f"method={self.cleaners[0].method} finds no modes for modesfile=; modelfile= saves its fit")
         single = len(self.cleaners) == 1
         named = [paths if single else _numbered(paths, cleaner.nmodes) for cleaner in self.cleaners]
         targets = [*(path for files in named for path in files.values()), self.modesfile]
-        with staged_all(list(filter(None, targets)), overwrite=overwrite, inputs=[self.infile]) as drafts:
+        with staged_all(
+            list(filter(None, targets)), overwrite=overwrite, inputs=[self.infile, self.cross or self.infile]
+        ) as drafts:
             remaining = iter(drafts)
             drafted = [{name: next(remaining) for name in files} for files in named]
             summaries, modes = zip(*self._outcomes(drafted), strict=True)
@@ -70,7 +73,7 @@ class Cleaning:
             return list(self._spectra(spectra, outputs))
 
     def _cube(self, outputs: Sequence[Paths]) -> Iterator[Outcome]:
-        from parkes_im.foregrounds.cubes import clean_cube, keep_channels
+        from parkes_im.foregrounds.cubes import clean_cubes, keep_channels
         from parkes_im.formats.cubes import read_cube, write_cube
 
         if others := str(replace(self.selection, spw="")):
@@ -78,36 +81,47 @@ class Cleaning:
         cube = read_cube(self.infile)
         with naming(self.infile):
             cube = keep_channels(replace(cube, history=(*cube.history, history())), self.selection.spw)
+        sides = [cube]
+        if self.cross:
+            with naming(self.cross):
+                sides.append(keep_channels(read_cube(self.cross), self.selection.spw))
+        elif self.cleaners[0].method == "pairsvd":
+            raise TaskError("method=pairsvd needs two cubes of the same sky; give the other half as cross=")
         for cleaner, paths in zip(self.cleaners, outputs, strict=True):
             with naming(self.infile):
-                cleaned = clean_cube(cube, cleaner)
+                cleaned = clean_cubes(sides, cleaner, self.workers)[0]
             write_cube(paths["outfile"], cleaned.cube)
             if "modelfile" in paths:
                 write_cube(paths["modelfile"], cleaned.model)
             yield cleaned.summary, [Modes.of(cleaned.fit, cube.freq, cleaned.eigenvalues, {})] if self.modesfile else []
 
     def _spectra(self, spectra: Spectra, outputs: Sequence[Paths]) -> Iterator[Outcome]:
-        if self.cleaners[0].commonbeam:
-            raise TaskError(f"{self.infile}: holds spectra, and commonbeam needs a cube")
+        if self.cleaners[0].commonbeam or self.cross:
+            wish = f"cross={self.cross}" if self.cross else "commonbeam"
+            raise TaskError(f"{self.infile}: holds spectra, and {wish} needs a cube")
+        layouts = spectra.layouts
         for cleaner, paths in zip(self.cleaners, outputs, strict=True):
-            tallies = self._copy(spectra, Clean(cleaner, keep_modes=bool(self.modesfile)), paths["outfile"])
             with naming(self.infile):
-                summary = summarise(tallies)
+                picks = select(self.selection, layouts)
+                stage = Clean(cleaner).with_depth(layouts, lambda number: spectra.read(layouts[number]), picks)
+            blocks = self._copy(spectra, picks, replace(stage, keep_modes=bool(self.modesfile)), paths["outfile"])
+            with naming(self.infile):
+                summary = summarise(blocks) | {"automatic": stage.automatic}
             if "modelfile" in paths:
-                self._copy(spectra, Clean(cleaner, give_model=True), paths["modelfile"])
-            yield summary, [row for tally in tallies for row in tally.modes]
+                self._copy(spectra, picks, replace(stage, give_model=True), paths["modelfile"])
+            yield summary, [row for totals in blocks for row in totals.modes]
 
-    def _copy(self, spectra: Spectra, stage: Clean, destination: Path) -> list[Tally]:
+    def _copy(self, spectra: Spectra, picks: Sequence[Pick], stage: Clean, destination: Path) -> list[CleaningTotals]:
         with naming(self.infile):
-            picks, windows = select(self.selection, spectra.layouts), fit_windows(stage.cleaner.fitspw, spectra.layouts)
+            windows = fit_windows(stage.cleaner.fitspw, spectra.layouts)
 
-        def work(number: int, scan: Scan) -> tuple[Scan, Tally]:
+        def work(number: int, scan: Scan) -> tuple[Scan, CleaningTotals]:
             return scan, stage.in_place(scan, picks[number], windows[number])
 
         return edit(spectra, destination, work, range(len(picks)), record=stage.record(), workers=self.workers)
 
 
-def _numbered(paths: Paths, nmodes: int) -> Paths:
+def _numbered(paths: Paths, nmodes: int | str) -> Paths:
     """`clean.fits.gz` as `clean.4modes.fits.gz`."""
     names = {}
     for key, path in paths.items():

@@ -41,7 +41,7 @@ def truncated(data, rank):
 @pytest.mark.parametrize("shape", [(60, 40), (40, 300), (300, 420)])
 def test_svd_is_the_truncated_svd(shape):
     data = sum(sky(np.random.default_rng(1), shape))
-    fit = Cleaner().fit(data, np.ones(shape, bool), band(shape[1]))
+    fit = Cleaner(nmodes=4).fit(data, np.ones(shape, bool), band(shape[1]))
     np.testing.assert_allclose(fit.model(), truncated(data, 4), atol=5e-3)
     np.testing.assert_allclose(fit.eigenvalues, np.linalg.svd(data)[1][:4] ** 2 / data.size, rtol=1e-4)
     np.testing.assert_allclose(fit.modes @ fit.modes.T / shape[1], np.eye(4), atol=1e-9)
@@ -64,7 +64,9 @@ def test_what_lies_under_a_flag_never_matters(method):
     rng = np.random.default_rng(2)
     data = sum(sky(rng, (50, 40)))
     missing = gaps(rng, data.shape)
-    first, *others = (residual(Cleaner(method), np.where(missing, bad, data), ~missing) for bad in (0, 1e30, np.nan))
+    first, *others = (
+        residual(Cleaner(method, nmodes=4), np.where(missing, bad, data), ~missing) for bad in (0, 1e30, np.nan)
+    )
     for other in others:
         np.testing.assert_array_equal(other, first)
 
@@ -136,10 +138,10 @@ def test_ica_of_rank_deficient_data_is_finite_repeatable_and_equal_to_svd(dtype,
     foreground, noise = sky(np.random.default_rng(8), (120, 40), levels=(1e5, 1e4))
     data = (foreground + signal * noise).astype(dtype)
     data[:, 11] = 0
-    left = residual(Cleaner("ica"), data)
+    left = residual(Cleaner("ica", nmodes=4), data)
     assert np.std(left) == pytest.approx(0.9 * signal, rel=0.05, abs=1e-8)
-    np.testing.assert_array_equal(left, residual(Cleaner("ica"), data))
-    np.testing.assert_allclose(left, residual(Cleaner("svd", center=True), data), atol=1e-8)
+    np.testing.assert_array_equal(left, residual(Cleaner("ica", nmodes=4), data))
+    np.testing.assert_allclose(left, residual(Cleaner("svd", nmodes=4, center=True), data), atol=1e-8)
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -148,7 +150,7 @@ def test_ica_of_rank_deficient_data_is_finite_repeatable_and_equal_to_svd(dtype,
 @pytest.mark.parametrize("holes", [0, 0.1])
 def test_constant_data_leave_nothing(method, value, shape, holes):
     usable = np.random.default_rng(0).random(shape) >= holes
-    assert np.abs(residual(Cleaner(method), np.full(shape, value), usable)[usable]).max() < 1e-8
+    assert np.abs(residual(Cleaner(method, nmodes=4), np.full(shape, value), usable)[usable]).max() < 1e-8
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -167,12 +169,12 @@ def test_spectra_and_channels_that_the_modes_would_fit_exactly_get_no_model(meth
     data = sum(sky(np.random.default_rng(10), (30, 20)))
     usable = np.ones(data.shape, bool)
     usable[5, 4:] = usable[4:, 9] = False
-    fit = Cleaner(method).fit(data, usable, band(20))
+    fit = Cleaner(method, nmodes=4).fit(data, usable, band(20))
     assert (np.flatnonzero(~fit.spectra).tolist(), np.flatnonzero(~fit.channels).tolist()) == ([5], [9])
-    assert not Cleaner(method).fit(data[:4], usable[:4], band(20)).covered.any()
+    assert not Cleaner(method, nmodes=4).fit(data[:4], usable[:4], band(20)).covered.any()
 
 
-@pytest.mark.parametrize("bad", [{"method": "pca"}, {"order": -1}, {"nmodes": 0}, {"nmodes": 1000}, {"seed": -1}])
+@pytest.mark.parametrize("bad", [{"method": "pca"}, {"order": -1}, {"nmodes": -1}, {"nmodes": 1000}, {"seed": -1}])
 def test_bad_settings_are_named(bad):
     with pytest.raises(TaskError, match=next(iter(bad))):
         Cleaner(**bad)

@@ -138,8 +138,8 @@ def test_a_common_beam_lets_one_mode_remove_a_point_source(cube, tmp_path):
     offset = np.degrees(np.linalg.norm(empty.grid.vectors - [1, 0, 0], axis=1))
     source = np.exp(-4 * np.log(2) * (offset / empty.beam[:, None]) ** 2) / empty.beam[:, None] ** 2
     write_cube(path, replace(empty, data=source, weight=np.ones(source.shape)))
-    plain = fgremove(path, tmp_path / "plain.fits", nmodes=1)
-    common = fgremove(path, tmp_path / "common.fits", nmodes=1, commonbeam=True)
+    plain = fgremove(path, tmp_path / "plain.fits", nmodes=1, masksources=False)
+    common = fgremove(path, tmp_path / "common.fits", nmodes=1, commonbeam=True, masksources=False)
     assert common["rms"] < 0.02 * plain["rms"]
     assert (read_cube(tmp_path / "common.fits").beam == empty.beam.max()).all()
 

@@ -3,18 +3,23 @@
 import numpy as np
 from numpy.polynomial.legendre import legvander
 
-from parkes_im.foregrounds.fit import Fit, normal_matrices, solve_damped, strips
+from parkes_im.foregrounds.fit import Fit, Sightlines, normal_matrices, solve_damped, strips
+from parkes_im.foregrounds.settings import CleanSettings
 from parkes_im.scan import Floats, Mask
+
+USES = ("order",)
 
 # Normal equations lose this many times the rounding error; past it a spectrum is solved by itself, without them.
 _WORST_CONDITION = 1e6
 
 
-def fit_polynomial(data: Floats, weight: Floats | Mask, freq: Floats, order: int) -> Fit:
-    """Weighted least squares for data [spectrum, channel] that are zero where their weight is.
+def fit(lines: Sightlines, settings: CleanSettings) -> Fit:
+    """Weighted least squares.
 
     A spectrum needs more channels than coefficients: with no more, the residual would be zero whatever was observed.
     """
+    data, freq, order = lines.data, lines.freq, settings.order
+    weight = lines.weight if lines.window.all() else lines.weight * lines.window
     complete = weight.all(1)
     fitted = np.full(len(data), freq.size > order + 1)
     fitted[~complete] = np.count_nonzero(weight[~complete], axis=1) > order + 1
@@ -32,7 +37,7 @@ def fit_polynomial(data: Floats, weight: Floats | Mask, freq: Floats, order: int
 
 def _fit_each(data: Floats, weight: Floats | Mask, basis: Floats) -> Floats:
     normal = normal_matrices(weight.astype(float, copy=False), basis)
-    projected = (data if weight.dtype == bool else data * weight) @ basis
+    projected = (data * weight) @ basis
     amplitudes = solve_damped(normal, projected)
     amplitudes += solve_damped(normal, projected - np.einsum("iab,ib->ia", normal, amplitudes))
     extremes = np.linalg.eigvalsh(normal)[:, [0, -1]]

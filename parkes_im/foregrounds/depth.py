@@ -1,0 +1,127 @@
+"""How many modes are foreground: those that stand above the eigenvalues that noise and HI can have.
+
+Noise and HI each spread over many modes, so their eigenvalues fall gently, at a rate that depends on how many pixels
+are independent and on the HI's spectrum. That rate is measured from the modes that follow, and not assumed.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from parkes_im.foregrounds.fit import Sightlines
+from parkes_im.foregrounds.svd import fit_modes
+from parkes_im.scan import Floats, Mask
+from parkes_im.stats import median_and_std
+
+MAX_MODES = 100
+_SPAN = 6  # modes over which the fall of the eigenvalues is measured
+_STEEPEST = 10.0  # the most that HI falls over the span; mocks of a 20 MHz band reach 6
+_GAP_STEPS = 4.5  # a gap is a drop as large as this many of the steps that follow
+_GAP_SCATTER = 4.0  # and larger than this many times an eigenvalue's relative scatter
+_EXCESS_SCATTER = 12.0  # the same for power below the beam, which is set against modes up to two spans further on
+_LEAKAGE = 0.01  # the share of a smooth map's variance that its edges and uneven sampling put below the beam
+_AT_ONCE = 30.0  # weights and gaps turn a mode into false ones this much fainter, until it is fitted
+_OUTLIER_SIGMAS = 5.0
+_ROUNDING = 1e-7  # of float32, in which most spectra are stored
+
+
+class ChosenDepth(NamedTuple):
+    nmodes: int
+    by_spectrum: Floats  # factors up to 1 for the weights of spectra whose residual is far above the others'
+    by_channel: Floats  # the same for channels, if the weights do not tell them apart
+
+
+def choose_depth(lines: Sightlines, center: bool, sources: Mask | None = None, most: int = MAX_MODES) -> ChosenDepth:
+    """Remove modes, the brightest first, until none stands out in the weighted residual or there are `most`.
+
+    A few noisy spectra must not make a mode, so they count for no more than ordinary ones; `sources` [spectrum] count
+    for as little as `source_taper` will leave of them.
+    """
+    given = np.asarray(lines.weight * lines.window, float)
+    usable = given > 0
+    spectra, channels = int(usable.any(1).sum()), int(usable.any(0).sum())
+    independent = spectra / (lines.sky.pixels_per_sample if lines.sky else 1)
+    most = min(most, channels - 1, max(int(independent / 2), 1), spectra - 1 - center)
+    chosen = ChosenDepth(0, np.ones(len(given)), np.ones(given.shape[1]))
+    if most < 1:
+        return chosen._replace(nmodes=1)  # too few data for any fit, and refused as such
+    unweighted = np.ptp(given.max(0)[usable.any(0)]) == 0
+    floor = _ROUNDING**2 * np.sum(given * lines.data.astype(float) ** 2) / min(spectra, channels)
+    while True:
+        weight = given * np.outer(chosen.by_spectrum, chosen.by_channel)
+        fit = fit_modes(replace(lines, weight=weight), chosen.nmodes, center)
+        residual, counted = np.where(fit.covered & usable, lines.data - fit.model(), 0), fit.covered & usable
+        if not counted.any():
+            return chosen._replace(nmodes=max(chosen.nmodes - 1, 1))
+        power = given * residual**2
+        by_channel = outlier_factor(power.T, counted.T) if unweighted else chosen.by_channel
+        by_spectrum = outlier_factor(power * by_channel, counted) ** (1 if sources is None else 1 + sources)
+        chosen = ChosenDepth(chosen.nmodes, by_spectrum, by_channel)
+        if chosen.nmodes == most:
+            return chosen
+        root = np.sqrt(given * np.outer(by_spectrum, by_channel))
+        strength, modes = _principal_modes(
+            residual * root, max(min(channels, round(independent)) - chosen.nmodes - center, 2)
+        )
+        strength = np.maximum(strength, floor)
+        more = _above_bulk(strength, independent) or _instrumental(lines, residual, root, modes, strength, independent)
+        if not (more := min(more, int(np.sum(strength > strength[0] / _AT_ONCE)))):
+            return chosen
+        chosen = chosen._replace(nmodes=min(chosen.nmodes + more, most))
+
+
+def outlier_factor(power: Floats, counted: Mask) -> Floats:
+    """[row]: 1, or for a row whose mean power is an outlier among the rows, the limit over that power."""
+    count = counted.sum(1)
+    level = np.cbrt(power.sum(1) / np.where(count > 0, count, np.nan))  # the cube root of a variance is near Gaussian
+    middle, scatter = median_and_std(level)
+    limit = max(middle + _OUTLIER_SIGMAS * scatter, np.cbrt(2) * middle)
+    return np.divide(limit, level, out=np.ones(level.size), where=(level > limit) & (limit > 0)) ** 3
+
+
+def _principal_modes(white: Floats, count: int) -> tuple[Floats, Floats]:
+    """The largest `count` eigenvalues, and the first few modes [channel, mode]."""
+    wide = len(white) < white.shape[1]
+    strength, vectors = np.linalg.eigh(white @ white.T if wide else white.T @ white)
+    strength, vectors = strength[::-1][:count], vectors[:, ::-1][:, : min(count, 3 * _SPAN)]
+    return strength, np.linalg.qr(white.T @ vectors)[0] if wide else vectors
+
+
+def _above_bulk(strength: Floats, independent: float) -> int:
+    """How many of the first eigenvalues fall too steeply to be HI, or else end in a gap."""
+
+    def fall(start: int) -> tuple[float, int]:
+        """The weaker half is not looked at: it may hold modes that earlier steps have emptied."""
+        span = int(np.clip((strength.size - start) // 2, 1, _SPAN))
+        return strength[start] / strength[start + span], span
+
+    if not strength[0]:
+        return 0
+    steep = 0
+    while steep < strength.size - 1 and fall(steep)[0] > _STEEPEST:
+        steep += 1
+    if steep:
+        return steep
+    alike = int(np.sum(strength > strength[0] / _STEEPEST))
+    for count in range(min(alike, 3 * _SPAN, strength.size // 2, strength.size - 2), 0, -1):
+        ratio, span = fall(count)
+        least = max(ratio ** (_GAP_STEPS / span), 1 + _GAP_SCATTER / np.sqrt(independent))
+        if strength[count - 1] > least * strength[count]:
+            return count
+    return 0
+
+
+def _instrumental(
+    lines: Sightlines, residual: Floats, root: Floats, modes: Floats, strength: Floats, independent: float
+) -> int:
+    """How many of the first modes have structure finer than the beam, beyond the noise's. No sky can have any."""
+    sky = lines.sky
+    if sky is None or not sky.kernel_fwhm < sky.resolution or modes.shape[1] < 2 * _SPAN:
+        return 0
+    by_pixel = root.mean(1, keepdims=True)
+    maps, share = sky.below_beam((residual * root.mean(0) / root.mean()) @ modes)
+    fine = np.sum((maps * by_pixel) ** 2, 0)
+    noise = np.median(fine[_SPAN:]) * (1 + _EXCESS_SCATTER / np.sqrt(independent))
+    excess = fine[:_SPAN] > noise + (share + _LEAKAGE) * strength[:_SPAN]
+    return int(np.cumprod(excess).sum())
