@@ -3,6 +3,7 @@
 import csv
 import logging
 import re
+import zlib
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,8 +13,10 @@ from astropy import units
 from astropy.coordinates import Angle, SkyCoord
 from astropy.io import ascii as text_tables
 from astropy.table import Table
+from astropy.utils.data import get_readable_fileobj
 
 from parkes_im.errors import TaskError, naming
+from parkes_im.formats.products import open_fits
 from parkes_im.power.galaxies import Catalogue
 from parkes_im.scan import Floats
 
@@ -96,8 +99,14 @@ def read_catalogue(path: Path | str, *, redshifts: bool = True) -> Catalogue:
 def _read_table(path: Path) -> Table:
     structured = _STRUCTURED.get(Path(path.name.lower().removesuffix(".gz")).suffix)
     try:
-        return Table.read(path, format=structured) if structured else _read_text(path.read_text("utf-8-sig", "replace"))
-    except (OSError, ValueError, TypeError, csv.Error) as error:
+        if structured == "fits":
+            with open_fits(path) as hdus:
+                return Table.read(hdus).copy()
+        if structured:
+            return Table.read(path, format=structured)
+        with get_readable_fileobj(str(path.resolve()), "binary") as stream:  # it may be compressed
+            return _read_text(stream.read().decode("utf-8-sig", "replace"))
+    except (OSError, EOFError, zlib.error, ValueError, TypeError, csv.Error) as error:
         raise TaskError(f"cannot be read as a table: {' '.join(str(error).split())[:200]}") from error
 
 
@@ -112,6 +121,8 @@ def _read_text(text: str) -> Table:
     body = [row.replace("\t", " ") for row in body] if delimiter == " " else body
     start = next((n for n, row in enumerate(body) if _holds_values(row)), len(body))
     values = [row for row in body[start:] if not _SUMMARY.match(row)]
+    if len(values) < len(body) - start:
+        log.warning("a catalogue's rows of totals are left out: %d", len(body) - start - len(values))
     table = text_tables.read([header, *values], format="basic", delimiter=delimiter, guess=False)
     for row in body[:start]:
         _note_units(table, _cells(row.strip("# "), delimiter))

@@ -29,7 +29,7 @@ MAPS_PER_TABLE = 998  # FITS allows 999 columns, and the first is PIXEL
 def is_cube(path: Path | str) -> bool:
     """Whether the file holds a FITS image or HEALPix table, judged by its headers."""
     try:
-        with open_fits(path) as hdus:
+        with open_fits(path, whole=False) as hdus:
             return _maps_hdu(hdus) is not None
     except TaskError:
         return False
@@ -129,6 +129,7 @@ def _scan_table(scans: tuple[ScanRecord, ...]) -> fits.BinTableHDU:
         FIRST=(np.array([scan.first for scan in scans], float), "d"),
         LAST=(np.array([scan.last for scan in scans], float), "d"),
         DIGEST=np.array([scan.digest for scan in scans], "S16"),
+        RECEIVERS=np.array([scan.receivers for scan in scans] or [""], "S")[: len(scans)],
     )
 
 
@@ -202,8 +203,8 @@ def _with_tables(cube: Cube, hdus: fits.HDUList) -> Cube:
         measured=np.array(channels["MEASURED"], "f4").reshape(cube.data.shape),
         window=window,
         scans=tuple(
-            ScanRecord(unquote(origin, errors="surrogateescape"), int(scan), float(first), float(last), str(digest))
-            for origin, scan, first, last, digest in zip(*map(scans.field, range(5)), strict=True)
+            ScanRecord(unquote(origin, errors="surrogateescape"), int(scan), float(first), float(last), *map(str, rest))
+            for origin, scan, first, last, *rest in zip(*map(scans.field, scans.names), strict=True)
         ),
         channel_width=header["CHANWID"] or np.nan,
         kernel=header["KERNEL"],

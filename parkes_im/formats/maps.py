@@ -86,7 +86,8 @@ def read_healpix(hdus: fits.HDUList, first: fits.BinTableHDU, *, padded: bool) -
     keep = np.argsort(pixels)
     if padded:
         _blank_padding(maps, integers)
-        keep = keep[seen] if (seen := (np.abs(maps) < 1e29).any(0)[keep]).any() else keep
+        seen = np.asarray((np.abs(maps) < 1e29).any(0))
+        keep = keep[seen[keep]] if seen.any() else keep
     grid = HealpixGrid(nside, pixels[keep], "galactic" if system.startswith("G") else "icrs")
     cards = _cards(header, hdus[0].header)
     rest = header.get("RESTFRQ") or header.get("RESTFREQ") or HI_REST_HZ

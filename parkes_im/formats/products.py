@@ -1,5 +1,7 @@
 """What our FITS products (cubes, C_l tables and transfer functions) have in common."""
 
+import os
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -7,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from astropy.io import fits
+from astropy.utils.data import get_readable_fileobj
 
 from parkes_im import __version__
 from parkes_im.errors import TaskError
@@ -17,14 +20,31 @@ GOES_ON = "&"
 
 
 @contextmanager
-def open_fits(path: Path | str) -> Iterator[fits.HDUList]:
-    """Open a file, turning whatever a damaged one raises into an error that names it."""
+def open_fits(path: Path | str, *, whole: bool = True) -> Iterator[fits.HDUList]:
+    """Open a file, turning whatever a damaged one raises into an error that names it.
+
+    astropy takes a file that was cut short for one with fewer HDUs. That is refused, unless it need not be `whole`.
+    """
     try:
         with fits.open(path) as hdus:
+            if whole:
+                _refuse_truncated(Path(path), hdus)
             yield hdus
-    except (OSError, KeyError, IndexError, TypeError, ValueError, fits.VerifyError) as error:
+    except (OSError, EOFError, zlib.error, LookupError, TypeError, ValueError, fits.VerifyError) as error:
         cause = getattr(error, "strerror", None) or f"damaged, or not the FITS file expected ({error})"
         raise TaskError(f"{path}: {' '.join(cause.split())}") from error
+
+
+def _refuse_truncated(path: Path, hdus: fits.HDUList) -> None:
+    last = hdus[-1].fileinfo()
+    end = last["datLoc"] + last["datSpan"]
+    # Other programs may leave the last block unpadded.
+    least = end if "PIMTYPE" in hdus[0].header else min(end, last["datLoc"] + hdus[-1].size)
+    with get_readable_fileobj(str(path.resolve()), "binary") as stream:
+        size = stream.seek(0, os.SEEK_END)
+        stream.seek(min(end, size))
+        if size < least or stream.read(4) == b"XTEN":
+            raise EOFError("it was cut short")
 
 
 def new_header(kind: str, history: Iterable[str]) -> fits.Header:

@@ -252,7 +252,7 @@ def per_gridded_beam(image: Cube) -> Cube:
     return replace(image, data=image.data * image.beam_gain[:, None]) if image.unit == "Jy/beam" else image
 
 
-def _blanked(values: ArrayLike) -> Floats:
+def _blanked(values: Any) -> Floats:
     """Float64 values with NaN for every kind of blank."""
     plain = np.where(np.ma.getmaskarray(values), np.nan, np.asarray(values, float))
     plain[np.abs(plain) > 1e29] = np.nan

@@ -11,7 +11,8 @@ from scipy.spatial import KDTree
 
 from parkes_im.errors import TaskError
 from parkes_im.scan import Floats, Ints, Mask
-from parkes_im.sky import lon_lat, unit_vectors
+from parkes_im.sky import lon_lat as lon_lat
+from parkes_im.sky import unit_vectors as unit_vectors
 
 FWHM_PER_SIGMA = float(np.sqrt(8 * np.log(2)))
 

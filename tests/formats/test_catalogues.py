@@ -1,5 +1,7 @@
 """Galaxy catalogues as surveys publish them and as people save them."""
 
+import gzip
+
 import pytest
 from astropy import units
 from astropy.coordinates import SkyCoord
@@ -64,6 +66,14 @@ def test_b1950_is_precessed(tmp_path, name, columns, meta):
 def test_an_unlabelled_row_of_sums_or_means_is_no_galaxy(tmp_path, last, count):
     (path := tmp_path / "galaxies.csv").write_text(f"ra,dec,z\n10,1,0.4\n15,1,0.5\n35,4,0.6\n{last}\n")
     assert read_catalogue(path).ra.size == count
+
+
+def test_compressed_text_is_read_unless_it_was_cut_short(tmp_path):
+    (path := tmp_path / "g.csv.gz").write_bytes(packed := gzip.compress(TEXTS["csv"].encode()))
+    assert_ours(read_catalogue(path))
+    path.write_bytes(packed[:-12])
+    with pytest.raises(TaskError, match=r"g\.csv\.gz: "):
+        read_catalogue(path)
 
 
 def test_randoms_need_no_redshifts(tmp_path):

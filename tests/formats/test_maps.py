@@ -1,5 +1,6 @@
 """Cubes, HEALPix maps and masks as other programs write them."""
 
+import gzip
 from dataclasses import replace
 
 import healpy
@@ -237,3 +238,15 @@ def test_a_cube_converts_to_astropy_and_checks_its_shapes():
     for wrong in ({"data": cube.data.T}, {"beam": np.ones(3)}, {"measured": cube.weight[0]}):
         with pytest.raises(TaskError, match=f"needs {next(iter(wrong))}"):
             replace(cube, **wrong)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_a_file_that_was_cut_short_is_refused(tmp_path, pack):
+    write_cube(path := tmp_path / "cube.fits", Cube.from_healpy(MAPS, weight=np.abs(MAPS)))
+    path.write_bytes(whole := pack(path.read_bytes()))
+    np.testing.assert_array_equal(read_cube(path).weight, np.abs(MAPS))
+    for share in np.arange(0.03, 0.95, 0.07):
+        path.write_bytes(whole[: int(share * len(whole))])
+        with pytest.raises(TaskError, match=r"cube\.fits: "):
+            read_cube(path)
