@@ -25,10 +25,9 @@ class SkyPixels:
     resolution: float  # FWHM of the narrowest beam with the gridding kernel; NaN if unknown
     kernel_fwhm: float  # of the gridding, over which the noise is correlated
 
-    @property
-    def pixels_per_sample(self) -> float:
-        """How many pixels count as one when the noise's variance is measured."""
-        return max(2 * np.pi * (self.kernel_fwhm / FWHM_PER_SIGMA / self.cell) ** 2, 1)
+    def area(self, fwhm: float) -> float:
+        """How many pixels count as one in measuring the variance of a map this smooth."""
+        return float(np.fmax(2 * np.pi * (fwhm / FWHM_PER_SIGMA / self.cell) ** 2, 1))
 
     @property
     def sigma(self) -> float:
@@ -48,10 +47,10 @@ class SkyPixels:
     def unresolved(self) -> "SkyPixels":
         return replace(self, resolution=np.nan)
 
-    def below_beam(self, maps: Floats) -> tuple[Floats, float]:
+    def below_beam(self, maps: Floats, weight: Floats) -> tuple[Floats, float]:
         """The scales of maps [pixel, ...] that the beam all but removes, and the most of a sky's variance they hold."""
         for _ in range(2):
-            maps = maps - self.smooth(maps)
+            maps = maps - self.smooth(maps * weight) / self.smooth(weight).clip(1e-300)
         steps = np.arange(1, 5) * (self.sigma * FWHM_PER_SIGMA) ** 2 / 2
         return maps, float(np.prod(steps / (steps + self.resolution**2)))  # exact for a white sky
 

@@ -16,12 +16,15 @@ from parkes_im.stats import median_and_std
 
 MAX_MODES = 100
 _SPAN = 6  # modes over which the fall of the eigenvalues is measured
-_STEEPEST = 10.0  # the most that HI falls over the span; mocks of a 20 MHz band reach 6
+_STEEPEST = 9.0  # the most that HI falls over the span; mocks of a 20 MHz band reach 6
+_FEW_BEAMS = 50.0  # in a field of this many independent beams it can fall twice as far
+_NOISE_SHARE = 0.9  # of the median eigenvalue
 _GAP_STEPS = 4.5  # a gap is a drop as large as this many of the steps that follow
 _GAP_SCATTER = 4.0  # and larger than this many times an eigenvalue's relative scatter
 _EXCESS_SCATTER = 12.0  # the same for power below the beam, which is set against modes up to two spans further on
 _LEAKAGE = 0.01  # the share of a smooth map's variance that its edges and uneven sampling put below the beam
 _AT_ONCE = 30.0  # weights and gaps turn a mode into false ones this much fainter, until it is fitted
+_REFITS = 3  # at one depth, while outliers that had bent the modes come to light
 _OUTLIER_SIGMAS = 5.0
 _ROUNDING = 1e-7  # of float32, in which most spectra are stored
 
@@ -41,7 +44,10 @@ def choose_depth(lines: Sightlines, center: bool, sources: Mask | None = None, m
     given = np.asarray(lines.weight * lines.window, float)
     usable = given > 0
     spectra, channels = int(usable.any(1).sum()), int(usable.any(0).sum())
-    independent = spectra / (lines.sky.pixels_per_sample if lines.sky else 1)
+    sky = lines.sky
+    independent, beams = (
+        (spectra / sky.area(sky.kernel_fwhm), spectra / sky.area(sky.resolution)) if sky else (spectra,) * 2
+    )
     most = min(most, channels - 1, max(int(independent / 2), 1), spectra - 1 - center)
     chosen = ChosenDepth(0, np.ones(len(given)), np.ones(given.shape[1]))
     if most < 1:
@@ -49,23 +55,30 @@ def choose_depth(lines: Sightlines, center: bool, sources: Mask | None = None, m
     unweighted = np.ptp(given.max(0)[usable.any(0)]) == 0
     floor = _ROUNDING**2 * np.sum(given * lines.data.astype(float) ** 2) / min(spectra, channels)
     while True:
-        weight = given * np.outer(chosen.by_spectrum, chosen.by_channel)
-        fit = fit_modes(replace(lines, weight=weight), chosen.nmodes, center)
-        residual, counted = np.where(fit.covered & usable, lines.data - fit.model(), 0), fit.covered & usable
-        if not counted.any():
-            return chosen._replace(nmodes=max(chosen.nmodes - 1, 1))
-        power = given * residual**2
-        by_channel = outlier_factor(power.T, counted.T) if unweighted else chosen.by_channel
-        by_spectrum = outlier_factor(power * by_channel, counted) ** (1 if sources is None else 1 + sources)
-        chosen = ChosenDepth(chosen.nmodes, by_spectrum, by_channel)
+        for _ in range(_REFITS if chosen.nmodes else 1):
+            before = np.outer(chosen.by_spectrum, chosen.by_channel)
+            fit = fit_modes(replace(lines, weight=given * before), chosen.nmodes, center)
+            if not (counted := fit.covered & usable).any():
+                return chosen._replace(nmodes=max(chosen.nmodes - 1, 1))
+            residual = np.where(counted, lines.data - fit.model(), 0)
+            power = given * residual**2
+            by_spectrum = outlier_factor(power * chosen.by_channel, counted) ** (1 if sources is None else 1 + sources)
+            by_channel = outlier_factor(power.T * by_spectrum, counted.T) if unweighted else chosen.by_channel
+            chosen = ChosenDepth(chosen.nmodes, by_spectrum, by_channel)
+            if (3 * np.outer(by_spectrum, by_channel) > before).all():
+                break
         if chosen.nmodes == most:
             return chosen
+        if unweighted:  # each channel's noise is then known only from what is left in it
+            variance = by_spectrum @ power / counted.sum(0).clip(1)
+            typical = np.median(variance[counted.any(0)])
+            by_channel = np.divide(typical, variance, out=np.ones(variance.size), where=variance > typical)
         root = np.sqrt(given * np.outer(by_spectrum, by_channel))
-        strength, modes = _principal_modes(
-            residual * root, max(min(channels, round(independent)) - chosen.nmodes - center, 2)
-        )
+        rank = max(min(channels, round(independent)) - chosen.nmodes - center, 2)
+        strength, modes = _principal_modes(residual * root, rank)
         strength = np.maximum(strength, floor)
-        more = _above_bulk(strength, independent) or _instrumental(lines, residual, root, modes, strength, independent)
+        more = _above_bulk(strength, independent, beams)
+        more = more or _instrumental(lines, residual, root, modes, strength, independent)
         if not (more := min(more, int(np.sum(strength > strength[0] / _AT_ONCE)))):
             return chosen
         chosen = chosen._replace(nmodes=min(chosen.nmodes + more, most))
@@ -88,26 +101,25 @@ def _principal_modes(white: Floats, count: int) -> tuple[Floats, Floats]:
     return strength, np.linalg.qr(white.T @ vectors)[0] if wide else vectors
 
 
-def _above_bulk(strength: Floats, independent: float) -> int:
+def _above_bulk(strength: Floats, independent: float, beams: float) -> int:
     """How many of the first eigenvalues fall too steeply to be HI, or else end in a gap."""
 
-    def fall(start: int) -> tuple[float, int]:
+    def span(start: int) -> int:
         """The weaker half is not looked at: it may hold modes that earlier steps have emptied."""
-        span = int(np.clip((strength.size - start) // 2, 1, _SPAN))
-        return strength[start] / strength[start + span], span
+        return int(np.clip((strength.size - start) // 2, 1, _SPAN))
 
-    if not strength[0]:
-        return 0
-    steep = 0
-    while steep < strength.size - 1 and fall(steep)[0] > _STEEPEST:
+    steep, steepest = 0, _STEEPEST * (1 + _FEW_BEAMS / beams)
+    while steep < strength.size - 1 and strength[steep] > steepest * strength[steep + span(steep)]:
         steep += 1
-    if steep:
+    if steep or not strength[0]:
         return steep
-    alike = int(np.sum(strength > strength[0] / _STEEPEST))
+    # Without most of the noise, faint HI falls as steeply as bright HI does, and its first modes show no gap.
+    excess, alike = strength - _NOISE_SHARE * np.median(strength), int(np.sum(strength > strength[0] / steepest))
     for count in range(min(alike, 3 * _SPAN, strength.size // 2, strength.size - 2), 0, -1):
-        ratio, span = fall(count)
-        least = max(ratio ** (_GAP_STEPS / span), 1 + _GAP_SCATTER / np.sqrt(independent))
-        if strength[count - 1] > least * strength[count]:
+        values = excess if count + span(count) <= strength.size // 2 and excess[count + span(count)] > 0 else strength
+        gap = (values[count] / values[count + span(count)]) ** (_GAP_STEPS / span(count))
+        significant = strength[count - 1] > strength[count] * (1 + _GAP_SCATTER / np.sqrt(independent))
+        if significant and values[count - 1] > gap * values[count]:
             return count
     return 0
 
@@ -116,12 +128,12 @@ def _instrumental(
     lines: Sightlines, residual: Floats, root: Floats, modes: Floats, strength: Floats, independent: float
 ) -> int:
     """How many of the first modes have structure finer than the beam, beyond the noise's. No sky can have any."""
-    sky = lines.sky
-    if sky is None or not sky.kernel_fwhm < sky.resolution or modes.shape[1] < 2 * _SPAN:
+    sky, span = lines.sky, min(_SPAN, strength.size // 4)
+    if sky is None or not sky.kernel_fwhm < sky.resolution or span < 3:
         return 0
     by_pixel = root.mean(1, keepdims=True)
-    maps, share = sky.below_beam((residual * root.mean(0) / root.mean()) @ modes)
+    maps, share = sky.below_beam((residual * root.mean(0) / root.mean()) @ modes, by_pixel**2)
     fine = np.sum((maps * by_pixel) ** 2, 0)
-    noise = np.median(fine[_SPAN:]) * (1 + _EXCESS_SCATTER / np.sqrt(independent))
-    excess = fine[:_SPAN] > noise + (share + _LEAKAGE) * strength[:_SPAN]
+    noise = np.median(fine[span : strength.size // 2]) * (1 + _EXCESS_SCATTER / np.sqrt(independent))
+    excess = fine[:span] > noise + (share + _LEAKAGE) * strength[:span]
     return int(np.cumprod(excess).sum())

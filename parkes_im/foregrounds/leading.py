@@ -17,7 +17,7 @@ def leading_vectors(matrix: Floats, count: int, tolerance: float) -> tuple[Float
     if tall.shape[1] > max(_DENSE_SIDE, 16 * count) and tall.any():
         from scipy.sparse.linalg import svds
 
-        start = np.random.default_rng(0).standard_normal(tall.shape[1]).astype(tall.dtype)
+        start = np.random.default_rng(0).standard_normal(tall.shape[1:]).astype(tall.dtype)
         vectors = svds(tall, count, tol=np.sqrt(tolerance), v0=start, return_singular_vectors="vh")[2].T
     elif not tolerance:
         vectors = np.linalg.svd(np.linalg.qr(tall, "r"))[2][:count].T

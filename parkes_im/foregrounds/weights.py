@@ -49,6 +49,7 @@ class CubeWeights:
         noise, separable = _inverse_variances(cube.weight[area].T.astype(float), cube.measured[area].T.astype(float))
         sky = SkyPixels(cube.grid.vectors[pixels], cube.grid.cell, cube.resolution[channels].min(), cube.kernel_fwhm)
         sources = _bright(cube.data[area].T) & cleaner.masksources
+        sources = sky.smooth(sources.astype(float)) > 0 if sources.any() else sources  # with their wings
         plan = cls(pixels, channels, window, sky, noise, separable, sources, np.ones(len(noise)))
         automatic = cleaner.nmodes == "auto"
         if not cleaner.finds_modes:
