@@ -1,4 +1,4 @@
-"""The SVD of the covariance between two halves of a survey (Switzer et al. 2013), whose noise sets no mode."""
+"""The SVD of the covariance between two halves of a survey, whose noise sets no mode."""
 
 import numpy as np
 

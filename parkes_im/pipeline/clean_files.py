@@ -86,7 +86,7 @@ class Cleaning:
             with naming(self.cross):
                 sides.append(keep_channels(read_cube(self.cross), self.selection.spw))
         elif self.cleaners[0].method == "pairsvd":
-            raise TaskError("method=pairsvd needs two cubes of the same sky; give the other half as cross=")
+            raise TaskError(f"{self.infile}: method=pairsvd needs the survey's other half, as cross=")
         for cleaner, paths in zip(self.cleaners, outputs, strict=True):
             with naming(self.infile):
                 cleaned = clean_cubes(sides, cleaner, self.workers)[0]

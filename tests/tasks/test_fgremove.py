@@ -8,9 +8,11 @@ from astropy.wcs import WCS
 
 from parkes_im.errors import TaskError
 from parkes_im.formats.cubes import read_cube, write_cube
+from parkes_im.formats.modes import read_modes
 from parkes_im.formats.spectra import create, open_spectra
 from parkes_im.imaging.cube import Cube
 from parkes_im.imaging.grids import HealpixGrid, WcsGrid
+from parkes_im.provenance import processing_of
 from parkes_im.scan import make_scan
 from parkes_im.tasks import fgremove
 
@@ -150,6 +152,7 @@ def test_a_common_beam_lets_one_mode_remove_a_point_source(cube, tmp_path):
         ({"nmodes": "3,60"}, "in.sdfits: no waterfall could be cleaned: method=svd nmodes=60 needs"),
         ({"fitspw": "0:10~99"}, "in.sdfits: fitspw=0:10~99: .* out of range"),
         ({"commonbeam": True}, "in.sdfits: .*needs a cube"),
+        ({"method": "mpca"}, "in.sdfits: .*needs a cube"),
         ({"method": "poly", "nmodes": "2,3"}, "nmodes"),
         ({"method": "poly", "modesfile": "modes.fits"}, "finds no modes"),
     ],
@@ -160,7 +163,10 @@ def test_a_refusal_names_its_cause_and_writes_nothing(spectra, tmp_path, setting
     assert [path.name for path in tmp_path.iterdir()] == ["in.sdfits"]
 
 
-@pytest.mark.parametrize(("settings", "cause"), [({"beam": "1"}, "only spw"), ({"nmodes": 47}, "no pixel")])
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [({"beam": "1"}, "only spw"), ({"nmodes": 47}, "no pixel"), ({"method": "pairsvd"}, "cross=")],
+)
 def test_a_cube_is_refused_what_it_cannot_give(cube, tmp_path, settings, cause):
     with pytest.raises(TaskError, match=f"cube.fits: .*{cause}"):
         fgremove(cube[0], tmp_path / "out.fits", **settings)
@@ -172,3 +178,34 @@ def test_results_do_not_depend_on_the_number_of_cores(spectra, tmp_path, method)
     (one,), (two,) = read(tmp_path / "1.sdfits"), read(tmp_path / "2.sdfits")
     assert np.array_equal(one.data, two.data)
     assert summaries[0]["rms"] == summaries[1]["rms"]
+
+
+def test_spectra_choose_one_depth_and_record_it(spectra, tmp_path):
+    summary = fgremove(spectra[0], tmp_path / "auto.sdfits")
+    fgremove(spectra[0], tmp_path / "three.sdfits", nmodes=3)
+    assert (summary["nmodes"], summary["automatic"]) == (3, True)
+    np.testing.assert_array_equal(*(read(tmp_path / name)[0].data for name in ("auto.sdfits", "three.sdfits")))
+    with open_spectra(tmp_path / "auto.sdfits") as file:
+        assert processing_of(file.history)["fgremove of spectra"]["nmodes"] == 3
+
+
+@pytest.mark.parametrize("method", ["svd", "pairsvd", "mpca"])
+def test_the_other_half_sets_the_depth_too_though_it_covers_other_pixels(cube, tmp_path, method):
+    path, signal = cube
+    rng, dirty = np.random.default_rng(3), read_cube(path)
+    ripple = 10 * np.outer(np.cos(9 * X), rng.standard_normal(signal.grid.size))
+    other = dirty.data - signal.data + ripple + rng.standard_normal(ripple.shape)
+    other[:, -50:] = np.nan
+    write_cube(tmp_path / "other.fits", dirty.with_data(other))
+    summary = fgremove(path, tmp_path / "out.fits", method, cross=tmp_path / "other.fits")
+    assert (summary["method"], summary["nmodes"]) == (method, 4)
+    assert np.nanmean((read_cube(tmp_path / "out.fits").data - signal.data) ** 2) < 0.15
+
+
+@pytest.mark.parametrize("method", ["svd", "ica"])
+def test_no_modes_are_saved_where_there_is_no_foreground(cube, tmp_path, method):
+    path, signal = cube
+    write_cube(path, signal)
+    assert fgremove(path, tmp_path / "out.fits", method, modesfile=tmp_path / "modes.fits")["nmodes"] == 0
+    (row,) = read_modes(tmp_path / "modes.fits")
+    assert (row.modes.shape, row.eigenvalues.sum()) == ((0, NCHAN), pytest.approx(1, rel=0.05))
