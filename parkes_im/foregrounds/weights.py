@@ -11,7 +11,7 @@ from parkes_im.foregrounds.depth import MAX_MODES, choose_depth, outlier_factor
 from parkes_im.foregrounds.fit import Fit, Sightlines, normal_matrices, solve_damped
 from parkes_im.foregrounds.svd import constrained, fit_modes
 from parkes_im.imaging.cube import Cube
-from parkes_im.scan import Floats, Mask
+from parkes_im.scan import Floats, Ints, Mask
 from parkes_im.stats import median_and_std, quantile
 
 _SHALLOW = 0.4  # a voxel with less than this part of the weight expected of it counts for less
@@ -46,7 +46,7 @@ class CubeWeights:
         if not (channels & window).any():
             raise TaskError(f"no pixel could be cleaned: {cleaner.needs}")
         area = np.ix_(channels, pixels)
-        noise, separable = _inverse_variances(cube.weight[area].T.astype(float), cube.measured[area].T.astype(float))
+        noise, separable = _inverse_variances(cube, area)
         sky = SkyPixels(cube.grid.vectors[pixels], cube.grid.cell, cube.resolution[channels].min(), cube.kernel_fwhm)
         sources = _bright(cube.data[area].T) & cleaner.masksources
         sources = sky.smooth(sources.astype(float)) > 0 if sources.any() else sources  # with their wings
@@ -89,7 +89,7 @@ class CubeWeights:
             return self
         area = np.ix_(self.channels & self.window, self.pixels)
         residual = self.residual(cube, fit)[area].T
-        noise, _ = _inverse_variances(cube.weight[area].T.astype(float), cube.measured[area].T.astype(float))
+        noise, _ = _inverse_variances(cube, area)
         factor = outlier_factor(noise * np.nan_to_num(residual) ** 2, np.isfinite(residual))
         return replace(self, taper=np.where(self.sources, factor, 1))
 
@@ -114,8 +114,11 @@ class CubeWeights:
         return values
 
 
-def _inverse_variances(weight: Floats, measured: Floats) -> tuple[Floats, Floats]:
+def _inverse_variances(cube: Cube, area: tuple[Ints, ...]) -> tuple[Floats, Floats]:
     """Two sets of weights [pixel, channel]: the separable ones, and before them the same but lower where shallow."""
+    # Cubes without a record of their gridding averaged fills with measurements, and are no noisier for them.
+    depth = cube.measured if "gridding" in cube.processing else cube.weight
+    weight, measured = cube.weight[area].T.astype(float), depth[area].T.astype(float)
     valid = weight > 0
     measured = np.maximum(measured, _UNMEASURED * weight) if measured.any() else weight
     by_channel = np.ones(weight.shape[1])
