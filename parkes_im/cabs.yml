@@ -366,19 +366,23 @@ cabs:
         required: true
         info: Spectra or a cube. It is never changed.
       nmodes:
-        dtype: List[int]
+        dtype: List[str]
         required: false
-        info: 'How many modes or components to remove, up to 100. A list such as `2,4,8` writes a file for each: `clean.fits`
-          becomes `clean.2modes.fits` and so on.'
+        info: 'How many modes or components to remove, up to 100. `auto` removes those that stand above the noise and HI.
+          A list such as `2,4,8` writes a file for each: `clean.fits` becomes `clean.2modes.fits` and so on.'
       method:
         dtype: str
         required: false
-        info: Remove the strongest singular modes, a polynomial in frequency from each spectrum, or the mean spectrum and
-          FastICA's components.
+        info: Remove the strongest singular modes (`svd`), a polynomial in frequency from each spectrum (`poly`), the mean
+          spectrum and FastICA's components (`ica`), the modes that two halves of a survey share (`pairsvd`), or those of
+          a cube's large and small angular scales apart (`mpca`). In Python, it may be a function `f(data, weight, freq)`
+          that returns the residual of data [spectrum, channel].
         choices:
         - svd
         - poly
         - ica
+        - pairsvd
+        - mpca
       order:
         dtype: int
         required: false
@@ -391,7 +395,7 @@ cabs:
       center:
         dtype: bool
         required: false
-        info: With `svd`, take off the mean spectrum first, which makes it PCA.
+        info: With `svd` or `mpca`, take off the mean spectrum first, which makes it PCA.
       commonbeam:
         dtype: bool
         required: false
@@ -400,6 +404,19 @@ cabs:
         dtype: int
         required: false
         info: Seed of FastICA's start.
+      finemodes:
+        dtype: str
+        required: false
+        info: With `mpca`, how many modes to remove from the small scales; as `nmodes` if not given.
+      masksources:
+        dtype: bool
+        required: false
+        info: In a cube, keep bright continuum sources from setting the modes, and weight down what they leave.
+      cross:
+        dtype: URI
+        required: false
+        info: The cube that this one is to be crossed with, such as the survey's other half. The automatic depth then suits
+          both, and `pairsvd` finds the modes that they share. Clean that cube by a second call, with the two swapped.
       spw:
         dtype: str
         required: false
@@ -1479,20 +1496,24 @@ cabs:
       method:
         dtype: str
         required: false
-        info: Remove the strongest singular modes, a polynomial in frequency from each spectrum, or the mean spectrum and
-          FastICA's components.
+        info: Remove the strongest singular modes (`svd`), a polynomial in frequency from each spectrum (`poly`), the mean
+          spectrum and FastICA's components (`ica`), the modes that two halves of a survey share (`pairsvd`), or those of
+          a cube's large and small angular scales apart (`mpca`). In Python, it may be a function `f(data, weight, freq)`
+          that returns the residual of data [spectrum, channel].
         choices:
         - svd
         - poly
         - ica
+        - pairsvd
+        - mpca
       order:
         dtype: int
         required: false
         info: The polynomial's order, up to 30.
       nmodes:
-        dtype: int
+        dtype: str
         required: false
-        info: How many modes or components to remove, up to 100.
+        info: How many modes or components to remove, up to 100. `auto` removes those that stand above the noise and HI.
       fitspw:
         dtype: str
         required: false
@@ -1501,11 +1522,19 @@ cabs:
       center:
         dtype: bool
         required: false
-        info: With `svd`, take off the mean spectrum first, which makes it PCA.
+        info: With `svd` or `mpca`, take off the mean spectrum first, which makes it PCA.
       commonbeam:
         dtype: bool
         required: false
         info: Smooth a cube to its widest beam first.
+      finemodes:
+        dtype: str
+        required: false
+        info: With `mpca`, how many modes to remove from the small scales; as `nmodes` if not given.
+      masksources:
+        dtype: bool
+        required: false
+        info: In a cube, keep bright continuum sources from setting the modes, and weight down what they leave.
       deltaell:
         dtype: int
         required: false
@@ -1916,12 +1945,16 @@ cabs:
       method:
         dtype: str
         required: false
-        info: Remove the strongest singular modes, a polynomial in frequency from each spectrum, or the mean spectrum and
-          FastICA's components.
+        info: Remove the strongest singular modes (`svd`), a polynomial in frequency from each spectrum (`poly`), the mean
+          spectrum and FastICA's components (`ica`), the modes that two halves of a survey share (`pairsvd`), or those of
+          a cube's large and small angular scales apart (`mpca`). In Python, it may be a function `f(data, weight, freq)`
+          that returns the residual of data [spectrum, channel].
         choices:
         - svd
         - poly
         - ica
+        - pairsvd
+        - mpca
       order:
         dtype: int
         required: false
@@ -1934,11 +1967,19 @@ cabs:
       center:
         dtype: bool
         required: false
-        info: With `svd`, take off the mean spectrum first, which makes it PCA.
+        info: With `svd` or `mpca`, take off the mean spectrum first, which makes it PCA.
       commonbeam:
         dtype: bool
         required: false
         info: Smooth a cube to its widest beam first.
+      finemodes:
+        dtype: str
+        required: false
+        info: With `mpca`, how many modes to remove from the small scales; as `nmodes` if not given.
+      masksources:
+        dtype: bool
+        required: false
+        info: In a cube, keep bright continuum sources from setting the modes, and weight down what they leave.
       deltaell:
         dtype: int
         required: false
