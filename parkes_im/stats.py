@@ -42,6 +42,11 @@ def outlier_weight(deviation: Floats, sigma: Floats | float) -> Floats:
     return np.clip(weight, 0, 1, out=weight)
 
 
+def thinned(values: Floats, count: int = 64) -> Floats:
+    """At most `count` values, evenly spaced along the last axis, as a report needs of a spectrum."""
+    return values[..., np.linspace(0, values.shape[-1] - 1, min(count, values.shape[-1])).round().astype(int)]
+
+
 def bridge(values: Floats, known: Mask | None = None) -> Floats:
     """A series with straight lines across its unknown values, which by default are those that are not finite.
 

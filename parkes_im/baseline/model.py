@@ -9,20 +9,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from parkes_im.baseline.modes import Basis, enlarge
-from parkes_im.baseline.noise import Noise, measure_noise, pooled
+from parkes_im.baseline.noise import Noise, measure_noise
+from parkes_im.baseline.outliers import ROUNDING, robust_weights, spread
 from parkes_im.baseline.solver import Solver
 from parkes_im.jit import compiled
 from parkes_im.scan import Floats, Ints, Mask
-from parkes_im.stats import mad_std, median_and_std, outlier_weight, quantile
+from parkes_im.stats import median_and_std, outlier_weight, quantile
 
 MIN_CYCLES = 3  # for a channel's mean
 FEWEST_FOR_MODES = 8  # cycles, to look for standing waves or to smooth in time
 MAX_SCATTER = 0.3  # of the level: data noisier than this are not total power
 ENLARGEMENTS = 3  # of the basis; each sees what the refitted mean spectrum had hidden
-SAMPLED = 48  # cycles or channels, for medians
-ROUNDING = 3e-7  # of single precision, with a margin
-MAD_ERROR = 1.17  # of a standard deviation from the median of n values, times sqrt(n)
-_UNEVEN = (np.arange(SAMPLED) + np.arange(SAMPLED) ** 2 * 0.618034 % 1) / SAMPLED
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +68,7 @@ def fit_baseline(data: Floats, measured: Mask, *, total_power: bool, others: boo
     fit = _Fit(data, measured if good.all() else measured & good, spectrum, level, total_power)
     noise = fit.improve()
     for _ in range(ENLARGEMENTS if fit.cycles.size >= FEWEST_FOR_MODES else 0):
-        larger = enlarge(fit.basis, fit.weight * fit.residual, fit.weight, fit.sigma, others=others)
+        larger = enlarge(fit.basis, fit.amplitudes, fit.residual, fit.weight, fit.sigma, others=others)
         if larger is fit.basis:
             break
         fit.adopt(larger)
@@ -88,14 +85,15 @@ class _Fit:
         self.data, self.measured, self.total_power = data, np.ascontiguousarray(measured), total_power
         self.live = self.measured.view(np.uint8).max(0) > 0
         self.channels, self.cycles = np.flatnonzero(self.live), np.flatnonzero(self.measured.view(np.uint8).max(1))
-        self.spectrum, self.sigma = np.where(self.live, spectrum, 1.0), 0.0
-        sample = np.abs(data[_spread(self.cycles)][measured[_spread(self.cycles)]])
+        self.spectrum: Floats = np.where(self.live, spectrum, 1.0)
+        self.sigma = 0.0  # the white noise, at a weight of 1
+        sample = np.abs(data[spread(self.cycles)][measured[spread(self.cycles)]])
         self.unit = np.full(spectrum.size, max(float(sample.max()), float(np.abs(level).max())) or 1.0)
-        self.basis = Basis.first(spectrum.size, self.channels.size)
-        self.amplitudes = np.zeros((len(data), self.basis.size))
+        self.basis = Basis.first(self.live)
+        self.amplitudes: Floats = np.zeros((len(data), self.basis.size))
         self.amplitudes[:, 0] = level if total_power else level / self.unit[0]
         self.residual, self.weight = np.empty(data.shape, np.float32), np.empty(data.shape, np.float32)
-        self.channel_weight = np.ones(spectrum.size)
+        self.channel_weight: Floats = np.ones(spectrum.size)
         self._subtract()
 
     @property
@@ -116,10 +114,11 @@ class _Fit:
         return noise._replace(by_channel=by_channel, is_white=noise.is_white and self.sigma > ROUNDING)
 
     def step(self, *, smooth: bool) -> tuple[Solver, Floats]:
-        self._weigh()
+        self.channel_weight = robust_weights(self.residual, self.measured, self.cycles, self.channels, self.weight)
         solver = Solver(self.weight, self.basis.modes)
         mean, change = solver.solve(self.weight * self.residual)
-        amplitudes, stiffness = self.amplitudes + change, np.zeros(self.basis.size)
+        amplitudes = self.amplitudes + change
+        stiffness: Floats = np.zeros(self.basis.size)
         if smooth:
             stiffness = solver.stiffness(amplitudes, self.sigma)
             rough, amplitudes = amplitudes, solver.smoothed(amplitudes, stiffness)
@@ -134,24 +133,10 @@ class _Fit:
         np.matmul(self.amplitudes.astype(np.float32), self.basis.modes, out=self.residual)
         _subtract(self.data, self.measured, self.spectrum, 1 / self.response, self.residual)
 
-    def _weigh(self) -> None:
-        """Weights from the residual's scatter in each channel and cycle, and none for its outliers."""
-        rows, columns = _spread(self.cycles), _spread(self.channels)
-        sample = np.where(self.measured[rows], self.residual[rows], np.nan)
-        scatter = mad_std(sample, 0)
-        scatter = pooled(scatter, np.isfinite(scatter), MAD_ERROR / np.sqrt(rows.size))
-        scatter = np.maximum(scatter, max(0.05 * np.median(scatter[self.live]), ROUNDING))
-        sample = np.where(self.measured[:, columns], self.residual[:, columns] / scatter[columns], np.nan)
-        excess = np.fmax(mad_std(sample) / (1 + 4 * MAD_ERROR / np.sqrt(columns.size)), 1)
-        typical = np.median(scatter[self.live])
-        self.channel_weight = (typical / scatter) ** 2
-        factors = (1 / scatter).astype(np.float32), (1 / excess).astype(np.float32), np.float32(typical)
-        _weights(self.residual, self.measured, *factors, self.weight)
-
 
 def _first_guess(data: Floats, measured: Mask, counts: Ints, total_power: bool) -> tuple[Floats, Floats, Floats]:
     """By medians: the spectrum, each cycle's level (a fraction of it for total power), and each channel's scatter."""
-    columns = _spread(np.flatnonzero(counts >= 0.5 * counts.max()))
+    columns = spread(np.flatnonzero(counts >= 0.5 * counts.max()))
     sample = np.where(measured[:, columns], data[:, columns], np.nan)
     usual = quantile(sample, axis=0)
     level = np.nan_to_num(quantile(np.where(usual > 0, sample / usual - 1, np.nan) if total_power else sample - usual))
@@ -163,16 +148,11 @@ def _first_guess(data: Floats, measured: Mask, counts: Ints, total_power: bool) 
             np.where(measured[rows][:, channels], values / (1 + own) if total_power else values - own, np.nan), 0
         )
 
-    rows = _spread(np.arange(len(data)))
+    rows = spread(np.arange(len(data)))
     spectrum, scatter = levelled(rows, np.s_[:])
     scarce = np.flatnonzero((measured[rows].sum(0) < rows.size / 3) & (counts > 0))
     spectrum[scarce], scatter[scarce] = levelled(np.s_[:], scarce)
     return spectrum.astype(float), level.astype(float), scatter
-
-
-def _spread(places: Ints) -> Ints:
-    """At most SAMPLED of them, at uneven intervals so that no period hides in between."""
-    return places if places.size <= SAMPLED else places[(_UNEVEN * places.size).astype(int)]
 
 
 def _steadiness(level: Floats, depth: Floats) -> Floats:
@@ -190,15 +170,3 @@ def _subtract(data: Floats, measured: Mask, spectrum: Floats, scale: Floats, res
         for c in range(spectrum.size):
             value = min(max((data[t, c] - spectrum[c]) * scale[c] - residual[t, c], -1e12), 1e12)
             residual[t, c] = value if measured[t, c] else 0
-
-
-@compiled(fastmath=True)
-def _weights(residual: Floats, measured: Mask, by_channel: Floats, by_cycle: Floats, unit: float, out: Floats) -> None:
-    """Inverse variances, which fade as `outlier_weight` does. The factors turn the residual into sigma."""
-    for t in range(len(residual)):
-        for c in range(by_channel.size):
-            factor = by_channel[c] * by_cycle[t]
-            kept = min(
-                max(np.float32(3) - np.float32(0.5) * abs(residual[t, c]) * factor, np.float32(0)), np.float32(1)
-            )
-            out[t, c] = kept * (factor * unit) ** 2 * np.float32(measured[t, c])

@@ -1,6 +1,6 @@
 """A waterfall's white noise, measured from cycle to cycle so that it does not follow the sky."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.ndimage import median_filter
@@ -9,7 +9,7 @@ from parkes_im.jit import compiled
 from parkes_im.scan import Floats, Mask
 from parkes_im.stats import bridge, mad_std
 
-FEWEST_DIFFERENCES = 64
+FEWEST_DIFFERENCES, FEWEST_CHANNELS = 64, 16
 SMOOTH_CHANNELS = 15  # over which the noise is pooled, but for channels that stand out
 # Successive second differences of white noise correlate by -2/3, and those of a sky that the beam smooths by over 0.
 WHITE_CORRELATION = -0.4
@@ -59,6 +59,24 @@ def quick_noise(data: Floats, measured: Mask) -> float:
     first, second = (np.where(measured[at], data[at], np.nan).astype(float) for at in (rows, rows + 1))
     changes = np.diff(second - first).ravel()
     return float(mad_std(changes)) / 2 if np.isfinite(changes).sum() >= FEWEST_DIFFERENCES else np.nan
+
+
+def repeated_cycles(data: Floats, flagged: Mask, restored: Mask) -> Mask:
+    """The cycles in which a stuck back end gave the last spectrum again, noise and all."""
+    stuck, some = np.zeros(len(data), bool), np.s_[:, :: data.shape[1] // 32 + 1]
+
+    def alike(earlier: Any, later: Any, fewest: int) -> Mask:
+        both = ~(flagged[earlier] | flagged[later] | restored[earlier] | restored[later])
+        return ((data[earlier] == data[later]) | ~both).all(1) & (both.sum(1) >= fewest)
+
+    rows = np.flatnonzero(alike((np.s_[:-1], some[1]), (np.s_[1:], some[1]), 1))
+    rows = rows[alike(rows, rows + 1, FEWEST_CHANNELS)]
+    if rows.size:
+        # A mock without noise may repeat too, but its differences shrink with their order, as noise's do not.
+        spectra = np.where(flagged[rows] | restored[rows], np.nan, data[rows]).astype(float)
+        lower, higher = (mad_std(np.diff(spectra, order)) for order in (7, 8))
+        stuck[rows + 1] = (higher > 1.3 * lower) & (higher > 1000 * np.finfo("f4").eps * mad_std(spectra))
+    return stuck
 
 
 def _error(count: Floats) -> Floats:

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import fft, linalg
 
-from parkes_im.scan import Floats
+from parkes_im.scan import Floats, Mask
 from parkes_im.stats import bridge
 
 CONTINUUM = 2  # the first modes, a level and a slope, follow each cycle; the others are smoothed in time
@@ -68,7 +68,7 @@ class Solver:
         return result
 
 
-def normal_matrices(weight: Floats, modes: Floats) -> Floats:
+def normal_matrices(weight: Floats | Mask, modes: Floats) -> Floats:
     """[row, mode, mode] for weights [row, channel], with the ridge."""
     count = len(modes)
     first, second = np.triu_indices(count)
@@ -76,6 +76,14 @@ def normal_matrices(weight: Floats, modes: Floats) -> Floats:
     normal[:, first, second] = normal[:, second, first] = weight @ (modes[first] * modes[second]).T
     # Rounding in single precision must not outweigh the ridge.
     return normal + (RIDGE + 1e-6 * normal[:, :1, :1]) * np.eye(count)
+
+
+def fit_rows(values: Floats, weight: Floats | Mask, modes: Floats) -> Floats:
+    """The amplitudes [row, mode] that fit each row of finite values [row, channel] best, in double precision."""
+    inverse, amplitudes = np.linalg.inv(normal_matrices(weight, modes)), np.zeros((len(values), len(modes)))
+    for _ in range(3):  # each takes off most of the ridge's pull
+        amplitudes += np.einsum("tij,tj->ti", inverse, (weight * (values - amplitudes @ modes)) @ modes.T)
+    return amplitudes
 
 
 def _curvature(size: int) -> Floats:
