@@ -1,4 +1,4 @@
-"""The stage that takes out the bandpass and sets the temperature scale: T = Tsys * (data / bandpass - 1)."""
+"""The stage that takes out the bandpass and standing waves, and sets the scale: T = Tsys * (data / bandpass - 1)."""
 
 import logging
 from collections.abc import Sequence
@@ -7,108 +7,173 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from parkes_im.calibration.bandpass import MIN_CYCLES, solve_bandpass
-from parkes_im.calibration.scale import RELATIVE_UNIT as RELATIVE_UNIT
+from parkes_im.baseline.model import MIN_CYCLES
+from parkes_im.baseline.noise import repeated_cycles
+from parkes_im.calibration.bandpass import Bandpass, solve_bandpass
 from parkes_im.calibration.scale import Scale, TemperatureScale
 from parkes_im.errors import TaskError
+from parkes_im.faults import Fault
 from parkes_im.parallel import spare_map
-from parkes_im.scan import Floats, Scan
+from parkes_im.scan import CROSS_PRODUCTS, Floats, Layout, Mask, Scan
+from parkes_im.selection.lines import protected_bands, protected_channels
+from parkes_im.stats import quantile, thinned
 
 log = logging.getLogger(__name__)
 
-# The products whose gains set that of each one that is not a total power.
-PARENTS = {"XY": ("XX", "YY"), "YX": ("XX", "YY"), "RL": ("RR", "LL"), "LR": ("RR", "LL")}
-PARENTS |= dict.fromkeys("QUV", ("I", "I"))
+DEAD = 0.02  # of the other receivers' power: what is left is the back end's own noise
 
 
 class Solution(NamedTuple):
-    """Spectra [beam, pol, channel] such that T = (data - offset) / gain; NaN where there is none."""
+    """Spectra [channel] such that T = (data - offset) / gain, less the standing waves; NaN where there is none."""
 
     offset: Floats
     restored_offset: Floats
     gain: Floats
+    bandpass: Bandpass | None = None  # of a total power
+
+
+class Receivers(NamedTuple):
+    """What was found in one block, for each total power. NaN where it could not be calibrated."""
+
+    mjd: float
+    beams: tuple[int, ...]
+    freq: Floats  # [bin], Hz
+    tsys: Floats  # [beam, pol, bin], in the new unit
+    gain: Floats  # the old unit over the new
+    ripples: Floats  # the periods in Hz of the standing waves, once for each waterfall that has them
 
 
 @dataclass(frozen=True)
-class Tally:
+class CalibrationCounts:
     scale: Scale
     unit: str
     calibrated: int = 0  # waterfalls
     failed: int = 0
     calibrators: int = 0
     newly_flagged: int = 0  # samples
-    levels: Sequence[float] = ()  # each waterfall's system temperature
+    unbridged: int = 0  # protected lines
+    faults: tuple[Fault, ...] = ()
+    receivers: Receivers | None = None
+
+
+Tally = CalibrationCounts
 
 
 @dataclass(frozen=True)
 class Calibrate(TemperatureScale):
     """Calibrates each waterfall, and flags what cannot be calibrated. `plan_calibration` sets one up for a file."""
 
-    def __call__(self, scan: Scan) -> tuple[Scan, Tally]:
-        unit = self.unit(scan.layout)
-        layout, present = replace(scan.layout, unit=unit), scan.layout.present.any(axis=2)
-        if self.is_calibrator(layout):
-            tally = Tally(self.scale, unit, calibrators=int(present.sum()))
-            return replace(scan, layout=layout).with_flags(np.ones_like(scan.flagged)), tally
+    def __call__(self, scan: Scan) -> tuple[Scan, CalibrationCounts]:
+        unit, present = self.unit(scan.layout), scan.layout.present.any(axis=2)
+        if self.is_calibrator(scan.layout):
+            done = replace(scan, layout=replace(scan.layout, unit=unit)).with_flags(np.ones_like(scan.flagged))
+            return done, CalibrationCounts(self.scale, unit, calibrators=int(present.sum()))
+        before, (scan, faults) = np.count_nonzero(scan.flagged), self.prepared(scan)
+        layout, data, flagged = scan.layout, scan.data.copy(), np.ones_like(scan.flagged)
+        tsys, gain = np.full((2, *present.shape, thinned(layout.freq).size), np.nan)
 
-        scan = self.without_drift(scan)
-        solution = self.solve(scan)
-        data, flagged = np.empty_like(scan.data), np.empty_like(scan.flagged)
+        def calibrate(beam: int) -> tuple[list[float], int]:
+            solutions = self.solve_beam(scan, beam)
+            for pol, solution in solutions.items():
+                _apply(solution, data[beam, pol], scan.restored[beam, pol])
+                np.greater_equal(scan.flagged[beam, pol], np.isfinite(data[beam, pol]), out=flagged[beam, pol])
+                if solution.bandpass:
+                    gain[beam, pol] = thinned(solution.gain)
+                    tsys[beam, pol] = thinned(solution.restored_offset / solution.gain)
+            found = [each.bandpass for each in solutions.values() if each.bandpass]
+            return [turns for each in found for turns in each.fit.basis.ripples], sum(each.unbridged for each in found)
 
-        def apply(index: tuple[int, ...]) -> None:
-            offset, other, gain = (spectrum[index].astype(data.dtype) for spectrum in solution)
-            with np.errstate(all="ignore"):  # anything may lie under a flag
-                values = np.subtract(scan.data[index], offset, out=data[index])
-                own = np.s_[:, np.isfinite(other) & (other != offset)]
-                values[own] = np.where(scan.restored[index][own], scan.data[index][own] - other[own[1]], values[own])
-                values /= gain
-            flagged[index] = scan.flagged[index] | ~np.isfinite(values)
+        ripples, unbridged = zip(*spare_map(calibrate, range(len(data))), strict=True)
+        good, power = ~flagged.all(axis=(2, 3)), layout.total_power
+        for beam, pol in np.argwhere(~good & ~scan.flagged.all(axis=(2, 3)) & power):
+            faults.append(_fault(layout, beam, pol, "flagged, as it has no bandpass or no scale"))
+        spectra = thinned(layout.freq), tsys[:, power], gain[:, power]
+        found = Receivers(float(layout.mjd[0]), layout.beams, *spectra, layout.channel_width / np.concatenate(ripples))
+        counts = CalibrationCounts(
+            self.scale, unit, int(good.sum()), int((present & ~good).sum()), 0,
+            int(np.count_nonzero(flagged) - before), sum(unbridged), tuple(faults), found,
+        )  # fmt: skip
+        return Scan(self._layout_after(layout, quantile(tsys)), data, flagged, scan.restored & ~flagged), counts
 
-        spare_map(apply, np.ndindex(data.shape[:2]))
-        done = ~flagged.all(axis=(2, 3))
-        power = done & ~np.isin(layout.pols, list(PARENTS))
-        tally = Tally(
-            self.scale,
-            unit,
-            calibrated=int(done.sum()),
-            failed=int((present & ~done).sum()),
-            newly_flagged=int(np.count_nonzero(flagged) - np.count_nonzero(scan.flagged)),
-            levels=np.nanmedian((solution.restored_offset / solution.gain)[power], axis=1).tolist(),
-        )
-        return Scan(layout, data, flagged, scan.restored & ~flagged), tally
+    def prepared(self, scan: Scan) -> tuple[Scan, list[Fault]]:
+        """The block as it is fitted: stuck and dead receivers are flagged, and the drift that a diode shows is gone."""
+        layout, faults, bad = scan.layout, [], np.zeros(scan.layout.shape[:3], bool)
+        some = np.s_[..., :: layout.mjd.size // 8 + 1, :: layout.freq.size // 16 + 1]
+        sample = np.where(scan.flagged[some] | scan.restored[some], np.nan, scan.data[some])
+        level = quantile(sample.reshape(*bad.shape[:2], -1))
+        usual = quantile(level[:, layout.total_power].ravel())
+        for beam, pol in np.argwhere(np.isfinite(level) & layout.total_power):
+            at = beam, pol
+            if level[at] < DEAD * usual and usual > 0:
+                bad[at] = True
+                faults.append(_fault(layout, *at, "flagged, as it is dead"))
+            elif (stuck := repeated_cycles(scan.data[at], scan.flagged[at], scan.restored[at])).any():
+                bad[at] = stuck
+                faults.append(_fault(layout, *at, "flagged while it repeats one spectrum"))
+            elif self.scale == "tsys" and not self.settings.tsys and self.recorded_tsys(layout, *at)[1]:
+                faults.append(_fault(layout, *at, "given the usual TSYS, as its own is far lower"))
+        return self.without_drift(scan.with_flags(bad[..., None]) if bad.any() else scan), faults
+
+    def solve_beam(self, scan: Scan, beam: int) -> dict[int, Solution]:
+        """The solution for each polarisation that has one, in a block from `prepared`."""
+        layout, solutions = scan.layout, dict[int, Solution]()
+        bands = protected_bands(self.settings.protect, [layout]) if self.bands is None else self.bands
+        for pol in np.argsort(~layout.total_power, kind="stable").tolist():  # a cross-product needs its parents' gains
+            data, restored = scan.data[beam, pol], scan.restored[beam, pol]
+            measured = ~(scan.flagged[beam, pol] | restored)
+            if parents := CROSS_PRODUCTS.get(layout.pols[pol]):
+                gains = [solutions[n].gain for name in parents for n in solutions if layout.pols[n] == name]
+                if len(gains) == len(parents):
+                    offset = _mean(data, measured)
+                    other = np.where(np.isfinite(offset), offset, _mean(data, measured | restored))
+                    solutions[pol] = Solution(offset, other, np.sqrt(gains[0] * gains[1]))
+            elif found := solve_bandpass(data, measured, restored, protected_channels(bands, layout)):
+                shape = np.where(np.isfinite(found.measured), found.measured, found.restored)
+                gain = shape / self.system_temperature(layout, beam, pol, found.measured)
+                solutions[pol] = Solution(found.measured, found.restored, gain, found)
+        return solutions
 
     def solve(self, scan: Scan) -> Solution:
-        layout = scan.layout
-        solution = Solution(*np.full((3, *layout.shape[:2], layout.freq.size), np.nan))
-        offset, other, gain = solution
+        """The spectra [beam, pol, channel] of a whole block."""
+        spectra = np.full((3, *scan.data.shape[:2], scan.layout.freq.size), np.nan)
+        for beam in range(len(scan.data)):
+            for pol, solution in self.solve_beam(scan, beam).items():
+                spectra[:, beam, pol] = solution[:3]
+        return Solution(*spectra)
 
-        def solve_one(index: tuple[int, ...]) -> None:
-            data, restored = scan.data[index], scan.restored[index]
-            measured = ~(scan.flagged[index] | restored)
-            parents = PARENTS.get(layout.pols[index[1]])
-            if parents is None:
-                offset[index], other[index] = solve_bandpass(data, measured, restored)
-                shape = np.where(np.isfinite(offset[index]), offset[index], other[index])
-                if np.isfinite(offset[index]).any():
-                    gain[index] = shape / self.system_temperature(layout, index[0], index[1], offset[index])
-            elif set(parents) <= set(layout.pols):
-                offset[index] = _mean(data, measured)
-                other[index] = np.where(np.isfinite(offset[index]), offset[index], _mean(data, measured | restored))
-                gain[index] = np.sqrt(np.prod([gain[index[0], layout.pols.index(pol)] for pol in parents], axis=0))
-
-        for cross in (False, True):  # a cross-product needs the gains of its parents
-            places = np.ndindex(layout.shape[:2])
-            spare_map(solve_one, [index for index in places if (layout.pols[index[1]] in PARENTS) == cross])
-        return solution
+    def _layout_after(self, layout: Layout, used: Floats) -> Layout:
+        """With the new unit, and with the Tsys [beam, pol] that set the scale in place of an unlike or missing one."""
+        tsys = layout.tsys
+        if self.scale in ("tsys", "diode", "calibrator"):
+            unlike = np.isfinite(used) & ~(np.abs(quantile(layout.valid_tsys) / used - 1) < 0.2)
+            tsys = np.where(unlike[..., None], used[..., None], tsys)
+        return replace(layout, unit=self.unit(layout), tsys=tsys)
 
 
-def _mean(data: Floats, usable: np.ndarray) -> Floats:
+@np.errstate(all="ignore")  # anything may lie under a flag
+def _apply(solution: Solution, data: Floats, restored: Mask) -> None:
+    """Calibrate a waterfall in place."""
+    offset, other, gain = (spectrum.astype(data.dtype) for spectrum in solution[:3])
+    own = np.flatnonzero(np.isfinite(other) & (other != offset))
+    filled = data[:, own] - other[own]
+    data -= offset
+    data[:, own] = np.where(restored[:, own], filled, data[:, own])
+    if solution.bandpass and solution.bandpass.fit.basis.ripples:
+        data -= solution.bandpass.standing_waves() * np.where(np.isfinite(offset), offset, other)
+    data /= gain
+
+
+def _fault(layout: Layout, beam: int, pol: int, problem: str) -> Fault:
+    return Fault(layout.scan, layout.beams[beam], layout.pols[pol], problem)
+
+
+def _mean(data: Floats, usable: Mask) -> Floats:
     count = np.count_nonzero(usable, axis=0)
     return np.sum(data, axis=0, where=usable, dtype=float) / np.where(count >= MIN_CYCLES, count, np.nan)
 
 
-def summarise(tallies: Sequence[Tally]) -> dict[str, Any]:
-    """Counts, and the system temperatures used. Fails if nothing could be calibrated."""
+def summarise(tallies: Sequence[CalibrationCounts]) -> dict[str, Any]:
+    """Counts, the system temperatures and standing waves, and faulty receivers. Fails if nothing was calibrated."""
 
     def total(name: str) -> int:
         return sum(getattr(tally, name) for tally in tallies)
@@ -123,7 +188,10 @@ def summarise(tallies: Sequence[Tally]) -> dict[str, Any]:
         raise TaskError(f"no waterfall could be calibrated: {cause}")
     if total("failed"):
         log.warning("%d waterfalls were flagged whole: %s", total("failed"), needs)
-    levels = [level for tally in tallies for level in tally.levels]
+    if total("unbridged"):
+        log.warning("a protected line reaches the band's edge, so it loses its mean along each scan; narrow protect=")
+    found = [tally.receivers for tally in tallies if tally.receivers]
+    levels = np.concatenate([quantile(each.tsys).ravel() for each in found])
     return {
         "scale": scale,
         "unit": unit,
@@ -131,5 +199,22 @@ def summarise(tallies: Sequence[Tally]) -> dict[str, Any]:
         "waterfalls_flagged": total("failed"),
         "calibrator_waterfalls": total("calibrators"),
         "samples_newly_flagged": total("newly_flagged"),
-        "tsys": dict(zip(("min", "median", "max"), np.percentile(levels, [0, 50, 100]), strict=True)),
+        "tsys": dict(zip(("min", "median", "max"), np.nanpercentile(levels, [0, 50, 100]), strict=True)),
+        "standing_waves_hz": _common_periods(
+            np.concatenate([each.ripples for each in found]), np.isfinite(levels).sum()
+        ),
+        "faults": Fault.describe(fault for tally in tallies for fault in tally.faults),
     }
+
+
+def _common_periods(periods: Floats, waterfalls: int) -> list[float]:
+    """Those that a fifth of the waterfalls share, to 3%."""
+    found = []
+    while periods.size:
+        ordered = np.sort(periods)
+        counts = np.searchsorted(ordered, 1.06 * ordered) - np.arange(ordered.size)
+        if counts.max() < waterfalls / 5:
+            break
+        found.append(float(f"{ordered[counts.argmax() + counts.max() // 2]:.3g}"))
+        periods = periods[np.abs(periods / found[-1] - 1) > 0.06]
+    return found

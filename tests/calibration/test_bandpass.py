@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from parkes_im.calibration.bandpass import solve_bandpass
-from parkes_im.calibration.stage import Calibrate
+from parkes_im.calibration.settings import CalibrationSettings
+from parkes_im.calibration.stage import Calibrate, summarise
 from parkes_im.scan import make_scan
 from parkes_im.simulation.interference import draw_interference
 from parkes_im.simulation.mock import Mock
@@ -117,4 +118,33 @@ def test_takes_big_endian_read_only_reversed_arrays(rng, gaps):
     native = noisy(rng).astype("f4")
     foreign = native[::-1].astype(">f4")[::-1]
     foreign.flags.writeable = False
-    assert np.array_equal(solve_bandpass(foreign, ~gaps, NONE), solve_bandpass(native, ~gaps, NONE), equal_nan=True)
+    one, two = (solve_bandpass(data, ~gaps, NONE).measured for data in (foreign, native))
+    assert np.array_equal(one, two, equal_nan=True)
+
+
+def test_a_drifting_standing_wave_is_removed_and_the_sky_is_kept(rng, gaps):
+    sky = np.sin(np.arange(NCYCLE) * 2 * np.pi / 50)[:, None]
+    wave = 0.1 * np.cos(30 * X + np.linspace(0, 3, NCYCLE)[:, None])
+    scan, counts = Calibrate()(make_scan(noisy(rng, 1e-4) * (65 + sky + wave), gaps))
+    assert (scan.data[0, 0] - sky)[~scan.flagged[0, 0]].std() == pytest.approx(65e-4, rel=0.1)
+    assert summarise([counts])["standing_waves_hz"] == pytest.approx([127 * np.pi / 30 * 1e6 / 54], rel=0.01)
+
+
+@pytest.mark.parametrize("protect", ["HI", "1420.0~1420.8MHz"])
+def test_a_protected_line_keeps_its_flux(rng, protect):
+    freq = 1420.4e6 + 4e6 * np.linspace(-1, 1, 512)
+    line = (40 + 25 * np.sin(np.arange(NCYCLE) / 9))[:, None] * np.exp(-0.5 * ((freq - 1420.4e6) / 8e4) ** 2)
+    data = (3 - ((freq - 1419e6) / 9e6) ** 2) * (25 + line) * (1 + 0.007 * rng.standard_normal(line.shape))
+    scan, _ = Calibrate(settings=CalibrationSettings(protect=protect))(make_scan(data, freq=freq, tsys=25.0))
+    assert not scan.flagged.any()
+    assert scan.data[0, 0].sum() == pytest.approx(line.sum(), rel=0.01)
+
+
+def test_stuck_dead_and_misscaled_receivers_are_named(rng):
+    sky = np.sin(np.arange(NCYCLE) * 2 * np.pi / 50)[:, None]
+    data = np.stack([noisy(rng) * (65 + sky) for _ in range(5)])[:, None]
+    data[0, 0, 100:], data[1] = data[0, 0, 99], noisy(rng) / 100
+    scan, counts = Calibrate()(make_scan(data, tsys=np.array([65, 65, 3, 65, 65])[:, None, None]))
+    assert scan.flagged.mean((1, 2, 3)).tolist() == [0.5, 1, 0, 0, 0]
+    assert scan.data[2, 0].mean(1) == pytest.approx(sky[:, 0], abs=0.03)
+    assert [line[:6] for line in summarise([counts])["faults"]] == ["beam 1", "beam 2", "beam 3"]
