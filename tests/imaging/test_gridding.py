@@ -126,10 +126,10 @@ def test_a_placeholder_tsys_gives_no_spectrum_extra_weight(grid, placeholder):
 
 
 @pytest.mark.parametrize("hidden", [0, 1e30, np.nan])
-def test_restored_samples_enter_values_but_not_the_measured_weight(grid, hidden):
+def test_plain_weighting_averages_fills_but_does_not_count_them_as_measured(grid, hidden):
     flagged, restored = [[[0, 0, 0], [0, 0, 1]]], [[[0, 0, 0], [0, 1, 0]]]
     value, weight, measured = spectrum(
-        grid(stare([[[1, 1, 1], [3, 3, hidden]]], flagged, restored), gridfunction="box")
+        grid(stare([[[1, 1, 1], [3, 3, hidden]]], flagged, restored), gridfunction="box", weighting="plain")
     )
     assert value == pytest.approx([2, 2, 1])
     assert weight / weight[0] == pytest.approx([1, 1, 0.5])
