@@ -11,7 +11,7 @@ import numpy as np
 
 from parkes_im.foregrounds.fit import Sightlines
 from parkes_im.foregrounds.svd import fit_modes
-from parkes_im.scan import Floats, Mask
+from parkes_im.scan import Floats, Ints, Mask
 from parkes_im.stats import median_and_std
 
 MAX_MODES = 100
@@ -39,41 +39,30 @@ def choose_depth(lines: Sightlines, center: bool, sources: Mask | None = None, m
     """Remove modes, the brightest first, until none stands out in the weighted residual or there are `most`.
 
     A few noisy spectra must not make a mode, so they count for no more than ordinary ones; `sources` [spectrum] count
-    for as little as `source_taper` will leave of them.
+    for as little as their taper will leave of them.
     """
-    given = np.asarray(lines.weight * lines.window, float)
-    usable = given > 0
-    spectra, channels = int(usable.any(1).sum()), int(usable.any(0).sum())
-    sky = lines.sky
-    independent, beams = (
-        (spectra / sky.area(sky.kernel_fwhm), spectra / sky.area(sky.resolution)) if sky else (spectra,) * 2
-    )
+    weight = np.asarray(lines.weight if lines.window.all() else lines.weight * lines.window, float)
+    lines, sky, deepest = replace(lines, weight=weight), lines.sky, weight.max(0)
+    spectra, channels = int(weight.any(1).sum()), int(np.count_nonzero(deepest))
+    independent = spectra / (sky.area(sky.kernel_fwhm) if sky else 1)
+    beams = spectra / (sky.area(sky.resolution) if sky else 1)
     most = min(most, channels - 1, max(int(independent / 2), 1), spectra - 1 - center)
-    chosen = ChosenDepth(0, np.ones(len(given)), np.ones(given.shape[1]))
+    chosen = ChosenDepth(0, np.ones(len(weight)), np.ones(deepest.size))
     if most < 1:
         return chosen._replace(nmodes=1)  # too few data for any fit, and refused as such
-    unweighted = np.ptp(given.max(0)[usable.any(0)]) == 0
-    floor = _ROUNDING**2 * np.sum(given * lines.data.astype(float) ** 2) / min(spectra, channels)
+    unweighted = bool(np.ptp(deepest[deepest > 0]) == 0)
+    floor = _ROUNDING**2 * np.einsum("ij,ij,ij", weight, lines.data, lines.data) / min(spectra, channels)
     while True:
-        for _ in range(_REFITS if chosen.nmodes else 1):
-            before = np.outer(chosen.by_spectrum, chosen.by_channel)
-            fit = fit_modes(replace(lines, weight=given * before), chosen.nmodes, center)
-            if not (counted := fit.covered & usable).any():
-                return chosen._replace(nmodes=max(chosen.nmodes - 1, 1))
-            residual = np.where(counted, lines.data - fit.model(), 0)
-            power = given * residual**2
-            by_spectrum = outlier_factor(power * chosen.by_channel, counted) ** (1 if sources is None else 1 + sources)
-            by_channel = outlier_factor(power.T * by_spectrum, counted.T) if unweighted else chosen.by_channel
-            chosen = ChosenDepth(chosen.nmodes, by_spectrum, by_channel)
-            if (3 * np.outer(by_spectrum, by_channel) > before).all():
-                break
+        residual, counted, chosen = _robust_residual(lines, chosen, center, sources, unweighted)
+        if not counted.any():
+            return chosen._replace(nmodes=max(chosen.nmodes - 1, 1))
         if chosen.nmodes == most:
             return chosen
+        root = np.sqrt(weight * chosen.by_spectrum[:, None])
         if unweighted:  # each channel's noise is then known only from what is left in it
-            variance = by_spectrum @ power / counted.sum(0).clip(1)
+            variance = np.sum((residual * root) ** 2, 0) / counted.sum(0).clip(1)
             typical = np.median(variance[counted.any(0)])
-            by_channel = np.divide(typical, variance, out=np.ones(variance.size), where=variance > typical)
-        root = np.sqrt(given * np.outer(by_spectrum, by_channel))
+            root *= np.sqrt(np.divide(typical, variance, out=np.ones(variance.size), where=variance > typical))
         rank = max(min(channels, round(independent)) - chosen.nmodes - center, 2)
         strength, modes = _principal_modes(residual * root, rank)
         strength = np.maximum(strength, floor)
@@ -82,12 +71,32 @@ def choose_depth(lines: Sightlines, center: bool, sources: Mask | None = None, m
         if not (more := min(more, int(np.sum(strength > strength[0] / _AT_ONCE)))):
             return chosen
         chosen = chosen._replace(nmodes=min(chosen.nmodes + more, most))
+        del residual, root  # each is as large as the cube
 
 
-def outlier_factor(power: Floats, counted: Mask) -> Floats:
-    """[row]: 1, or for a row whose mean power is an outlier among the rows, the limit over that power."""
-    count = counted.sum(1)
-    level = np.cbrt(power.sum(1) / np.where(count > 0, count, np.nan))  # the cube root of a variance is near Gaussian
+def _robust_residual(
+    lines: Sightlines, chosen: ChosenDepth, center: bool, sources: Mask | None, unweighted: bool
+) -> tuple[Floats, Mask, ChosenDepth]:
+    """What the modes leave, where they have a model, and the outliers that this shows."""
+    for _ in range(_REFITS if chosen.nmodes else 1):
+        nmodes, by_spectrum, by_channel = chosen
+        fit = fit_modes(replace(lines, weight=lines.weight * by_spectrum[:, None] * by_channel), nmodes, center)
+        if not (counted := fit.covered & (lines.weight > 0)).any():
+            return lines.data, counted, chosen
+        residual = (lines.data - fit.model()) * counted
+        power = lines.weight * residual**2
+        factor = outlier_factor(power @ by_channel, counted.sum(1)) ** (1 if sources is None else 1 + sources)
+        chosen = ChosenDepth(
+            nmodes, factor, outlier_factor(factor @ power, counted.sum(0)) if unweighted else by_channel
+        )
+        if (3 * chosen.by_spectrum > by_spectrum).all() and (3 * chosen.by_channel > by_channel).all():
+            break
+    return residual, counted, chosen
+
+
+def outlier_factor(power: Floats, count: Ints) -> Floats:
+    """For sums of `count` squares: 1, or where the mean square is an outlier among them, the limit over it."""
+    level = np.cbrt(power / np.where(count > 0, count, np.nan))  # the cube root of a variance is near Gaussian
     middle, scatter = median_and_std(level)
     limit = max(middle + _OUTLIER_SIGMAS * scatter, np.cbrt(2) * middle)
     return np.divide(limit, level, out=np.ones(level.size), where=(level > limit) & (limit > 0)) ** 3
@@ -132,7 +141,7 @@ def _instrumental(
     if sky is None or not sky.kernel_fwhm < sky.resolution or span < 3:
         return 0
     by_pixel = root.mean(1, keepdims=True)
-    maps, share = sky.below_beam((residual * root.mean(0) / root.mean()) @ modes, by_pixel**2)
+    maps, share = sky.below_beam(residual @ (modes * root.mean(0)[:, None] / root.mean()), by_pixel**2)
     fine = np.sum((maps * by_pixel) ** 2, 0)
     noise = np.median(fine[span : strength.size // 2]) * (1 + _EXCESS_SCATTER / np.sqrt(independent))
     excess = fine[:span] > noise + (share + _LEAKAGE) * strength[:span]

@@ -57,8 +57,8 @@ class CubeWeights:
         if automatic or cleaner.masksources:
             most = MAX_MODES if automatic else int(cleaner.nmodes)
             count, by_pixel, by_channel = choose_depth(plan.sightlines(cube), cleaner.centred, sources, most)
-            factor = np.outer(by_pixel, by_channel) if cleaner.masksources else 1
-            plan = replace(plan, noise=noise * factor, separable=separable * factor)
+            for weights in (noise, separable) if cleaner.masksources else ():
+                weights *= np.outer(by_pixel, by_channel)
             plan = replace(plan, depths={"nmodes": count} if automatic else {})
         if hasattr(cleaner.module, "depths"):
             complete = plan.at_depth(cube, Cleaner.of(cleaner, **plan.depths))
@@ -73,10 +73,12 @@ class CubeWeights:
         rows, columns = constrained(self.noise > 0, lines.window, count, count + cleaner.centred)
         if not rows.any():
             raise TaskError(f"no pixel could be cleaned: {cleaner.needs}")
-        modes, converged = lines.data[:0], True
+        modes, converged = lines.data[:0].copy(), True
         if (self.noise < self.separable).any() or not lines.window.all():
             fit = fit_modes(lines, count, cleaner.centred)
             modes, converged, columns = fit.modes, fit.converged, fit.channels
+        if rows.all() and columns.all():
+            return replace(self, modes=modes, converged=converged)
         pixels, channels, area = self.pixels.copy(), self.channels.copy(), np.ix_(rows, columns)
         pixels[pixels], channels[channels] = rows, columns
         sky = self.sky if rows.all() else replace(self.sky, vectors=self.sky.vectors[rows])
@@ -90,7 +92,7 @@ class CubeWeights:
         area = np.ix_(self.channels & self.window, self.pixels)
         residual = self.residual(cube, fit)[area].T
         noise, _ = _inverse_variances(cube, area)
-        factor = outlier_factor(noise * np.nan_to_num(residual) ** 2, np.isfinite(residual))
+        factor = outlier_factor(np.nansum(noise * residual**2, 1), np.isfinite(residual).sum(1))
         return replace(self, taper=np.where(self.sources, factor, 1))
 
     def sightlines(self, cube: Cube) -> Sightlines:
