@@ -195,7 +195,9 @@ class Accumulator:
     def _cube(self, grid: Grid, rows: Ints, numbers: Sequence[int]) -> Cube:
         plan, shape, layers = self.plan, (self.plan.axis.size, grid.size), self._scaled(numbers)
         profile = self._profile(numbers)[rows]
-        keep = self._deep_enough(grid, profile)
+        is_image = numbers[0] >= self.subsets
+        is_cut = not is_image and len(numbers) == self.subsets  # the whole survey's pixels were chosen by this depth
+        keep = np.ones(grid.size, bool) if is_cut else self._deep_enough(grid, profile)
         data, weight, measured = np.empty(shape), np.empty(shape, "f4"), np.empty(shape, "f4")
         for start in range(0, grid.size, 128):
             some = slice(start, start + 128)

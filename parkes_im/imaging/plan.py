@@ -48,13 +48,6 @@ class Plan:
     def includes(self, layout: Layout) -> bool:
         return self.targets.includes(layout)
 
-    @property
-    def halves(self) -> bool:
-        return self.split.count > 1
-
-    def half(self, source: str, layout: Layout) -> int:
-        return self.split.pieces(source, layout)[0][0]
-
 
 def plan_maps(sources: Sequence[Source], settings: MapSettings, like: Cube | None = None) -> Plan:
     """Choose the grids and channels for all of `sources`, or take them from the cube `like`."""

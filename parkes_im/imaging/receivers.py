@@ -22,7 +22,8 @@ log = logging.getLogger(__name__)
 NOISY = 3.0  # times the noise of the other hand, or of the other beams
 SILENT = 0.1  # of the others' noise: nothing that sees the sky is so quiet, and it would outweigh them all
 MISSCALED = 5.0  # times under the survey's Tsys
-AVOIDED_BEAMS, LIMB = 5, 0.27  # from the Sun and the Moon; degrees
+AVOIDED_BEAMS = {"Sun": 5, "Moon": 2}  # from the limb; the Sun is a thousand times the brighter
+LIMB = 0.27  # degrees
 
 
 class BlockNoise(NamedTuple):
@@ -111,10 +112,10 @@ def _stokes_i(scan: Scan, beam: int, usable: Mask) -> tuple[Floats, Mask, Mask]:
 
 def _near_sun_or_moon(plan: Plan, layout: Layout) -> dict[str, Mask]:
     """[beam, cycle] for each."""
-    limit = LIMB + AVOIDED_BEAMS * plan.beam.max() if plan.settings.avoid is None else plan.settings.avoid
-    if not limit or layout.field.strip().lower() in ("sun", "moon"):
+    if (avoid := plan.settings.avoid) == 0 or layout.field.strip().title() in AVOIDED_BEAMS:
         return {}
-    return {body: angle < limit for body, angle in zip(("Sun", "Moon"), sky.sun_and_moon_angles(layout), strict=True)}
+    bodies = zip(AVOIDED_BEAMS.items(), sky.sun_and_moon_angles(layout), strict=True)
+    return {body: angle < (avoid or LIMB + beams * plan.beam.max()) for (body, beams), angle in bodies}
 
 
 def _bad_hands(scan: Scan, waterfalls: Sequence[Waterfall | None]) -> list[tuple[int, int, str]]:

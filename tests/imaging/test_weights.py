@@ -124,12 +124,12 @@ def test_a_scan_too_short_to_measure_is_weighted_like_the_others(grid):
     assert weights[1] / weights[0] - 1 == pytest.approx(2 / (NBEAM * NCYCLE), rel=0.05)
 
 
-@pytest.mark.parametrize("body", ["sun", "moon"])
-def test_the_sun_and_the_moon_are_left_out_unless_they_are_the_target(grid, body):
+@pytest.mark.parametrize(("body", "beams"), [("sun", 5), ("moon", 2)])
+def test_the_sun_and_the_moon_are_left_out_unless_they_are_the_target(grid, body, beams):
     place = get_body(body, Time(57646.5, format="mjd"), PARKES.to_location())
     scan = observe(lon=place.ra.deg + 0.05 * np.arange(NCYCLE), lat=place.dec.deg)
     whole, maps = grid(scan, avoid=0), grid(scan)
-    assert maps.sphere.weight.sum() / whole.sphere.weight.sum() == pytest.approx(1 - 2.27 / 6, abs=0.04)
+    assert maps.sphere.weight.sum() / whole.sphere.weight.sum() == pytest.approx(1 - (0.27 + 0.4 * beams) / 6, abs=0.04)
     assert body in summarise(maps.noise)["faults"][0].lower()
     target = replace(scan, layout=replace(scan.layout, field=body.title()))
     assert np.array_equal(grid(target).sphere.weight, whole.sphere.weight)

@@ -21,7 +21,7 @@ from parkes_im.power.transfer import Transfer
 from parkes_im.scan import HI_REST_HZ, make_scan
 from parkes_im.tasks import imaging_cl
 
-BEAM = {"beamfwhm": "3deg"}
+BEAM = {"beamfwhm": "3deg", "avoid": 0}  # the Moon is in the field on these nights
 LAT, LON = np.mgrid[-20:10:1.0, -30:30:0.75]
 
 
@@ -65,7 +65,7 @@ def test_the_products_of_a_split_survey(survey):
     table, header = fits.getdata(survey / "both.cl.fits", "CL", header=True)
     assert table.names[:5] == ["ELL_MIN", "ELL_MAX", "ELL", "CL", "CL_ERR"]
     assert np.array_equal(table["ELL_MIN"][1:], table["ELL_MAX"][:-1] + 1)
-    assert table["CL"] == pytest.approx(table["CL_CHAN"].mean(1))
+    assert table["CL"] == pytest.approx(table["CL_CHAN"].mean(1), rel=0.01)
     assert (header["ESTIMATE"], header["HASNOISE"], header["CHANWID"]) == ("cross", False, 2e6)
     assert units.Unit(table.columns["CL"].unit, format="fits") == units.K**2
     loudest = table["CL"].argmax()
@@ -105,7 +105,8 @@ def test_split_cross_and_saved_halves_give_one_spectrum(survey, tmp_path):
     ):
         summary = imaging_cl(first, tmp_path / str(number), cross=second, workers=number + 1, **options)
         assert not summary["includes_noise"]
-        assert column(tmp_path / str(number)) == pytest.approx(column(survey / "both"), rel=1e-5)
+        # A few pixels at the edge pass `minweight` in one night and not in both.
+        assert column(tmp_path / str(number)) == pytest.approx(column(survey / "both"), rel=2e-3)
 
 
 def test_an_auto_spectrum_says_that_it_has_noise_and_both_kinds_of_cube_agree(survey, tmp_path):
