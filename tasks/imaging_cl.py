@@ -1,9 +1,11 @@
 """The imaging_cl task."""
 
+from functools import partial
 from pathlib import Path
 
 from parkes_im.imaging.settings import MapSettings, Outframe
 from parkes_im.pipeline.settings import Ancillary
+from parkes_im.power.pk_settings import FitSettings
 from parkes_im.power.settings import SpectrumSettings
 from parkes_im.runtime.kinds import Whole
 from parkes_im.runtime.task import Summary, task
@@ -20,6 +22,9 @@ def imaging_cl(
     outframe: Outframe | None = None,
     maps: MapSettings,
     spectrum: SpectrumSettings,
+    fit: bool = False,
+    cosmology: str = "",
+    model: FitSettings,
     selection: Selection,
     workers: Whole = 0,
     overwrite: bool = False,
@@ -41,6 +46,10 @@ def imaging_cl(
         A transfer function from `signal_loss`, to divide by.
     outframe
         The frame of the cube's frequencies; BARY if not given. `native` keeps the files' own.
+    fit
+        Fit the HI's amplitude to C_l, as `power_spectrum` does to P(k). Giving a parameter of the fit asks for it too.
+    cosmology
+        For the fit, as in `power_spectrum`; Planck18 if not given.
 
     Examples
     --------
@@ -55,4 +64,9 @@ def imaging_cl(
     request = Request(
         infiles=infiles, ancillary=ancillary, maps=maps, outframe_given=bool(outframe), selection=selection
     )
-    return image_and_measure(request, measure, outfile, overwrite=overwrite, workers=workers)
+    fitter = None
+    if fit or cosmology or model != FitSettings():
+        from parkes_im.pipeline.spatial import fit_if_any
+
+        fitter = partial(fit_if_any, settings=model, cosmology=cosmology)
+    return image_and_measure(request, measure, outfile, fit=fitter, overwrite=overwrite, workers=workers)

@@ -21,7 +21,7 @@ def plotdata(
     selection: Selection,
     overwrite: bool = False,
 ) -> Summary:
-    """Draw spectra, cubes, C_l, transfer functions, modes, patches, loss curves or a galaxy catalogue.
+    """Draw spectra, cubes, C_l, P(k), stacks, null tests, transfer functions, modes, patches, losses or galaxies.
 
     Give spectra from before and after a task to see the same waterfall side by side, with flagged samples in red and
     restored ones in blue. Stages that hold the same measurements share a colour scale.

@@ -1,9 +1,11 @@
 """The reduce task."""
 
 from pathlib import Path
+from typing import Annotated
 
 from parkes_im.pipeline.settings import ChainSettings
-from parkes_im.runtime.kinds import Output, Whole
+from parkes_im.power.settings import MockSettings
+from parkes_im.runtime.kinds import Output, Range, Whole
 from parkes_im.runtime.task import Summary, task
 from parkes_im.selection import Selection
 
@@ -15,6 +17,8 @@ def reduce(
     *,
     settings: ChainSettings,
     transfer: Path | None = None,
+    nmocks: Annotated[int, Range(0, 10000)] = 0,
+    mocks: MockSettings,
     workdir: Output | None = None,
     keepwork: bool = True,
     scheduler: str = "",
@@ -22,11 +26,12 @@ def reduce(
     workers: Whole = 0,
     overwrite: bool = False,
 ) -> Summary:
-    """Reduce a survey: flag, restore, calibrate, grid, clean the cube and measure C_l.
+    """Reduce a survey: flag, restore, calibrate, grid, clean the cube and measure it.
 
     The results are those of flagdata_sigma, inpaint_spectra, bandpass, imaging_cl, fgremove and imaging_cl again, whose
-    parameters it takes. With `outfile=P` it writes the maps of imaging_cl, the cleaned HEALPix cube P.clean.fits,
-    P.modes.fits, P.cl.fits, P.png and the report P.html.
+    parameters it takes. With `outfile=P` it writes the maps of imaging_cl, the cleaned cubes P.clean.fits (HEALPix)
+    and P.clean.cube.fits (WCS), P.modes.fits, P.cl.fits, P.png and the report P.html. `nmocks` corrects for the loss of
+    signal, and `statistics` adds what power_spectrum and stack give, and null tests.
 
     Run again, it redoes only what is missing or out of date. If a file is bad or a worker is lost, the rest is still
     reduced; the summary and the report then list what failed, and the task ends in an error.
@@ -37,6 +42,8 @@ def reduce(
         The start of each output's name.
     transfer
         A transfer function from `signal_loss`, to divide by.
+    nmocks
+        In its place, measure the transfer function with this many mocks, as `signal_loss` does, and divide by that.
     workdir
         The folder for finished work, which takes about as much room as the spectra; P.work if not given. On a
         cluster, every worker must see it and the inputs at the same paths.
@@ -56,9 +63,13 @@ def reduce(
     Examples
     --------
     parkes-im reduce infiles='night*.sdfits' outfile=survey width=20 split=day
+    parkes-im reduce infiles='night*.sdfits' outfile=survey cross=gal.fits randoms=rand.fits statistics=all nmocks=50
     parkes-im reduce --params survey.par scheduler=tcp://node1:8786
     """
     from parkes_im.pipeline.reduce import Resources, reduce_survey
 
     resources = Resources(workdir or Path(f"{outfile}.work"), keepwork, workers, scheduler)
-    return reduce_survey(infiles, outfile, settings, selection, resources, transfer=transfer, overwrite=overwrite)
+    own = MockSettings.of(mocks, nmocks=nmocks) if nmocks else None
+    return reduce_survey(
+        infiles, outfile, settings, selection, resources, transfer=transfer, mocks=own, overwrite=overwrite
+    )

@@ -7,17 +7,27 @@ from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
 from parkes_im.errors import TaskError
-from parkes_im.formats.bandpowers import write_bandpowers
+from parkes_im.formats.bandpowers import write_bandpowers, write_transfer
 from parkes_im.formats.cubes import write_cube
+from parkes_im.formats.nulls import write_nulls
 from parkes_im.formats.spectra import create
+from parkes_im.formats.stacks import write_stack
+from parkes_im.formats.wavenumbers import write_spatial_spectra
 from parkes_im.imaging.cube import Cube
 from parkes_im.imaging.gridding import Maps
 from parkes_im.library.spectra import Observation, as_observation
 from parkes_im.plots import products
 from parkes_im.plots.bandpowers import draw_bandpowers
+from parkes_im.plots.nulls import nulls_figure
 from parkes_im.plots.waterfalls import Flatten, Waterfall, waterfall_figure
+from parkes_im.plots.wavenumbers import spatial_figure, stack_figure
+from parkes_im.power.amplitude import Amplitude
 from parkes_im.power.galaxies import Catalogue
+from parkes_im.power.nulls import NullTest
 from parkes_im.power.spectrum import Bandpowers
+from parkes_im.power.stacking import Stack
+from parkes_im.power.transfer import Transfer
+from parkes_im.power.wavenumbers import PowerSpectrum
 from parkes_im.runtime.call import history
 from parkes_im.runtime.output import staged
 from parkes_im.runtime.settings import from_keywords
@@ -39,7 +49,8 @@ def plot(
     Parameters
     ----------
     *things
-        Several spectra or cubes are drawn side by side, such as one waterfall before and after flagging.
+        Several spectra or cubes are drawn side by side, such as one waterfall before and after flagging. P(k) may be
+        followed by its fit.
     names
         A title for each.
     freq
@@ -55,7 +66,8 @@ def plot(
     -------
     A matplotlib Figure, which belongs to no window: call its `savefig`, or show it in a notebook.
     """
-    things = tuple(thing.sphere if isinstance(thing, Maps) else thing for thing in things)
+    given = [each for thing in things for each in (thing if isinstance(thing, list | tuple) else [thing])]
+    things = tuple(thing.sphere if isinstance(thing, Maps) else thing for thing in given)
     titles = names or [f"{number}" * (len(things) > 1) for number in range(1, len(things) + 1)]
     if not things or len(set(titles)) != len(things):
         raise TaskError("give something to plot, and no names or a different one for each")
@@ -72,6 +84,15 @@ def plot(
             draw_bandpowers(axes, power)
             axes.set_title(f"{title}\n{axes.get_title()}".strip(), parse_math=False)
         return figure
+    if len(things) == 1 and isinstance(things[0], Stack):
+        return stack_figure(things[0])
+    if isinstance(things[0], PowerSpectrum):
+        fit = next((thing for thing in things if isinstance(thing, Amplitude)), None)
+        return spatial_figure([thing for thing in things if thing is not fit], fit)
+    if all(isinstance(thing, NullTest) for thing in things):
+        return nulls_figure(things)
+    if all(isinstance(thing, Transfer) for thing in things):
+        return products.transfer_figure({title: [table] for title, table in zip(titles, things, strict=True)})
     chosen = from_keywords(Selection, selection)
     waterfalls = [_first_waterfall(as_observation(thing, freq), chosen) for thing in things]
     return waterfall_figure(dict(zip(titles, waterfalls, strict=True)), flatten)
@@ -83,7 +104,8 @@ def write(thing: Any, path: str | Path, *, overwrite: bool = False) -> None:
     Parameters
     ----------
     thing
-        An `Observation` or `Scan`, a `Cube`, or `Bandpowers`.
+        An `Observation` or `Scan`, a `Cube`, or what `measure`, `power_spectrum`, `stack`, `null_tests` or
+        `transfer_function` gives.
     path
         Spectra become a MeasurementSet if it ends in `.ms`, and otherwise SDFITS. The rest become FITS.
     overwrite
@@ -98,6 +120,14 @@ def write(thing: Any, path: str | Path, *, overwrite: bool = False) -> None:
             write_cube(draft, thing)
         elif isinstance(thing, Bandpowers):
             write_bandpowers(draft, thing, [history()])
+        elif isinstance(thing, PowerSpectrum):
+            write_spatial_spectra(draft, [thing], None, [history()])
+        elif isinstance(thing, Stack):
+            write_stack(draft, thing, [history()])
+        elif isinstance(thing, list | tuple) and thing and isinstance(thing[0], Transfer):
+            write_transfer(draft, thing, [history()])
+        elif isinstance(thing, list | tuple) and thing and isinstance(thing[0], NullTest):
+            write_nulls(draft, thing, [history()])
         else:
             raise TaskError(
                 f"{path}: a {type(thing).__name__} cannot be written; give spectra, a cube or a measurement"

@@ -8,17 +8,20 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from astropy.io import fits
 
 from parkes_im.errors import naming
 from parkes_im.formats.bandpowers import write_bandpowers
 from parkes_im.formats.cubes import write_cube, write_weights
 from parkes_im.formats.spectra import open_spectra
+from parkes_im.formats.wavenumbers import amplitude_table
 from parkes_im.imaging.cube import Cube
 from parkes_im.imaging.gridding import Accumulator, Maps, Sums, grid_block
 from parkes_im.imaging.grids import HealpixGrid
 from parkes_im.imaging.plan import Plan
 from parkes_im.parallel import ordered_map
 from parkes_im.pipeline import stream
+from parkes_im.power.amplitude import Amplitude
 from parkes_im.power.spectrum import Bandpowers
 from parkes_im.provenance import Source, describe
 from parkes_im.runtime.progress import progress
@@ -112,11 +115,16 @@ def write_maps(paths: Mapping[str, Path], maps: Maps, history: Sequence[str]) ->
         write_cube(paths[ending], cube)
 
 
-def write_spectrum(paths: Mapping[str, Path], cube: Cube, power: Bandpowers | None, history: Sequence[str]) -> None:
+def write_spectrum(
+    paths: Mapping[str, Path], cube: Cube, power: Bandpowers | None, history: Sequence[str], fit: Amplitude | None
+) -> None:
     from parkes_im.plots.bandpowers import save_overview
 
     if power:
         write_bandpowers(paths["cl.fits"], power, history)
+    if fit:
+        with fits.open(paths["cl.fits"], "append") as hdus:
+            hdus.append(amplitude_table(fit))
     save_overview(paths["png"], cube, power)
 
 

@@ -1,7 +1,7 @@
 """The whole of `imaging_cl`: whichever inputs it is given become cubes, and those become one spectrum."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -10,19 +10,21 @@ from typing import Any
 import numpy as np
 
 from parkes_im import sky
+from parkes_im.cosmology import Cosmology
 from parkes_im.errors import TaskError, naming
 from parkes_im.foregrounds.settings import CleanSettings
 from parkes_im.formats.bandpowers import read_transfer
 from parkes_im.formats.cubes import is_cube, read_cube, read_mask, write_cube
+from parkes_im.formats.wavenumbers import read_matter
 from parkes_im.imaging.cube import Cube
 from parkes_im.imaging.plan import beam_widths, plan_maps
 from parkes_im.imaging.settings import MapSettings
 from parkes_im.parallel import core_count
 from parkes_im.pipeline import image
 from parkes_im.pipeline.settings import Ancillary, ChainSettings
-from parkes_im.power.measure import Measurement, mask_from_function, refuse_unlike
+from parkes_im.power.measure import Measurement, mask_from_function
 from parkes_im.power.settings import SpectrumSettings
-from parkes_im.power.spectrum import Bandpowers, NoBandsError
+from parkes_im.power.spectrum import Bandpowers, NoBandsError, refuse_unlike
 from parkes_im.provenance import Source
 from parkes_im.runtime.call import history
 from parkes_im.runtime.output import staged_all
@@ -64,7 +66,12 @@ def read_measurement(
 def chain_measurement(steps: ChainSettings, *, transfer: Path | None = None, workers: int = 0) -> Measurement:
     """All that `reduce` and `signal_loss` do to their maps."""
     cleaning = None if "clean" in steps.skip else steps.cleaning
-    return read_measurement(steps.spectrum, steps.ancillary, cleaning=cleaning, transfer=transfer, workers=workers)
+    if steps.asks_for("fit"):  # bad settings must show before the work
+        Cosmology.of(steps.power.cosmology)
+    if steps.fit.matterfile:
+        read_matter(steps.fit.matterfile)
+    measure = read_measurement(steps.spectrum, steps.ancillary, cleaning=cleaning, transfer=transfer, workers=workers)
+    return measure.of_statistics(steps)
 
 
 def sides_of(infiles: Sequence[Path], ancillary: Ancillary, maps: MapSettings) -> list[Sequence[Path]]:
@@ -103,7 +110,13 @@ class Request:
 
 
 def image_and_measure(
-    request: Request, measure: Measurement, prefix: Path, *, overwrite: bool, workers: int
+    request: Request,
+    measure: Measurement,
+    prefix: Path,
+    *,
+    fit: Callable[[Bandpowers], Any] | None = None,
+    overwrite: bool,
+    workers: int,
 ) -> dict[str, Any]:
     sides = sides_of(request.infiles, request.ancillary, request.maps)
     cubes = [given_cube(paths, request) for paths in sides]
@@ -141,10 +154,12 @@ def image_and_measure(
         with naming(sides[-1][0]):
             refuse_unlike(measured)
         power = spectrum_if_any(measure, measured, name) if plan else measure.spectrum(measured, name)
-        image.write_spectrum(drafts, shown, power, lines)
+        amplitude = fit(power) if fit and power else None
+        image.write_spectrum(drafts, shown, power, lines, amplitude)
         written = [paths[ending] for ending, draft in drafts.items() if draft.exists()]
     left_out = list(plan.targets.reasons) if plan else []
-    return {"outfiles": written, "left_out": left_out, **image.summarise(shown, power)}
+    fitted = {"fit": amplitude.summary()} if amplitude else {}
+    return {"outfiles": written, "left_out": left_out, **image.summarise(shown, power), **fitted}
 
 
 def _sources(paths: Sequence[Path], request: Request) -> list[Source]:

@@ -29,6 +29,9 @@ _PRODUCTS = {
     "cl": "C_l",
     "truth": "C_l",
     "transfer": "transfer function",
+    "pk": "P(k)",
+    "stack": "stack",
+    "nulls": "null tests",
     "modes": "modes",
     "galaxies": "catalogue",
     "randoms": "catalogue",
@@ -183,32 +186,54 @@ def _cubes(request: PlotRequest) -> Iterator[Figure]:
     yield cube_figure(zip(request.names, map(read, request.paths), strict=True), len(request.paths), request.channel)
 
 
-def _tables(request: PlotRequest, extension: str, column: str) -> dict[str, Any]:
-    """Each file's table, as its columns and the unit of one of them."""
+def _tables(request: PlotRequest) -> dict[str, Any]:
+    """Each file's table of C_l, as its columns and its unit."""
     from parkes_im.formats.products import check_version, open_fits
 
     tables = {}
     for name, path in zip(request.names, request.paths, strict=True):
         with open_fits(path) as hdus:
             check_version(path, hdus[0].header)
-            if extension not in hdus:
-                raise TaskError(f"{path}: has no table {extension}")
-            rows = hdus[extension].data
+            if "CL" not in hdus:
+                raise TaskError(f"{path}: has no table CL")
+            rows = hdus["CL"].data
             name += " (includes noise)" * hdus[0].header.get("HASNOISE", False)
-            tables[name] = {key: np.array(rows[key], float) for key in rows.names}, rows.columns[column].unit or ""
+            tables[name] = {key: np.array(rows[key], float) for key in rows.names}, rows.columns["CL"].unit or ""
     return tables
 
 
 def _spectrum(request: PlotRequest) -> Iterator[Figure]:
     from parkes_im.plots.products import cl_figure
 
-    yield cl_figure(_tables(request, "CL", "CL"))
+    yield cl_figure(_tables(request))
 
 
 def _transfer(request: PlotRequest) -> Iterator[Figure]:
+    from parkes_im.formats.bandpowers import read_transfer
     from parkes_im.plots.products import transfer_figure
 
-    yield transfer_figure(_tables(request, "TRANSFER", "T"))
+    yield transfer_figure(dict(zip(request.names, map(read_transfer, request.paths), strict=True)))
+
+
+def _spatial(request: PlotRequest) -> Iterator[Figure]:
+    from parkes_im.formats.wavenumbers import read_amplitude, read_spatial_spectra
+    from parkes_im.plots.wavenumbers import spatial_figure
+
+    yield spatial_figure(read_spatial_spectra(request.paths[0]), read_amplitude(request.paths[0]))
+
+
+def _stack(request: PlotRequest) -> Iterator[Figure]:
+    from parkes_im.formats.stacks import read_stack
+    from parkes_im.plots.wavenumbers import stack_figure
+
+    yield stack_figure(read_stack(request.paths[0]))
+
+
+def _nulls(request: PlotRequest) -> Iterator[Figure]:
+    from parkes_im.formats.nulls import read_nulls
+    from parkes_im.plots.nulls import nulls_figure
+
+    yield nulls_figure(read_nulls(request.paths[0]))
 
 
 def _modes(request: PlotRequest) -> Iterator[Figure]:
@@ -264,6 +289,9 @@ _DRAW: dict[str, Callable[[PlotRequest], Iterator[Figure]]] = {
     "cube": _cubes,
     "C_l": _spectrum,
     "transfer function": _transfer,
+    "P(k)": _spatial,
+    "stack": _stack,
+    "null tests": _nulls,
     "modes": _modes,
     "patches": _patches,
     "loss curve": _curves,

@@ -15,19 +15,23 @@ from parkes_im.flagging import stage as flag
 from parkes_im.foregrounds.cubes import Cleaned, clean_cubes
 from parkes_im.foregrounds.fit import Modes
 from parkes_im.foregrounds.settings import CleanSettings
+from parkes_im.formats.bandpowers import write_transfer
 from parkes_im.formats.cubes import is_cube, read_cube, write_cube
 from parkes_im.formats.modes import write_modes
 from parkes_im.imaging.cube import Cube
 from parkes_im.imaging.gridding import Maps
 from parkes_im.parallel import ordered_map
-from parkes_im.pipeline import image, workdir
-from parkes_im.pipeline.measure import read_measurement, sides_of, spectrum_if_any
+from parkes_im.pipeline import image, loss, workdir
+from parkes_im.pipeline.measure import chain_measurement, sides_of, spectrum_if_any
 from parkes_im.pipeline.parts import reader
+from parkes_im.pipeline.results import Results
 from parkes_im.pipeline.settings import ChainSettings
 from parkes_im.pipeline.steps import Steps
 from parkes_im.pipeline.survey import Failure, Input, Reduction, describe_failure
 from parkes_im.plots.report import Example, Findings, write_report
-from parkes_im.power.measure import Measurement, refuse_unlike
+from parkes_im.power.measure import Measurement
+from parkes_im.power.settings import MockSettings
+from parkes_im.power.spectrum import refuse_unlike
 from parkes_im.runtime.call import history, running
 from parkes_im.runtime.output import check_output, staged_all
 from parkes_im.runtime.task import Summary, jsonable
@@ -35,7 +39,7 @@ from parkes_im.selection import Selection
 
 log = logging.getLogger(__name__)
 
-_ENDINGS = ("modes.fits", "html")
+_ENDINGS = ("modes.fits", "pk.fits", "stack.fits", "nulls.fits", "html")
 _EXAMPLES = 3
 
 
@@ -55,6 +59,7 @@ def reduce_survey(
     resources: Resources,
     *,
     transfer: Path | None,
+    mocks: MockSettings | None,
     overwrite: bool,
 ) -> Summary:
     check_output(Path(f"{prefix}.html"), overwrite=overwrite)
@@ -62,19 +67,26 @@ def reduce_survey(
     sides = sides_of(infiles, ancillary, steps.maps)
     other = read_cube(sides.pop()[0]) if len(ancillary.other_side) == 1 and is_cube(sides[1][0]) else None
     like = read_cube(ancillary.like) if ancillary.like else other
-    measure = read_measurement(
-        steps.spectrum, ancillary, cleaning=steps.clean, transfer=transfer, workers=resources.workers
-    )
+    if mocks and (transfer or other):
+        cause = "transfer= gives one already" if transfer else "they cannot be added to the cube given as cross="
+        raise TaskError(f"nmocks={mocks.nmocks}: mocks measure a transfer function, but {cause}")
+    measure = chain_measurement(steps, transfer=transfer, workers=resources.workers)
     if restore := steps.restore:
         (replace(restore, device="cpu") if resources.scheduler else restore).load()
 
     survey = Reduction(sides, steps, selection, resources.workdir, like)
-    for path in _paths(prefix, survey).values():
+    if mocks:
+        loss.refuse_processed(survey)
+    for path in _paths(prefix, survey, mocks).values():
         check_output(path, overwrite=overwrite)
     with workdir.claimed(resources.workdir), closing(reader):
         survey.restore(resources.workers, resources.scheduler)
         maps = survey.maps(resources.workers)
-        paths = _paths(prefix, survey)
+        if mocks:
+            with naming(infiles[0]):
+                tables = loss.transfers(survey, maps, measure, mocks, resources.workers)
+            measure = replace(measure, transfer=tables, transfer_name=f"{prefix}.transfer.fits")
+        paths = _paths(prefix, survey, mocks)
         with staged_all(list(paths.values()), overwrite=overwrite) as staged:
             drafts = dict(zip(paths, staged, strict=True))
             summary = _finish(survey, maps, other, measure, drafts, resources.workers)
@@ -95,8 +107,9 @@ def _by_name(failure: Failure) -> Failure:
     return failure._replace(file=Path(failure.file).name)
 
 
-def _paths(prefix: Path, survey: Reduction) -> dict[str, Path]:
-    own = {ending: Path(f"{prefix}.{ending}") for ending in _ENDINGS}
+def _paths(prefix: Path, survey: Reduction, mocks: MockSettings | None) -> dict[str, Path]:
+    """An earlier transfer function is left alone, as it may be this run's `transfer=`."""
+    own = {ending: Path(f"{prefix}.{ending}") for ending in [*_ENDINGS, *["transfer.fits"] * bool(mocks)]}
     return image.product_paths(prefix, survey.plan, cleaned=True) | own
 
 
@@ -136,15 +149,22 @@ def _finish(
         _clean_images(ours.images, cleaned.settings, drafts, lines, workers)
     eigenvalues = _save_modes(cleaned, drafts["modes.fits"], lines)
 
-    sides = [*(cubes[label] for label in groups[-1]), *filter(None, [other])]
+    crossed = [cubes[label] for label in groups[-1]]
+    sides = [cubes[""]] if measure.galaxies else [*crossed, *filter(None, [other])]
     if other:
         with naming(survey.steps.ancillary.cross[0]):
             refuse_unlike(sides)
     power = spectrum_if_any(measure, sides, name)
-    image.write_spectrum(drafts, cubes[""], power, lines)
+    further = Results.measure(measure, survey.steps, power, sides, cubes[""], crossed if ours.halves else (), name)
+    image.write_spectrum(drafts, cubes[""], power, lines, further.fits.get("cl"))
+    further.write(drafts, lines)
 
     summary, details = _summarise(survey)
     summary |= ({"clean": cleaned.summary} if cleaned else {}) | image.summarise(cubes[""], power)
+    if "transfer.fits" in drafts and measure.transfer:
+        write_transfer(drafts["transfer.fits"], measure.transfer, lines)
+        summary["signal_loss"] = loss.summarise(measure.transfer)
+    summary |= further.summary()
     findings = Findings(
         title=drafts["html"].stem,
         summary=jsonable(summary | {"failed": [_by_name(failure)._asdict() for failure in survey.failures]}),

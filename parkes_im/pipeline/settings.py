@@ -11,7 +11,7 @@ from parkes_im.errors import TaskError
 from parkes_im.flagging.settings import FlagSettings
 from parkes_im.foregrounds.settings import CleanSettings
 from parkes_im.imaging.settings import MapSettings
-from parkes_im.power.settings import SpectrumSettings
+from parkes_im.power.choice import StatisticSettings
 from parkes_im.restoration.settings import RestoreSettings
 from parkes_im.runtime.settings import Settings, setting
 
@@ -46,7 +46,7 @@ class Ancillary(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ChainSettings(Settings):
+class ChainSettings(StatisticSettings):
     """All that decides what happens to the signal. A name that several stages share is one parameter."""
 
     skip: tuple[Literal["flag", "restore", "calibrate", "clean"], ...] = setting(
@@ -57,5 +57,9 @@ class ChainSettings(Settings):
     calibration: CalibrationSettings = CalibrationSettings()
     maps: MapSettings = MapSettings()
     cleaning: CleanSettings = CleanSettings()
-    spectrum: SpectrumSettings = SpectrumSettings()
     ancillary: Ancillary = Ancillary()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.asks_for("stack") and not self.ancillary.galaxies:
+            raise TaskError("a stack needs galaxies: give cross= and randoms=")

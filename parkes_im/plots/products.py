@@ -14,11 +14,13 @@ from parkes_im.plots.bandpowers import draw_cl
 from parkes_im.plots.maps import draw_map
 from parkes_im.plots.waterfalls import Flatten, Waterfall, draw_values, find_stretch
 from parkes_im.power.galaxies import Catalogue
+from parkes_im.power.transfer import Transfer
 from parkes_im.scan import Floats
 
 Columns = Mapping[str, Floats]
 
 MAX_MODES = 8
+_ABSCISSAE = {"cl": "multipole \u2113", "pk": "k (h/Mpc)"}
 
 
 def cube_figure(cubes: Iterable[tuple[str, Cube]], count: int, channel: int | None) -> Figure:
@@ -60,19 +62,26 @@ def cl_figure(tables: Mapping[str, tuple[Columns, str]]) -> Figure:
         if "CL_NULL" in table:
             null = {"color": first[0].get_color(), "marker": "x", "alpha": 0.5}
             draw_cl(axes, table["ELL"], np.abs(table["CL_NULL"]), None, min(units) * (len(units) == 1), **null)
-            handles[f"{label}, size of the null"] = axes.containers[-1]
+            handles[f"{label}, size of CL_NULL (for two maps, the noise power)"] = axes.containers[-1]
     negative = any((table["CL"] < 0).any() for table, _ in tables.values())
     _legend(axes, handles, "hollow: negative" if negative else None)
     return figure
 
 
-def transfer_figure(tables: Mapping[str, tuple[Columns, str]]) -> Figure:
-    figure = Figure((8, 5), layout="constrained")
-    axes = figure.subplots()
-    axes.axhline(1, color="black", linestyle="--", linewidth=0.8)
-    handles = {name: axes.errorbar(t["ELL"], t["T"], t["T_ERR"], fmt="o-") for name, (t, _) in tables.items()}
-    axes.set(xlabel="multipole \u2113", ylabel="T(\u2113): the share of the signal that is left")
-    _legend(axes, handles)
+def transfer_figure(files: Mapping[str, Sequence[Transfer]]) -> Figure:
+    """A panel for each statistic that has one T a bin, with a line for each file and number of modes."""
+    tables = [(name, table) for name, own in files.items() for table in own]
+    kinds = [kind for kind in _ABSCISSAE if any(table.kind == kind for _, table in tables)] or [tables[0][1].kind]
+    figure = Figure((8, 1 + 4 * len(kinds)), layout="constrained")
+    for axes, kind in zip(figure.subplots(len(kinds), squeeze=False)[:, 0], kinds, strict=True):
+        axes.axhline(1, color="black", linestyle="--", linewidth=0.8)
+        handles = {}
+        for name, table in (pair for pair in tables if pair[1].kind == kind):
+            x = np.mean([*table.bins.values()], 0) if kind in _ABSCISSAE else np.arange(table.value.size)
+            label = ", ".join(filter(None, [name, table.nmodes and f"{table.nmodes} modes"]))  # type: ignore[list-item]
+            handles[label] = axes.errorbar(x, table.value, table.err, fmt="o-")
+        axes.set(xlabel=_ABSCISSAE.get(kind, "bin"), ylabel="T: the share of the signal that is left")
+        _legend(axes, handles)
     return figure
 
 

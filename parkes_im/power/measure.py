@@ -1,7 +1,7 @@
 """Clean, cross and measure: the one way from maps to statistics, for data and for mocks alike."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,19 +14,25 @@ from parkes_im.foregrounds.cubes import Cleaned, clean_cubes
 from parkes_im.foregrounds.settings import CleanSettings
 from parkes_im.imaging.cube import Cube
 from parkes_im.imaging.grids import Grid
+from parkes_im.power.choice import StatisticSettings
 from parkes_im.power.galaxies import Catalogue, angular_power
 from parkes_im.power.interface import Estimator, MakeEstimator
 from parkes_im.power.nulls import NullTest, null_tests
 from parkes_im.power.settings import SpectrumSettings
 from parkes_im.power.spectrum import AUTOMATIC, Bandpowers
 from parkes_im.power.splits import Statistic
+from parkes_im.power.stacking import Stacker
 from parkes_im.power.transfer import Transfer, apply_transfer
-from parkes_im.provenance import conflicts
+from parkes_im.power.wavenumbers import SpatialPower
 from parkes_im.runtime.settings import Settings
 from parkes_im.scan import Floats
 
 # Each is called as `(first, second, settings=, randoms=, mask=, threads=)`.
-ESTIMATORS: dict[str, Callable[..., Estimator]] = {}
+ESTIMATORS: dict[str, Callable[..., Estimator]] = {
+    "pk": SpatialPower,
+    "pk2d": partial(SpatialPower, cylindrical=True),
+    "stack": Stacker,
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,13 +49,17 @@ class Measurement:
     transfer_name: Path | str = ""
     threads: int = 1
 
+    def of_statistics(self, chosen: StatisticSettings) -> "Measurement":
+        """The same, for the statistics that are asked for."""
+        return replace(self, settings=chosen.spectrum, further=chosen.further(bool(self.galaxies)))
+
     def clean(self, sides: Sequence[Cube]) -> list[Cleaned]:
         """Each side's residual and fit; none without `cleaning`."""
         return clean_cubes(sides, self.cleaning, self.threads) if self.cleaning else []
 
     def estimators(self, grid: Grid, *, null: bool = False) -> dict[str, MakeEstimator]:
         """What makes each statistic's estimator for cubes on `grid`, by its kind. `null` adds C_l's own null."""
-        options = {
+        options: dict[str, Any] = {
             "randoms": self.galaxies[1] if self.galaxies else None,
             "mask": self.mask(grid) if self.mask else None,
             "threads": self.threads,
@@ -64,7 +74,6 @@ class Measurement:
         """
         make = self.estimators(sides[0].grid, null=True)[kind]
         with naming(self.galaxies_name or name):
-            refuse_unlike(sides)
             found = Statistic(make, sides, self.galaxies[0] if self.galaxies else None).measure()
         with naming(self.transfer_name or name):
             return apply_transfer(found, self.transfer) if self.transfer else found
@@ -75,7 +84,8 @@ class Measurement:
 
     def nulls(self, whole: Cube, splits: Sequence[Cube] = ()) -> list[NullTest]:
         """Every null test of every statistic that the cleaned map, its splits and the galaxies allow."""
-        return null_tests(self.estimators(whole.grid).values(), whole, splits, self.galaxies, self.settings.seed)
+        makers = [make for kind, make in self.estimators(whole.grid).items() if kind != "pk2d"]  # it has the same modes
+        return null_tests(makers, whole, splits, self.galaxies, self.settings.seed)
 
 
 def residuals(sides: Sequence[Cube], cleaned: Sequence[Cleaned]) -> list[Cube]:
@@ -90,12 +100,3 @@ def mask_from_function(function: Callable[[Floats, Floats], Any], grid: Grid) ->
     if weights.shape != ra.shape or not ((weights >= 0) & (weights <= 1)).all():
         raise TaskError(f"mask={function}: must give a weight from 0 to 1 for each of the {ra.size} positions")
     return weights
-
-
-def refuse_unlike(sides: Sequence[Cube]) -> None:
-    """Our own cubes must share a unit and a state. Another program's map may be anything, such as an overdensity."""
-    first, *others = [cube for cube in sides if cube.scans] or [sides[0]]
-    for other in others:
-        found = [f"{other.unit!r} against {first.unit!r}"] * (first.unit != other.unit)
-        if found := found + conflicts(other.processing, first.processing):
-            raise TaskError(f"was not processed as the other side of the cross-spectrum was: {'; '.join(found)}")

@@ -66,10 +66,12 @@ def filled(defaults: T, values: Mapping[str, Any]) -> T:
 
 def from_keywords(kind: type[T], keywords: Mapping[str, Any]) -> T:
     """One of `kind`, from the keyword arguments of a function of the library."""
-    known = _own(kind)  # type: ignore[arg-type]
+    known = {parameter.name: parameter for parameter in declared(kind())}
     for name in keywords.keys() - known.keys():
         raise TaskError(f"there is no setting {name!r}{suggest(name, known)}")
-    return kind(**{name: known[name].convert(value, bare=True) for name, value in keywords.items()})
+    if not issubclass(kind, Settings):  # which check their own values
+        keywords = {name: known[name].convert(value, bare=True) for name, value in keywords.items()}
+    return filled(kind(), keywords)
 
 
 @cache
