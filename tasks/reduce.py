@@ -53,8 +53,6 @@ def reduce(
         The address of a Dask scheduler, as in `tcp://node1:8786`, whose workers then flag and restore.
     cross
         Other spectra, which are reduced alike, a cube that is already clean, or a galaxy catalogue.
-    split
-        Share the scans or days between two halves, clean each, and cross them.
     beamfwhm
         The beam's full width at half maximum. It is known for Parkes and the GBT, and recorded in cubes.
     seed

@@ -24,8 +24,13 @@ class MapSettings(Settings):
 
     STEP, VERSION = "gridding", 2
 
-    split: Literal["none", "scan", "day"] = _in_the_cube(
-        "none", "Share the scans or days between two halves, write each as a cube, and cross them."
+    split: Literal["none", "scan", "day", "beam", "pol"] = _in_the_cube(
+        "none",
+        """Share the scans, days, beams or polarisations among subsets, write each as a cube, and cross them. With
+        galaxies the whole map is crossed, and the subsets serve the null tests.""",
+    )
+    nsplit: Annotated[int, Range(2, 32)] = _in_the_cube(
+        2, "How many subsets `split` makes. All their pairs are crossed."
     )
     width: Count = _in_the_cube(1, "Input channels to each output channel.")
     outframe: Outframe = _in_the_cube("BARY", "The frame of the cube's frequencies. `native` keeps the files' own.")
@@ -77,13 +82,14 @@ class MapSettings(Settings):
     site: tuple[float, float, float] | None = _in_the_cube(
         None, "The telescope's geocentric x, y and z in metres, for files that lack them."
     )
-    nsplit: int = 2
     images: bool = True  # make WCS cubes as well as the HEALPix one
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.nside and self.nside & (self.nside - 1):
             raise TaskError(f"nside={self.nside}: it must be a power of 2")
+        if self.nsplit != 2 and self.split in ("none", "pol"):
+            raise TaskError(f"nsplit={self.nsplit}: it needs split=scan, day or beam")
         if len(self.imsize) > 2:
             raise TaskError("imsize: it takes one number or two")
         if self.site and not 6.3e6 < math.hypot(*self.site) < 6.4e6:

@@ -94,8 +94,9 @@ def clean(data: Any, freq: ArrayLike | None = None, *, workers: int = 0, **setti
 
     if chosen.commonbeam:
         raise TaskError("commonbeam needs a cube")
-    stage = Clean(Cleaner.of(chosen))
-    return same_kind(data, run(as_observation(data, freq), "fgremove", stage, stage.record(), summarise, workers))
+    spectra = as_observation(data, freq)
+    stage = Clean(Cleaner.of(chosen)).with_depth(spectra.layouts, spectra.__getitem__)
+    return same_kind(data, run(spectra, "fgremove", stage, stage.record(), summarise, workers))
 
 
 def _source(data: Observation) -> Source:

@@ -16,6 +16,7 @@ from parkes_im.foregrounds.settings import CleanSettings
 from parkes_im.formats.bandpowers import read_transfer
 from parkes_im.formats.cubes import is_cube, read_cube, read_mask, write_cube
 from parkes_im.formats.wavenumbers import read_matter
+from parkes_im.imaging import receivers
 from parkes_im.imaging.cube import Cube
 from parkes_im.imaging.plan import beam_widths, plan_maps
 from parkes_im.imaging.settings import MapSettings
@@ -135,7 +136,8 @@ def image_and_measure(
     with staged_all(list(paths.values()), overwrite=overwrite) as staged:
         drafts = dict(zip(paths, staged, strict=True))
         lines = [*(cubes[0].history if cubes[0] else histories[str(request.infiles[0])]), history()]
-        made = iter(image.grid_files(plan, spectra, request.selection, workers) if plan else ())
+        gridded = image.grid_files(plan, spectra, request.selection, workers) if plan else []
+        made, noise = iter(gridded), [block for side in gridded for block in side.noise]
         # Gridded spectra are crossed with a WCS cube on its own grid.
         on_image = any(cube and plan and cube.grid in plan.images for cube in cubes)
         if (shown := cubes[0]) is None:
@@ -158,8 +160,10 @@ def image_and_measure(
         image.write_spectrum(drafts, shown, power, lines, amplitude)
         written = [paths[ending] for ending, draft in drafts.items() if draft.exists()]
     left_out = list(plan.targets.reasons) if plan else []
-    fitted = {"fit": amplitude.summary()} if amplitude else {}
-    return {"outfiles": written, "left_out": left_out, **image.summarise(shown, power), **fitted}
+    more = ({"fit": amplitude.summary()} if amplitude else {}) | (
+        {"noise": receivers.summarise(noise)} if noise else {}
+    )
+    return {"outfiles": written, "left_out": left_out, **image.summarise(shown, power), **more}
 
 
 def _sources(paths: Sequence[Path], request: Request) -> list[Source]:

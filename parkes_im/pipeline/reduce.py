@@ -18,6 +18,7 @@ from parkes_im.foregrounds.settings import CleanSettings
 from parkes_im.formats.bandpowers import write_transfer
 from parkes_im.formats.cubes import is_cube, read_cube, write_cube
 from parkes_im.formats.modes import write_modes
+from parkes_im.imaging import receivers
 from parkes_im.imaging.cube import Cube
 from parkes_im.imaging.gridding import Maps
 from parkes_im.parallel import ordered_map
@@ -160,6 +161,7 @@ def _finish(
     further.write(drafts, lines)
 
     summary, details = _summarise(survey)
+    summary["noise"] = receivers.summarise([block for side in maps for block in side.noise])
     summary |= ({"clean": cleaned.summary} if cleaned else {}) | image.summarise(cubes[""], power)
     if "transfer.fits" in drafts and measure.transfer:
         write_transfer(drafts["transfer.fits"], measure.transfer, lines)

@@ -52,7 +52,7 @@ class Input:
     lost: set[int] = field(default_factory=set)  # the numbers of the blocks that failed
     parts: list[Part] = field(default_factory=list)
     calibration: calibrate.Calibrate | None = None
-    calibrated: tuple[calibrate.Tally, ...] = ()
+    calibrated: tuple[calibrate.CalibrationCounts, ...] = ()
     processing: Processing = field(default_factory=dict)  # once it is flagged and restored
 
     @property
@@ -78,7 +78,7 @@ class Input:
             picks = [replace(pick, beams=pick.beams & (n not in self.lost)) for n, pick in enumerate(self.selected)]
             self.calibration = measure_scales(self.calibration, self.source.layouts, picks, self.block)
 
-    def grid(self, number: int, plan: Plan) -> list[tuple[Sums, calibrate.Tally | None]]:
+    def grid(self, number: int, plan: Plan) -> list[tuple[Sums, calibrate.CalibrationCounts | None]]:
         """Calibrate and grid each picked piece of a block."""
         pick, scans, done = self.selected[number], [self.block(number)], []
         if not pick.everything:
@@ -244,7 +244,7 @@ class Reduction:
         totals = self._totals()
         jobs = [(each, number) for each in self.inputs for number in each.picks]
 
-        def grid(job: tuple[Input, int]) -> list[tuple[Sums, calibrate.Tally | None]] | str:
+        def grid(job: tuple[Input, int]) -> list[tuple[Sums, calibrate.CalibrationCounts | None]] | str:
             each, number = job
             try:
                 return each.grid(number, totals[each.side].plan)
@@ -293,9 +293,6 @@ class Reduction:
         error = TaskError(describe_failure(self.failures[0]) + "; no other file was usable" * (len(self.failures) > 1))
         error.summary = {"failed": [failure._asdict() for failure in self.failures]}
         raise error
-
-
-Survey = Reduction
 
 
 def describe_failure(failure: Failure) -> str:
