@@ -667,11 +667,18 @@ cabs:
       split:
         dtype: str
         required: false
-        info: Share the scans or days between two halves, write each as a cube, and cross them.
+        info: Share the scans, days, beams or polarisations among subsets, write each as a cube, and cross them. With galaxies
+          the whole map is crossed, and the subsets serve the null tests.
         choices:
         - none
         - scan
         - day
+        - beam
+        - pol
+      nsplit:
+        dtype: int
+        required: false
+        info: How many subsets `split` makes. All their pairs are crossed.
       width:
         dtype: int
         required: false
@@ -784,6 +791,49 @@ cabs:
         dtype: int
         required: false
         info: Seed for shuffling the galaxies' redshifts.
+      fit:
+        dtype: bool
+        required: false
+        info: Fit the HI's amplitude to C_l, as `power_spectrum` does to P(k). Giving a parameter of the fit asks for it too.
+      cosmology:
+        dtype: str
+        required: false
+        info: For the fit, as in `power_spectrum`; Planck18 if not given.
+      galbias:
+        dtype: float
+        required: false
+        info: The galaxies' linear bias. Without it, the fitted amplitude includes it.
+      hibias:
+        dtype: float
+        required: false
+        info: The HI's bias, assumed only for its redshift-space distortions; by default 0.904 + 0.135 (1 + z)^1.696.
+      rsd:
+        dtype: bool
+        required: false
+        info: Include Kaiser's redshift-space distortions in the model.
+      sigmav:
+        dtype: float
+        required: false
+        info: Each tracer's velocity dispersion, in km/s.
+      zerror:
+        dtype: float
+        required: false
+        info: The rms error of the galaxies' redshifts.
+      matter:
+        dtype: str
+        required: false
+        info: The matter spectrum, from CAMB.
+        choices:
+        - linear
+        - halofit
+      matterfile:
+        dtype: URI
+        required: false
+        info: In its place, text with columns of k (h/Mpc) and the matter spectrum ((Mpc/h)^3) at the survey's redshift.
+      fitkmax:
+        dtype: float
+        required: false
+        info: The fit takes bins up to this k, or l / distance, in h/Mpc.
       spw:
         dtype: str
         required: false
@@ -1039,7 +1089,7 @@ cabs:
         info: Treat consecutive scans of one integration each as one scan.
     outputs: {}
   parkes_im.plotdata:
-    info: Draw spectra, cubes, C_l, transfer functions, modes, patches, loss curves or a galaxy catalogue.
+    info: Draw spectra, cubes, C_l, P(k), stacks, null tests, transfer functions, modes, patches, losses or galaxies.
     command: parkes-im plotdata
     policies:
       prefix: --
@@ -1261,7 +1311,7 @@ cabs:
         required: true
         info: The start of each output's name.
   parkes_im.reduce:
-    info: 'Reduce a survey: flag, restore, calibrate, grid, clean the cube and measure C_l.'
+    info: 'Reduce a survey: flag, restore, calibrate, grid, clean the cube and measure it.'
     command: parkes-im reduce
     policies:
       prefix: --
@@ -1273,6 +1323,127 @@ cabs:
         dtype: List[str]
         required: true
         info: 'The files to read: a list, or a pattern such as `*.sdfits`.'
+      statistics:
+        dtype: List[str]
+        required: false
+        info: 'What to measure besides C_l: P(k) with its fit, the `fit` alone, the `stack` on the galaxies, null tests and
+          a jackknife, or `all` that the data allow. Giving a parameter of P(k), the fit or the stack asks for it too.'
+      deltaell:
+        dtype: int
+        required: false
+        info: Multipoles to a band; as few as the field can tell apart if not given.
+      lmax:
+        dtype: int
+        required: false
+        info: The highest multipole; by default, where the beam and gridding leave 1% of the power.
+      apodize:
+        dtype: str
+        required: false
+        info: Width of the taper at the field's edges; two beams if not given.
+      seed:
+        dtype: int
+        required: false
+        info: Seed of the random numbers.
+      cosmology:
+        dtype: str
+        required: false
+        info: 'One of astropy''s by name, parameters that replace Planck18''s, or both: `WMAP9`, `H0=70,Om0=0.3`, `Planck15,sigma8=0.8`.
+          `CRIME` is that of `simulate`.'
+      kmin:
+        dtype: float
+        required: false
+        info: Lower edge of the first bin of P(k), in h/Mpc; by default the survey's size.
+      kmax:
+        dtype: float
+        required: false
+        info: Upper edge of the last bin; by default as the beam and channels allow.
+      nbins:
+        dtype: int
+        required: false
+        info: Bins of P(k); by default up to 16, as the volume allows.
+      logbins:
+        dtype: bool
+        required: false
+        info: Space the bins of P(k) evenly in log k.
+      kperpmin:
+        dtype: float
+        required: false
+        info: Leave out modes below this wavenumber across the line of sight.
+      kperpmax:
+        dtype: float
+        required: false
+        info: And those above this; by default where the beam leaves 1% of the power.
+      kparmin:
+        dtype: float
+        required: false
+        info: Leave out modes below this wavenumber along the line of sight.
+      kparmax:
+        dtype: float
+        required: false
+        info: And those above this; by default the channels' Nyquist wavenumber.
+      cylbins:
+        dtype: List[int]
+        required: false
+        info: Bins of the cylindrical spectrum across and along the line of sight; by default up to 8 and 10.
+      bandtaper:
+        dtype: str
+        required: false
+        info: A taper over the band, which keeps what is left of the foregrounds at low k_par but costs volume.
+        choices:
+        - none
+        - hann
+        - blackmanharris
+      galbias:
+        dtype: float
+        required: false
+        info: The galaxies' linear bias. Without it, the fitted amplitude includes it.
+      hibias:
+        dtype: float
+        required: false
+        info: The HI's bias, assumed only for its redshift-space distortions; by default 0.904 + 0.135 (1 + z)^1.696.
+      rsd:
+        dtype: bool
+        required: false
+        info: Include Kaiser's redshift-space distortions in the model.
+      sigmav:
+        dtype: float
+        required: false
+        info: Each tracer's velocity dispersion, in km/s.
+      zerror:
+        dtype: float
+        required: false
+        info: The rms error of the galaxies' redshifts.
+      matter:
+        dtype: str
+        required: false
+        info: The matter spectrum, from CAMB.
+        choices:
+        - linear
+        - halofit
+      matterfile:
+        dtype: URI
+        required: false
+        info: In its place, text with columns of k (h/Mpc) and the matter spectrum ((Mpc/h)^3) at the survey's redshift.
+      fitkmax:
+        dtype: float
+        required: false
+        info: The fit takes bins up to this k, or l / distance, in h/Mpc.
+      stackradius:
+        dtype: str
+        required: false
+        info: Half the side of the stacked image; four beams if not given.
+      stackspan:
+        dtype: str
+        required: false
+        info: How far the stacked spectrum reaches on each side; 3000 km/s, or half the band, if not given.
+      aperture:
+        dtype: str
+        required: false
+        info: Radius within which the stacked spectrum is averaged; one beam if not given.
+      linewidth:
+        dtype: str
+        required: false
+        info: Full width over which the stacked image is averaged; 1000 km/s if not given.
       skip:
         dtype: List[str]
         required: false
@@ -1325,10 +1496,6 @@ cabs:
         dtype: str
         required: false
         info: 'Where the network runs: auto, cpu, cuda or cuda:N.'
-      seed:
-        dtype: int
-        required: false
-        info: Seed of the random numbers.
       scale:
         dtype: str
         required: false
@@ -1401,11 +1568,18 @@ cabs:
       split:
         dtype: str
         required: false
-        info: Share the scans or days between two halves, clean each, and cross them.
+        info: Share the scans, days, beams or polarisations among subsets, write each as a cube, and cross them. With galaxies
+          the whole map is crossed, and the subsets serve the null tests.
         choices:
         - none
         - scan
         - day
+        - beam
+        - pol
+      nsplit:
+        dtype: int
+        required: false
+        info: How many subsets `split` makes. All their pairs are crossed.
       width:
         dtype: int
         required: false
@@ -1535,18 +1709,6 @@ cabs:
         dtype: bool
         required: false
         info: In a cube, keep bright continuum sources from setting the modes, and weight down what they leave.
-      deltaell:
-        dtype: int
-        required: false
-        info: Multipoles to a band; as few as the field can tell apart if not given.
-      lmax:
-        dtype: int
-        required: false
-        info: The highest multipole; by default, where the beam and gridding leave 1% of the power.
-      apodize:
-        dtype: str
-        required: false
-        info: Width of the taper at the field's edges; two beams if not given.
       cross:
         dtype: List[str]
         required: false
@@ -1567,6 +1729,26 @@ cabs:
         dtype: URI
         required: false
         info: A transfer function from `signal_loss`, to divide by.
+      nmocks:
+        dtype: int
+        required: false
+        info: In its place, measure the transfer function with this many mocks, as `signal_loss` does, and divide by that.
+      amplitude:
+        dtype: float
+        required: false
+        info: The mocks' brightness, over that of `simulate`'s HI (0.142 mK on average at 810 MHz).
+      tilt:
+        dtype: float
+        required: false
+        info: Multiplies the mocks' P(k) by (k / 0.1 h/Mpc) to this power, to see how T depends on the model.
+      injection:
+        dtype: str
+        required: false
+        info: 'How mocks reach the maps: by the response of calibration and gridding with the data''s own models and weights
+          (`linear`), or, as a check that costs a reduction for each, by being added to the flagged spectra (`full`).'
+        choices:
+        - linear
+        - full
       keepwork:
         dtype: bool
         required: false
@@ -1727,6 +1909,123 @@ cabs:
         dtype: List[int]
         required: false
         info: How many modes or components are removed. The same mocks serve each of a list such as `2,4,8`.
+      statistics:
+        dtype: List[str]
+        required: false
+        info: 'What to measure besides C_l: P(k) with its fit, the `fit` alone, the `stack` on the galaxies, null tests and
+          a jackknife, or `all` that the data allow. Giving a parameter of P(k), the fit or the stack asks for it too.'
+      deltaell:
+        dtype: int
+        required: false
+        info: Multipoles to a band; as few as the field can tell apart if not given.
+      lmax:
+        dtype: int
+        required: false
+        info: The highest multipole; by default, where the beam and gridding leave 1% of the power.
+      apodize:
+        dtype: str
+        required: false
+        info: Width of the taper at the field's edges; two beams if not given.
+      cosmology:
+        dtype: str
+        required: false
+        info: 'One of astropy''s by name, parameters that replace Planck18''s, or both: `WMAP9`, `H0=70,Om0=0.3`, `Planck15,sigma8=0.8`.
+          `CRIME` is that of `simulate`.'
+      kmin:
+        dtype: float
+        required: false
+        info: Lower edge of the first bin of P(k), in h/Mpc; by default the survey's size.
+      kmax:
+        dtype: float
+        required: false
+        info: Upper edge of the last bin; by default as the beam and channels allow.
+      nbins:
+        dtype: int
+        required: false
+        info: Bins of P(k); by default up to 16, as the volume allows.
+      logbins:
+        dtype: bool
+        required: false
+        info: Space the bins of P(k) evenly in log k.
+      kperpmin:
+        dtype: float
+        required: false
+        info: Leave out modes below this wavenumber across the line of sight.
+      kperpmax:
+        dtype: float
+        required: false
+        info: And those above this; by default where the beam leaves 1% of the power.
+      kparmin:
+        dtype: float
+        required: false
+        info: Leave out modes below this wavenumber along the line of sight.
+      kparmax:
+        dtype: float
+        required: false
+        info: And those above this; by default the channels' Nyquist wavenumber.
+      cylbins:
+        dtype: List[int]
+        required: false
+        info: Bins of the cylindrical spectrum across and along the line of sight; by default up to 8 and 10.
+      bandtaper:
+        dtype: str
+        required: false
+        info: A taper over the band, which keeps what is left of the foregrounds at low k_par but costs volume.
+        choices:
+        - none
+        - hann
+        - blackmanharris
+      galbias:
+        dtype: float
+        required: false
+        info: The galaxies' linear bias. Without it, the fitted amplitude includes it.
+      hibias:
+        dtype: float
+        required: false
+        info: The HI's bias, assumed only for its redshift-space distortions; by default 0.904 + 0.135 (1 + z)^1.696.
+      rsd:
+        dtype: bool
+        required: false
+        info: Include Kaiser's redshift-space distortions in the model.
+      sigmav:
+        dtype: float
+        required: false
+        info: Each tracer's velocity dispersion, in km/s.
+      zerror:
+        dtype: float
+        required: false
+        info: The rms error of the galaxies' redshifts.
+      matter:
+        dtype: str
+        required: false
+        info: The matter spectrum, from CAMB.
+        choices:
+        - linear
+        - halofit
+      matterfile:
+        dtype: URI
+        required: false
+        info: In its place, text with columns of k (h/Mpc) and the matter spectrum ((Mpc/h)^3) at the survey's redshift.
+      fitkmax:
+        dtype: float
+        required: false
+        info: The fit takes bins up to this k, or l / distance, in h/Mpc.
+      stackradius:
+        dtype: str
+        required: false
+        info: Half the side of the stacked image; four beams if not given.
+      stackspan:
+        dtype: str
+        required: false
+        info: How far the stacked spectrum reaches on each side; 3000 km/s, or half the band, if not given.
+      aperture:
+        dtype: str
+        required: false
+        info: Radius within which the stacked spectrum is averaged; one beam if not given.
+      linewidth:
+        dtype: str
+        required: false
+        info: Full width over which the stacked image is averaged; 1000 km/s if not given.
       skip:
         dtype: List[str]
         required: false
@@ -1850,11 +2149,18 @@ cabs:
       split:
         dtype: str
         required: false
-        info: Share the scans or days between two halves, write each as a cube, and cross them.
+        info: Share the scans, days, beams or polarisations among subsets, write each as a cube, and cross them. With galaxies
+          the whole map is crossed, and the subsets serve the null tests.
         choices:
         - none
         - scan
         - day
+        - beam
+        - pol
+      nsplit:
+        dtype: int
+        required: false
+        info: How many subsets `split` makes. All their pairs are crossed.
       width:
         dtype: int
         required: false
@@ -1980,18 +2286,6 @@ cabs:
         dtype: bool
         required: false
         info: In a cube, keep bright continuum sources from setting the modes, and weight down what they leave.
-      deltaell:
-        dtype: int
-        required: false
-        info: Multipoles to a band; as few as the field can tell apart if not given.
-      lmax:
-        dtype: int
-        required: false
-        info: The highest multipole; by default, where the beam and gridding leave 1% of the power.
-      apodize:
-        dtype: str
-        required: false
-        info: Width of the taper at the field's edges; two beams if not given.
       cross:
         dtype: List[str]
         required: false
