@@ -9,8 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.integrate import solve_ivp
-from scipy.interpolate import CubicSpline
 
 from parkes_im.errors import TaskError
 from parkes_im.scan import HI_REST_HZ, Floats
@@ -87,11 +85,11 @@ class Cosmology:
 
     def distance(self, z: Floats | float) -> Floats:
         """The transverse comoving distance, which in a flat model is also the radial one."""
-        return CubicSpline(*self._distances)(z)
+        return _spline(*self._distances)(z)
 
     def redshift_at(self, r: Floats | float) -> Floats:
         """The inverse of `distance`."""
-        return CubicSpline(*self._distances[::-1])(r)
+        return _spline(*self._distances[::-1])(r)
 
     def depth(self, z: Floats, width: float) -> Floats:
         """The length along the line of sight of a channel `width` Hz wide, in the 21-cm line at redshift `z`."""
@@ -123,16 +121,18 @@ class Cosmology:
         return z, self.background.comoving_transverse_distance(z).value * self.h
 
     @cached_property
-    def _log_growth(self) -> CubicSpline:
+    def _log_growth(self) -> Any:
+        from scipy.integrate import solve_ivp
+
         log_a = np.linspace(-np.log1p(2 * MAX_REDSHIFT), 0.2, 400)
-        expansion = CubicSpline(log_a, np.log(self.background.efunc(np.expm1(-log_a))))
+        expansion = _spline(log_a, np.log(self.background.efunc(np.expm1(-log_a))))
 
         def slopes(x: float, state: Floats) -> list[float]:
             rate = state[1]
             return [rate, 1.5 * self.Om0 * np.exp(-3 * x - 2 * expansion(x)) - rate * (rate + 2 + expansion(x, 1))]
 
         growth = solve_ivp(slopes, log_a[[0, -1]], [0, 1], t_eval=log_a, rtol=1e-8, atol=1e-10).y[0]
-        return CubicSpline(log_a, growth - CubicSpline(log_a, growth)(0))
+        return _spline(log_a, growth - _spline(log_a, growth)(0))
 
 
 PLANCK18 = Cosmology(name="Planck18")
@@ -186,6 +186,12 @@ def camb_power(model: Cosmology, z: float = 0.0, *, halofit: bool = False) -> Fl
     except (camb.CAMBError, ValueError) as error:
         raise TaskError(f"cosmology: CAMB cannot solve this model: {' '.join(str(error).split())}") from error
     return results.get_matter_power_spectrum(WAVENUMBERS[0], WAVENUMBERS[-1], WAVENUMBERS.size)[2][-1]
+
+
+def _spline(x: Floats, y: Floats) -> Any:
+    from scipy.interpolate import CubicSpline  # slow to import, and C_l alone needs no cosmology
+
+    return CubicSpline(x, y)
 
 
 @cache

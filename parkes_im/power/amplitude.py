@@ -21,7 +21,8 @@ from parkes_im.scan import Floats
 AUTOMATIC = FitSettings()
 CONFIDENCE = 0.95  # of an upper limit
 DETECTION = 3.0  # the significance from which the root of a spectrum's amplitude is quoted
-_LOSSLESS = ("imaging_cl", "power_spectrum", "stack", "gridding", "averaging", "flagdata")  # the start of a step's name
+# How the names begin of the steps that lose no signal.
+_LOSSLESS = ("imaging_cl", "power_spectrum", "stack", "gridding", "averaging", "flagdata", "cross-pairs")
 _POOR_FIT = 1e-3  # the probability of a larger chi^2
 _REDSHIFT_SLICES = 8  # over which the model of C_l is averaged
 

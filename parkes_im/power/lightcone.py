@@ -6,6 +6,7 @@ into slabs, and each slab of the first side is crossed with the whole of the sec
 Those sums are *cells*, [slab, ring, delay].
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -22,6 +23,9 @@ from parkes_im.scan import Floats, Ints
 OVERSAMPLING = 1.5  # the mesh's Nyquist multipole over the highest that is used
 _PADDING = 250.0  # Mpc/h of zeros, beyond which nothing is correlated
 _SLAB, _MAX_SLABS = 0.12, 12  # a slab's depth in log distance
+_EVEN_RINGS = 32  # rings one fundamental wide, beyond which their width grows with l
+_EXACT_LAGS = 16  # cells; longer lags are interpolated
+_CHUNK = 1 << 21
 _K_STEP = 0.003  # h/Mpc, of the integrals over a model
 _SMOOTH_MODES = 3  # independent modes in the standard deviation over which power is smoothed for the errors
 
@@ -62,11 +66,13 @@ class LightCone:
         self.length = 2 * fft.next_fast_len(int(nchan + min(nchan, _PADDING / depth.mean())) // 2 + 1)
         self.delays = min(int(kparmax * depth.max() * self.length / (2 * np.pi)), self.length // 2) + 1
 
+        self._marginals = mesh.transform(np.column_stack([weight.sum(1, float) for weight in tile.weights]))
         ell, survival = mesh.ell.ravel(), self._survival()
         self._kept = np.flatnonzero((ell > 0) & (ell <= lmax))
         ell, self._weight = ell[self._kept], survival[self._kept]
-        fundamental = 2 * np.pi / (max(mesh.shape) * mesh.spacing)
-        self._ring = np.unique(np.rint(ell / fundamental), return_inverse=True)[1]
+        place = ell * max(mesh.shape) * mesh.spacing / (2 * np.pi * _EVEN_RINGS)
+        place = _EVEN_RINGS * np.where(place > 1, 1 + np.log(place), place)
+        self._ring = np.unique(np.rint(place), return_inverse=True)[1]
         count = mesh.count.ravel()[self._kept] * self._weight
         self._rings = sparse.csr_array(
             (count.astype("f4"), (self._ring, np.arange(ell.size))), (self._ring.max(initial=-1) + 1, ell.size)
@@ -118,10 +124,11 @@ class LightCone:
 
     def covariance(self, bins: Ints, count: int, scatter: Scatter) -> Floats:
         """[bin, bin], of the weighted sums of the cells in each bin. `bins` is each cell's, or -1."""
-        rings = np.zeros((self.mesh.ell.size, self.ell.size), "f4")
-        rings[self._kept, self._ring] = self._weight
-        shapes = self.mesh.correlation(rings).reshape(-1, self.ell.size) * np.prod(self.mesh.shape)
-        across = shapes.T @ (shapes * self.mesh.correlation(scatter.across).reshape(-1, 1))
+        north, east = (np.minimum(np.arange(size), size - np.arange(size)) for size in self.mesh.shape)
+        folded = np.bincount(
+            (north[:, None] * (east.max() + 1) + east).ravel(), self.mesh.correlation(scatter.across).ravel()
+        )
+        across = (self._shapes.T * folded.astype("f4")) @ self._shapes
         delay, total = np.arange(self.delays), np.zeros((count, count))
         for index, weight, along in zip(bins, self.weight, scatter.along, strict=True):
             used = np.unique(index[index >= 0])
@@ -162,20 +169,54 @@ class LightCone:
         mesh, (one, other) = self.mesh, self.tile.weights
         first = fft.fft(mesh.transform(one), self.length).view("f4")
         first *= first if other is one else fft.fft(mesh.transform(other), self.length).view("f4")
-        zone = np.ceil(np.log2(np.maximum(mesh.lags, 0.5))).astype(int) + 1
+        zone = _zone(mesh.lags)
         inside = zone == np.arange(zone.max() + 1)[:, None, None]
         filters = (fft.rfft2(inside).real * mesh.count / zone.size).reshape(len(inside), -1)
         spectra = (filters.astype("f4") @ first).reshape(len(inside), -1, 2).sum(-1, float)
         lagged = fft.ifft(spectra / np.where(spectra[:, :1] > 0, spectra[:, :1], np.inf)).real
 
-        radii, where = np.unique(mesh.lags.ravel().round(6), return_inverse=True)
-        pairs = np.bincount(where, mesh.correlation(first[:, :2].sum(1, float)).ravel())
-        angle, zones = radii * mesh.spacing, zone.ravel()[np.unique(where, return_index=True)[1]]
+        radii = np.union1d(mesh.lags[mesh.lags < _EXACT_LAGS], np.arange(_EXACT_LAGS, mesh.lags.max() + 1, 0.25))
+        to_radii = interpolation(mesh.lags.ravel(), radii).T.tocsr().astype("f4")
+        pairs = np.hstack([to_radii @ self._pairs(rings).reshape(zone.size, -1) for rings in self._ring_groups()]).T
+        angle, zones = radii * mesh.spacing, _zone(radii)
         step = min(np.pi / (2 * angle[-1]), _K_STEP * self.slabs[0].distance)
-        ell = np.arange(step / 2, np.pi / mesh.spacing, step)
-        rings = j0(np.outer(self.ell, angle)) * pairs * (self._rings @ self._weight)[:, None]
-        across = [rings[:, zones == n] @ j0(np.outer(angle[zones == n], ell)) for n in range(len(inside))]
+        ell, across = np.arange(step / 2, np.pi / mesh.spacing, step), []
+        for number in range(len(inside)):
+            parts = np.array_split(own := np.flatnonzero(zones == number), 1 + own.size * ell.size // _CHUNK)
+            across.append(sum(pairs[:, part] @ j0(np.outer(angle[part], ell)) for part in parts))
         return ell, np.array(across), lagged
+
+    def _pairs(self, rings: Floats) -> Floats:
+        """[north, east, ring]: how the sky's correlation at each angular lag enters each of `rings` [mode, ring].
+
+        Taking out the mean makes a mode F(l) - m(l) F(0), where m is the weights' transform, 1 at l = 0. Hence the
+        four terms.
+        """
+        mesh, (one, other) = self.mesh, self._marginals.T[..., None]
+        means = one / one[0], other / other[0]
+        cross = sum(
+            mesh.fourier(mesh.correlation(rings * mean) * mesh.correlation(far)) * near.conj()
+            for mean, near, far in ((means[0], one, other), (means[1], other, one))
+        )
+        both = (mesh.count.ravel() * (means[0] * means[1].conj()).real.ravel()).astype("f4") @ rings
+        kernel, weights = mesh.correlation(rings) * mesh.lags.size + both, mesh.correlation(one * other.conj())
+        return kernel * weights - mesh.correlation(cross) * mesh.lags.size
+
+    def _ring_groups(self) -> Iterator[Floats]:
+        """The modes' weights [mode, ring], for as many rings at a time as take little memory."""
+        step = max(_CHUNK // self.mesh.lags.size, 1)
+        for start in range(0, self.ell.size, step):
+            rings = np.zeros((self.mesh.ell.size, min(step, self.ell.size - start)), "f4")
+            own = (self._ring >= start) & (self._ring < start + step)
+            rings[self._kept[own], self._ring[own] - start] = self._weight[own]
+            yield rings
+
+    @cached_property
+    def _shapes(self) -> Floats:
+        """[lag, ring]: each ring's transform, in one quadrant of lags, as it is even in both."""
+        quadrant = tuple(slice(size // 2 + 1) for size in self.mesh.shape)
+        groups = [self.mesh.correlation(rings)[quadrant].reshape(-1, rings.shape[1]) for rings in self._ring_groups()]
+        return np.hstack(groups) * self.mesh.lags.size
 
     def _radial_correlation(self, slab: Slab, nodes: Floats) -> Floats:
         """[node, lag]: the correlation between channels that each node's k_par gives, aliases included."""
@@ -227,6 +268,10 @@ def _slabs(voxels: Voxels, share: Floats, cosmology: Cosmology) -> list[Slab]:
         Slab(slice(start, stop), share[start:stop], *np.average([distance[own], depth[own]], 1, share[used[own]]))
         for start, stop, own in zip(starts, starts[1:], members, strict=False)
     ]
+
+
+def _zone(lags: Floats) -> Ints:
+    return np.ceil(np.log2(np.maximum(lags, 0.5))).astype(int) + 1
 
 
 def _normalised(values: Floats) -> Floats:

@@ -68,6 +68,10 @@ class Mesh:
         chosen *= self._sharpen[row, column, None]
         return chosen
 
+    def fourier(self, cells: Floats) -> Modes:
+        """[mode, map], of `cells` [north, east, map]. It is the inverse of `correlation`."""
+        return fft.rfft2(cells, axes=(0, 1)).reshape(self.ell.size, -1)
+
     def correlation(self, power: Floats | Modes) -> Floats:
         """[north, east, ...]: the function of lag whose transform is `power` [mode, ...]."""
         return fft.irfft2(power.reshape(*self.ell.shape, *power.shape[1:]), self.shape, axes=(0, 1))

@@ -136,12 +136,12 @@ class Stacker:
         self._centre = float(np.average(first.freq, weights=share))
         band = int(np.ptp(np.flatnonzero(first.measured.any(1))))
         line = round(((settings.linewidth or _LINE * self._centre) / width - 1) / 2)
-        reach = min(max(round(_SPAN * self._centre / width), line, 2), band // 2, MAX_CHANNELS // 2)
+        reach = min(max(round(_SPAN * self._centre / width), line, 2), (band + 1) // 2, MAX_CHANNELS // 2)
         reach = round(settings.stackspan / width) if settings.stackspan else reach
         half = int(np.ceil(radius / cell - 1e-6))
-        if reach > band or 2 * reach >= MAX_CHANNELS:
-            raise TaskError(f"stackspan: must be under the band's width, and under {MAX_CHANNELS // 2 + 1} channels")
-        if 2 * half >= MAX_SIDE or self._aperture > radius:
+        if not 0 < reach <= min(band, MAX_CHANNELS // 2):
+            raise TaskError(f"stackspan: must be from 1 to {min(band, MAX_CHANNELS // 2)} channels of {width:.4g} Hz")
+        if not 0 < half <= MAX_SIDE // 2 or self._aperture > radius:
             raise TaskError(f"stackradius: must hold the aperture, and be at most {MAX_SIDE // 2 * cell:.3g} degrees")
 
         self._steps, self._lags = np.arange(-half, half + 1), np.arange(-reach, reach + 1)

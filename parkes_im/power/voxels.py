@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.optimize import nnls
 
 from parkes_im import sky
 from parkes_im.errors import TaskError
@@ -34,6 +33,8 @@ class Tile:
 
     def envelope(self, side: int, field: Floats) -> Floats:
         """[member]: the variance of a weighted `field`, as a fitted sum of sky and noise."""
+        from scipy.optimize import nnls
+
         square, depth = self.weights[side].sum(1, float) ** 2, self.depths[side]
         basis = np.column_stack([square, square / np.where(depth > 0, depth, np.inf)])
         basis /= basis.sum(0)

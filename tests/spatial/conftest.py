@@ -1,5 +1,7 @@
 """Gaussian skies of known P(k), drawn in a Cartesian box and read at the true positions of a cube's voxels."""
 
+from types import SimpleNamespace
+
 import ducc0
 import numpy as np
 import pytest
@@ -19,8 +21,8 @@ DISTANCE = Planck18.comoving_distance(Z).value * Planck18.h
 
 
 def red(k_perp, k_par):
-    """Unlike the estimator's fiducial shape."""
-    return 3000 / (1 + (np.hypot(k_perp, k_par) / 0.06) ** 2) ** 0.6
+    """Unlike the estimator's fiducial shape. It ends where the usual box does."""
+    return 3000 / (1 + (np.hypot(k_perp, k_par) / 0.06) ** 2) ** 0.6 * (k_par < np.pi / 4)
 
 
 class Cone:
@@ -67,6 +69,17 @@ class Cone:
         beam = np.degrees(self.sigma * np.sqrt(8 * np.log(2)) / self.r)
         return Cube.on_grid(self.grid, maps, self.freq, **{"beam": beam, "weight": weight, "unit": "K"} | details)
 
+    def ragged(self, rng):
+        """Weights with a shallow third, a tenth of the channels and of the voxels missing, and a block too."""
+        shape = self.freq.size, self.grid.size
+        weight = rng.uniform(0.3, 1, shape) * (rng.random(shape) > 0.1) * (rng.random((shape[0], 1)) > 0.1)
+        weight[shape[0] // 5 : shape[0] // 3, : shape[1] // 3] = 0
+        weight[:, 2 * shape[1] // 3 :] *= 0.3
+        return weight
+
+    def noisy(self, rng, maps, weight, rms=KELVIN):
+        return self.cube(maps + rms * rng.standard_normal(maps.shape) / np.sqrt(np.maximum(weight, 1e-9)), weight)
+
     def catalogue(self, rng, count, modes=None):
         """Points that miss a third of the field and thin out with distance. With `modes`, each weighs 1 + delta."""
         pixels = np.flatnonzero(self.grid.vectors @ self.axes[0] > np.quantile(self.grid.vectors @ self.axes[0], 1 / 3))
@@ -94,3 +107,14 @@ def cones():
 @pytest.fixture(scope="session")
 def cone():
     return Cone()
+
+
+@pytest.fixture(scope="session")
+def skies(cone):
+    """80 maps of the `red` spectrum; galaxies that trace the even ones; and randoms."""
+    rng, maps, galaxies = np.random.default_rng(0), [], []
+    for _ in range(40):
+        modes = cone.modes(rng)
+        maps += list(cone.maps(modes))
+        galaxies.append(cone.catalogue(rng, 8000, modes))
+    return SimpleNamespace(maps=maps, galaxies=galaxies, randoms=cone.catalogue(rng, 100_000))
