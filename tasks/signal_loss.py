@@ -3,9 +3,10 @@
 from pathlib import Path
 
 from parkes_im.errors import TaskError
+from parkes_im.foregrounds.settings import Depth
 from parkes_im.pipeline.settings import ChainSettings
 from parkes_im.power.settings import MockSettings
-from parkes_im.runtime.kinds import Count, Output, Whole
+from parkes_im.runtime.kinds import Output, Whole
 from parkes_im.runtime.task import Summary, task
 from parkes_im.selection import Selection
 
@@ -16,7 +17,7 @@ def signal_loss(
     outfile: Path,
     *,
     mocks: MockSettings,
-    nmodes: tuple[Count, ...] = (4,),
+    nmodes: tuple[Depth, ...] = ("auto",),
     workdir: Output | None = None,
     settings: ChainSettings,
     selection: Selection,
@@ -57,8 +58,8 @@ def signal_loss(
     from parkes_im.pipeline.loss import measure_loss
 
     counts = list(dict.fromkeys(nmodes))
-    if not counts or (len(counts) > 1 and ("clean" in settings.skip or settings.cleaning.method == "poly")):
-        raise TaskError("nmodes needs a number, or a list of them with a method that removes modes")
+    if not counts or (len(counts) > 1 and ("clean" in settings.skip or not settings.cleaning.finds_modes)):
+        raise TaskError("nmodes needs a number or auto; a list needs a method that finds modes, such as svd")
     return measure_loss(
         infiles,
         outfile,

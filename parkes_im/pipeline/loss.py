@@ -1,10 +1,11 @@
 """The whole of `signal_loss`: mocks are followed from a survey's spectra into its statistics."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,9 @@ import numpy as np
 from parkes_im.errors import TaskError, naming
 from parkes_im.formats.bandpowers import write_transfer
 from parkes_im.formats.cubes import is_cube, read_cube
-from parkes_im.imaging.cube import Cube
 from parkes_im.imaging.gridding import Maps
-from parkes_im.pipeline.inject import Injection
+from parkes_im.parallel import ordered_map
+from parkes_im.pipeline.inject import Injection, LinearInjection
 from parkes_im.pipeline.measure import chain_measurement, sides_of
 from parkes_im.pipeline.parts import reader
 from parkes_im.pipeline.settings import ChainSettings
@@ -22,21 +23,19 @@ from parkes_im.pipeline.steps import Steps
 from parkes_im.pipeline.survey import Reduction, describe_failure
 from parkes_im.pipeline.workdir import claimed
 from parkes_im.power.measure import Measurement
-from parkes_im.power.mocks import MockSkies, MockSky
-from parkes_im.power.recovery import MockRun
+from parkes_im.power.recovery import MockRun, Outcome, Share
 from parkes_im.power.settings import MockSettings
-from parkes_im.power.spectrum import align
 from parkes_im.power.transfer import Transfer
 from parkes_im.provenance import beyond_flagging
 from parkes_im.runtime.call import has_run, history
 from parkes_im.runtime.output import staged
+from parkes_im.runtime.progress import progress
 from parkes_im.runtime.task import Summary
-from parkes_im.scan import Floats
 from parkes_im.selection import Selection
 
 log = logging.getLogger(__name__)
 
-BATCH_BYTES = 1 << 28  # for the mocks that share one pass over the spectra
+_PROBE_OVER_NOISE = 0.2  # the rms, in the cleaned maps, of the mock that is flagged with the data
 
 
 def measure_loss(
@@ -83,14 +82,33 @@ def transfers(
 
     The same mocks serve each of `nmodes`, which replace the measurement's own.
     """
-    cubes, plan = _cubes(maps, measure), survey.plan
-    run, outcomes = MockRun(cubes, measure, mocks, nmodes, plan.sphere), []
-    for batch in _batches(run.skies, mocks.nmocks, 32 * plan.sphere.size * plan.axis.size * len(cubes)):
-        injected = Injection(survey, run.scale, workers).maps([mock.signal for mock in batch])
-        for mock, theirs in zip(batch, injected, strict=True):
-            changes = [_change(*pair) for pair in zip(cubes, _cubes(theirs, measure), strict=True)]
-            outcomes.append(run.outcomes(mock, changes))
-    return run.transfers(outcomes)
+    full = Injection(survey, maps, not measure.galaxies, workers)
+    run = MockRun(full.cubes, measure, mocks, nmodes, survey.plan.sphere)
+    with TemporaryDirectory(prefix=".parkes_im-", dir=survey.folder) as folder:
+        injection = LinearInjection(full, Path(folder, "responses")) if mocks.injection == "linear" else full
+
+        def follow(number: int) -> list[list[Outcome]]:
+            mock = run.skies.draw(number)
+            return run.outcomes(mock, injection.changes(mock.signal, run.scale))
+
+        # A full injection has all the workers to itself.
+        with closing(ordered_map(follow, range(mocks.nmocks), 1 if injection is full else workers)) as results:
+            outcomes = list(progress(results, "mocks", mocks.nmocks))
+        return run.transfers(outcomes, _share_kept(run, injection, full))
+
+
+def _share_kept(run: MockRun, injection: Injection | LinearInjection, full: Injection) -> Share:
+    """What is left of a mock when every decision, the flags' above all, is made again with the mock in the data.
+
+    Each flag that a mock flips moves the maps by more than HI does, so this is one number for all scales, from a mock
+    that is bright enough to show it but still well under the noise.
+    """
+    signal, recovery = run.skies.draw(0).signal, run.recoveries[0]
+    expected = injection.changes(signal, run.scale)
+    boost = max(_PROBE_OVER_NOISE / recovery.rms_over_noise(expected), 1)
+    found = full.changes(signal, boost * run.scale, reflag=True)
+    expected = injection.changes(signal, boost * run.scale) if boost > 1 else expected
+    return recovery.share_kept(found, expected)
 
 
 def summarise(tables: Sequence[Transfer]) -> Summary:
@@ -131,25 +149,3 @@ def _open_survey(sides: Sequence[Sequence[Path]], steps: Steps, selection: Selec
 def _refuse_failures(survey: Reduction) -> None:
     if survey.failures:
         raise TaskError(describe_failure(survey.failures[0]))
-
-
-def _batches(skies: MockSkies, count: int, map_bytes: int) -> Iterator[list[MockSky]]:
-    batch: list[MockSky] = []
-    for number in range(count):
-        batch.append(skies.draw(number))
-        if (len(batch) + 1) * (map_bytes + batch[0].nbytes) > BATCH_BYTES or number + 1 == count:
-            yield batch
-            batch = []
-
-
-def _cubes(maps: Sequence[Maps], measure: Measurement) -> Sequence[Cube]:
-    """Those that are crossed."""
-    return (not measure.galaxies and maps[0].halves) or [side.sphere for side in maps]
-
-
-def _change(before: Cube, after: Cube) -> Floats:
-    """[channel, pixel] of `before`: what was added to it."""
-    change = np.zeros(before.data.shape)
-    before, after, places = align(before, after)
-    change[:, places] = np.nan_to_num(after.data - before.data)
-    return change

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from parkes_im.errors import TaskError
-from parkes_im.foregrounds.cubes import clean_cubes
+from parkes_im.foregrounds.cubes import clean_again
 from parkes_im.imaging.cube import Cube
 from parkes_im.imaging.grids import Grid
 from parkes_im.parallel import ordered_map
@@ -150,7 +150,7 @@ class Recovery:
     def share_kept(self, changes: Sequence[Floats], expected: Sequence[Floats]) -> Share:
         """The part of the `expected` changes that is found in `changes`, after cleaning.
 
-        A loss counts only as far as it stands out from the chance agreement with shifted copies of `expected`.
+        A difference counts only as far as it stands out from the chance agreement with shifted copies of `expected`.
         """
         due = self._weighted(self._cleaned(expected, 1))
         lost, due = due - self._weighted(self._cleaned(changes, 1)), due - self._weighted(self.cleaned)
@@ -158,7 +158,7 @@ class Recovery:
         chance = [np.vdot(lost, np.roll(due, shift, (0, 1))) for shift in shifts]
         loss, err = np.array([np.vdot(lost, due), np.std(chance)]) / np.vdot(due, due)
         log.debug("a loss of %.4f +- %.4f", loss, err)
-        trust = max(1 - (2 * err / loss) ** 2, 0) if loss > 0 else 0
+        trust = max(1 - (2 * err / loss) ** 2, 0) if loss else 0
         return Share(float(1 - trust * loss), float(trust * err))
 
     def transfers(self, outcomes: Sequence[Sequence[Outcome]], kept: Share) -> list[Transfer]:
@@ -178,7 +178,7 @@ class Recovery:
     def _cleaned(self, changes: Sequence[Floats], sign: int) -> Sequence[Cube]:
         pairs = zip(self.cubes, changes, strict=True)
         cubes = [replace(cube, data=cube.data + sign * change) for cube, change in pairs]
-        return [each.cube for each in clean_cubes(cubes, self._fits[0].settings)] if self._fits else cubes
+        return clean_again(self._fits, cubes) if self._fits else cubes
 
     def _weighted(self, cubes: Sequence[Cube]) -> Floats:
         """[channel, pixel of each cube in turn]: values over their noise."""

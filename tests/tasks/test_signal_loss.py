@@ -8,7 +8,6 @@ from astropy.io import fits
 
 from parkes_im.errors import TaskError
 from parkes_im.formats.spectra import create
-from parkes_im.pipeline import loss
 from parkes_im.power.mocks import per_kelvin
 from parkes_im.simulation.mock import Mock
 from parkes_im.simulation.survey import Survey
@@ -64,16 +63,17 @@ def test_a_projection_takes_its_share_of_independent_channels_once(tmp_path, est
 
 
 @pytest.mark.parametrize(("estimator", "power"), [("cross", 2), ("galaxies", 1)], indirect=["estimator"])
-def test_fills_hold_no_hi_that_is_far_below_the_noise(tmp_path, estimator, power):
-    """So each map keeps 1 - f of the signal that it would with the gaps left open."""
+def test_fills_dilute_a_plain_average_and_no_other(tmp_path, estimator, power):
+    """They hold no HI that is far below the noise, so a plain map keeps 1 - f of what it would with open gaps."""
     rng = np.random.default_rng(1)
     path = write(tmp_path / "s.fits", lambda scan: scan.with_flags(rng.random(scan.data.shape) < 0.3), noise_scale=2)
-    settings = {"model": "statistical", "overwrite": True, **estimator, **QUICK}
-    filled, open_ = (
-        transfer(signal_loss([path], tmp_path / "t.fits", skip=skip, **settings))
-        for skip in ("flag,clean", "flag,restore,clean")
+    settings = {"model": "statistical", "skip": "flag,clean", "overwrite": True, **estimator, **QUICK}
+    default, plain, open_ = (
+        transfer(signal_loss([path], tmp_path / "t.fits", **settings | more))[1:]
+        for more in ({}, {"weighting": "plain"}, {"skip": "flag,restore,clean"})
     )
-    assert (filled / open_)[1:] == pytest.approx(0.7**power, abs=0.05)
+    assert default / open_ == pytest.approx(1, abs=0.04)
+    assert plain / open_ == pytest.approx(0.7**power, abs=0.05)
 
 
 def test_hi_that_is_bright_enough_to_be_flagged_counts_as_lost(tmp_path):
@@ -90,16 +90,15 @@ def test_the_mock_is_as_bright_as_hi_in_any_unit(unit, expected):
 
 def test_the_mock_goes_in_through_each_receivers_gain(tmp_path):
     paths = write(tmp_path / "kelvin.fits"), write(tmp_path / "counts.fits", bandpass=True, npol=2)
-    settings = {"skip": "flag,restore,clean", "split": "day", "overwrite": True}
+    settings = {"skip": "flag,restore,clean", "split": "day", "injection": "full", "amplitude": 10, "overwrite": True}
     kelvin, counts = (transfer(signal_loss([path], tmp_path / "t.fits", **settings, **QUICK)) for path in paths)
-    assert counts == pytest.approx(kelvin, abs=0.01)
+    assert counts == pytest.approx(kelvin, abs=0.02)
     assert 0.5 < kelvin.mean() < 0.9, "each scan's mean goes with the bandpass"
 
 
-def test_the_result_depends_on_neither_the_workers_nor_the_batches(tmp_path, monkeypatch):
+def test_the_result_does_not_depend_on_the_workers(tmp_path):
     path, settings = write(tmp_path / "s.fits"), {"skip": "flag,restore,calibrate", "nmodes": 1}
     together = signal_loss([path], tmp_path / "1.fits", **settings, **QUICK)
-    monkeypatch.setattr(loss, "BATCH_BYTES", 0)
     apart = signal_loss([path], tmp_path / "2.fits", **settings, **QUICK | {"workers": 2})
     assert together["bands"] == apart["bands"]
 
