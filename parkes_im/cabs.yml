@@ -1906,7 +1906,7 @@ cabs:
         required: false
         info: Seed of the mocks, and as in `reduce`.
       nmodes:
-        dtype: List[int]
+        dtype: List[str]
         required: false
         info: How many modes or components are removed. The same mocks serve each of a list such as `2,4,8`.
       statistics:
