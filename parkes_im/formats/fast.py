@@ -12,7 +12,7 @@ import numpy as np
 
 from parkes_im.errors import TaskError
 from parkes_im.formats.base import blame, check_channels
-from parkes_im.formats.fits_bytes import Table, read_hdus, runs
+from parkes_im.formats.fits_bytes import Table, read_hdus, read_into
 from parkes_im.scan import Floats, Ints
 
 log = logging.getLogger(__name__)
@@ -52,12 +52,13 @@ class RawFile:
         channels = int(nchan), 1e6 * first + HALF_FINE_CHANNEL, 1e6 * step
         return cls(path, mjd, exposure, channels, table.start + data.offset, table.width, data.repeat // int(nchan))
 
-    def samples(self) -> Floats:
-        """A read-only map of XX and YY, [pol, row, channel]. Only what is used of it is read."""
-        with blame(self.path):
-            mapped = np.memmap(self.path, mode="r")
-        shape, strides = (2, self.mjd.size, self.channels[0]), (4, self.row_bytes, 4 * self.npol)
-        return np.ndarray(shape, ">f4", mapped, self.offset, strides)
+    def spectra(self, rows: Ints, channels: slice) -> Iterator[Floats]:
+        """XX and YY [pol, channel] of each row in turn. Each is valid until the next is read."""
+        buffer = np.empty((channels.stop - channels.start, self.npol), ">f4")
+        with blame(self.path), self.path.open("rb") as file:
+            for place in (self.offset + 4 * self.npol * channels.start + rows * self.row_bytes).tolist():
+                read_into(file.fileno(), buffer.view("u1"), place)
+                yield buffer.T[:2]
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,15 +99,12 @@ class Observation:
     def exposure(self) -> Floats:
         return np.concatenate([file.exposure for file in next(iter(self.series.values()))])[: self.mjd.size]
 
-    def samples(self, beam: int, rows: Ints) -> Iterator[tuple[slice, Floats]]:
-        """Maps [pol, row, channel] of each run of a beam's `rows`, which ascend, and their places among those."""
-        files = self.series[beam]
-        starts = np.cumsum([0, *(file.mjd.size for file in files)])
+    def spectra(self, beam: int, rows: Ints, channels: slice) -> Iterator[Floats]:
+        """`RawFile.spectra` for a beam's `rows`, which ascend and are counted through its files."""
+        starts = np.cumsum([0, *(file.mjd.size for file in self.series[beam])])
         bounds = np.searchsorted(rows, starts)
-        for number in np.flatnonzero(np.diff(bounds)):
-            mapped, skipped = files[number].samples(), bounds[number]
-            for first, run in runs(rows[skipped : bounds[number + 1]] - starts[number]):
-                yield slice(skipped + run.start, skipped + run.stop), mapped[:, first : first + run.stop - run.start]
+        for n in np.flatnonzero(np.diff(bounds)):
+            yield from self.series[beam][n].spectra(rows[bounds[n] : bounds[n + 1]] - starts[n], channels)
 
 
 def find_observations(paths: Sequence[Path]) -> list[Observation]:

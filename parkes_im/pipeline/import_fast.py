@@ -31,9 +31,9 @@ from parkes_im.telescopes import site_of
 log = logging.getLogger(__name__)
 
 Outside = Literal["refuse", "blank", "parked"]
-PIECE_SAMPLES = 2**21  # written at a time
+PIECE_SAMPLES = 2**20  # written at a time
 TCAL_STEP = 10e6  # Hz between the values of Tcal that are kept
-DIODE_BEAMS, DIODE_PLACES, DIODE_CHANNELS = 5, 8, 256  # what is read to find the diode
+DIODE_BEAMS, DIODE_PLACES, DIODE_CHANNELS = 3, 4, 256  # what is read to find the diode
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,15 +58,11 @@ class Channels:
         raw = slice(chosen[0], chosen[0] + chosen.size // width * width)
         return cls(raw, width, freq[raw].reshape(-1, width).mean(axis=1), step * width)
 
-    def take(self, samples: Floats, out: Floats) -> None:
-        """Select and average samples [pol, row, channel]."""
-        chosen = samples[..., self.raw]
+    def averaged(self, spectra: Floats) -> Floats:
+        """[pol, channel], from the raw channels that are kept."""
         if self.width == 1:
-            out[:] = chosen
-            return
-        share = np.full(self.width, 1 / self.width, np.float32)
-        for row in range(chosen.shape[1]):
-            out[:, row] = chosen[:, row].astype(np.float32, "C").reshape(2, -1, self.width) @ share
+            return spectra
+        return spectra.astype(np.float32, "C").reshape(2, -1, self.width) @ np.full(self.width, 1 / self.width, "f4")
 
 
 @dataclass(frozen=True, eq=False)
@@ -179,8 +175,8 @@ def _pieces(
 def _read(observation: Observation, rows: Ints, mixed: Mask, layout: Layout, channels: Channels) -> Scan:
     data = np.empty(layout.shape, np.float32)
     with np.errstate(all="ignore"):
-        for places, samples in observation.samples(layout.beams[0], rows):
-            channels.take(samples, data[0, :, places])
+        for cycle, spectra in enumerate(observation.spectra(layout.beams[0], rows, channels.raw)):
+            data[0, :, cycle] = channels.averaged(spectra)
     flagged = ~np.isfinite(data)
     flagged[:, :, mixed] = True
     flagged[..., 0] |= channels.raw.start == 0  # the spectrometer's zero frequency
@@ -198,11 +194,11 @@ def _total_power(observation: Observation) -> Floats:
     size = min(DIODE_CHANNELS, max(count // (2 * DIODE_PLACES), 1))
     starts = np.unique(np.linspace(0.15 * count, 0.85 * count - size, DIODE_PLACES).clip(0).astype(int))
     beams = beams[:: -(-len(beams) // DIODE_BEAMS)]
-    power = np.empty((len(beams), starts.size, 2, rows.size))
-    for number, beam in enumerate(beams):
-        for places, samples in observation.samples(beam, rows):
-            power[number, ..., places] = [samples[..., start : start + size].mean(-1, float) for start in starts]
-    return power.reshape(-1, rows.size).T
+    power = [
+        [spectra.mean(axis=1, dtype=float) for spectra in observation.spectra(beam, rows, slice(start, start + size))]
+        for beam, start in product(beams, starts)
+    ]
+    return np.concatenate(power, axis=1)
 
 
 def _count_unplaced(observation: Observation, cabin: CabinTrack | None, outside: Outside) -> int:
