@@ -54,6 +54,7 @@ def hifast(tmp_path):
 def test_positions_of_all_19_beams(hifast, tmp_path):
     """On a slew from 5 to 35 degrees from the zenith, with a platform that tilts and a receiver that turns."""
     night = RAW["RawObservation"](rows=40, mjd=MJD, nchan=16, diode=(0, 0, 1))
+    night.times = MJD + np.arange(40) / 86400  # whole milliseconds, as the table has them
     zenith, azimuth = np.radians(np.linspace(5, 35, 40)), np.linspace(0, 6, 40)
     night.centre = -161.8 * np.c_[np.sin(zenith) * np.sin(azimuth), np.sin(zenith) * np.cos(azimuth), np.cos(zenith)]
     paths, cabin = night.write(tmp_path, range(1, 20))
