@@ -138,4 +138,6 @@ def test_a_night_gives_a_source_its_flux(raw, tmp_path, scale):
     model, data = (each.reshape(-1, *cube.grid.shape) for each in (np.where(cube.valid, model, np.nan), cube.data))
     model = np.ma.masked_invalid(model)
     model -= model.mean(axis=2, keepdims=True)
-    assert np.sum(model * data) / np.sum(model**2) == pytest.approx(0.2, rel=0.03)
+    flux = np.sum(model * data) / np.sum(model**2)
+    print(f"the flux is {flux / 0.2:.3f} of the true")
+    assert flux == pytest.approx(0.2, rel=0.03)
