@@ -25,6 +25,7 @@ ENVIRONMENTS = {
     ],
     "readers": ["dysh==1.1.0", "sdhdf==2025.4.2", "pandas<3", "spectral-cube==0.7.0", "healpy==1.20.1"],
     "stimela": ["stimela==2.1.4"],
+    "triumvirate": ["triumvirate==0.5.0"],
 }
 CASA_OFFLINE = """
 import importlib.util, os

@@ -1,5 +1,6 @@
 """Gaussian skies of known P(k), drawn in a Cartesian box and read at the true positions of a cube's voxels."""
 
+from functools import cached_property
 from types import SimpleNamespace
 
 import ducc0
@@ -50,7 +51,10 @@ class Cone:
         self.axes = sky.unit_vectors(centre[0] + np.array([90, 0, 0]), np.array([0, centre[1] + 90, centre[1]]))
         self.points = (self.r[:, None, None] * (self.grid.vectors @ self.axes.T)).reshape(-1, 3)
         self.shape = [2 * fft.next_fast_len(int(n)) for n in (np.ptp(self.points, axis=0) + 120) / box / 2]
-        self._plan = self._reader(self.points)
+
+    @cached_property
+    def _plan(self):
+        return self._reader(self.points)
 
     def modes(self, rng, model=red):
         """The overdensity's modes, and what the beam and a channel leave of each."""
@@ -88,6 +92,25 @@ class Cone:
         )
         vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
         z = HI_REST_HZ / (self.band[0] + np.ptp(self.band) * rng.random(count) ** 0.7) - 1
+        return self._objects(vectors, z, modes)
+
+    def even(self, rng, count, modes=None):
+        """The same, but filling the cube's volume evenly."""
+        vectors = self.grid.vectors[rng.choice(self.grid.size, count, p=self.grid.areas / self.grid.areas.sum())]
+        vectors += np.radians(self.grid.cell) * rng.uniform(-0.5, 0.5, (count, 2)) @ self.axes[:2]
+        far, near = np.interp(HI_REST_HZ / np.array(self.band) - 1, Z, DISTANCE)
+        z = np.interp(np.cbrt(rng.uniform(near**3, far**3, count)), DISTANCE, Z)
+        return self._objects(vectors / np.linalg.norm(vectors, axis=1, keepdims=True), z, modes)
+
+    def for_triumvirate(self, cube, galaxies, randoms):
+        """The arrays that tests/clients/triumvirate_power.py takes, turned to face the field's centre."""
+        arrays = {"maps": cube.data, "z": HI_REST_HZ / cube.freq - 1, "areas": self.grid.areas}
+        for name, each in {"galaxies": galaxies, "randoms": randoms}.items():
+            weight = np.ones(each.z.size) if each.weight is None else each.weight
+            arrays[name] = np.column_stack([sky.unit_vectors(each.ra, each.dec) @ self.axes.T, each.z, weight])
+        return arrays | {"vectors": self.grid.vectors @ self.axes.T}
+
+    def _objects(self, vectors, z, modes):
         weight = None
         if modes is not None:
             reader = self._reader(np.interp(z, Z, DISTANCE)[:, None] * (vectors @ self.axes.T))

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -64,7 +65,7 @@ def test_white_noise_has_the_power_of_its_variance_and_crosses_to_zero(cone):
     volume = np.radians(cone.grid.cell) ** 2 * np.mean(cone.r**2) * abs(np.diff(cone.r)).mean()
     assert_unbiased(values, np.full(5, volume), 0.08)  # its shape is far from the fiducial one
     assert_unbiased(values, power.windows(lambda perp, par: volume), 0.03)
-    _, values, covariance = repeated(list(zip(cubes, cubes[1:], strict=False)), settings=settings)
+    _, values, covariance = repeated(list(pairwise(cubes)), settings=settings)
     assert_unbiased(values, np.zeros(5))
     assert_honest(values, covariance)
 
