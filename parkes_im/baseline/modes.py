@@ -63,11 +63,14 @@ class Basis:
         orthogonal, triangle = np.linalg.qr(self.spectra.T.astype(float))
         return (orthogonal * np.copysign(np.sqrt(self.nchan), triangle.diagonal())).T.astype(np.float32, order="C")
 
+    def of_waves(self, amplitudes: Floats) -> Floats:
+        """The part of amplitudes [cycle, mode] that is the standing waves', which have some in the polynomials."""
+        overlap = self.spectra[self.waves] @ self.modes.T / self.nchan
+        return amplitudes[:, self.waves] @ (np.linalg.pinv(overlap[:, self.waves], 1e-4) @ overlap)
+
     def standing_waves(self, amplitudes: Floats) -> Floats:
-        """[cycle, channel]: the sine waves that give the waves' modes these amplitudes [cycle, mode]."""
-        sines = self.spectra[self.waves]
-        overlap = sines @ self.modes[self.waves].T / self.nchan
-        return (amplitudes[:, self.waves] @ np.linalg.pinv(overlap, 1e-4)).astype(np.float32) @ sines
+        """That part as a waterfall [cycle, channel]."""
+        return self.of_waves(amplitudes).astype(np.float32) @ self.modes
 
 
 @lru_cache(8)

@@ -3,14 +3,12 @@
 It is what costs a deep map most, as it is the same in many samples that the map averages.
 """
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from parkes_im.baseline.model import fit_baseline
-from parkes_im.baseline.modes import Basis
-from parkes_im.baseline.solver import Solver
+from parkes_im.baseline.solver import CONTINUUM, Solver
 from parkes_im.flagging.boxes import find_boxes
 from parkes_im.jit import compiled
 from parkes_im.parallel import spare_map
@@ -18,7 +16,7 @@ from parkes_im.scan import Floats, Ints, Mask
 
 THRESHOLD = 5.0  # sigma of a box's sum; noise reaches it about once in a few million samples
 CLIP = 4.0  # sigma of a sample, so that a bright line in one beam cannot pass for RFI in all
-ROUNDS = 2  # the second sees what the baseline had absorbed
+WIDE = 1 / 32  # of the band: such a box pulls a model that is fitted through it
 COMMON = 0.4  # RFI that all beams see has at least this share of its mean in the weaker half of them
 LEAST_AREA = 16  # samples, in one beam; the first search has found what is smaller
 TRANSIT = 0.3, 3.0  # a source stays this many beam crossings in a beam
@@ -29,6 +27,24 @@ class Box(NamedTuple):
     channels: slice
 
 
+class _Residuals(NamedTuple):
+    """One beam's residuals in sigma [cycle, channel], summed over its polarisations, and their number."""
+
+    total: Floats
+    count: Ints
+    modes: Floats  # that were taken out
+    stiffness: Floats
+
+    def refit(self, total: Floats, clear: Floats) -> None:
+        """Take out of `total` what the modes come to when fitted only where it is `clear`."""
+        solver = Solver(self.count * clear, self.modes)
+        mean, rough = solver.solve(total * clear)
+        amplitudes = solver.smoothed(rough, self.stiffness).astype(np.float32)
+        total -= self.count * (
+            amplitudes @ solver.modes + (mean + solver.mean_of(rough - amplitudes)).astype(np.float32)
+        )
+
+
 def find_faint_rfi(data: Floats, unused: Mask, crossing: float, line: float, nsigma: float = THRESHOLD) -> Mask:
     """New flags [beam, cycle, channel] for the total powers [beam, pol, cycle, channel] of one scan.
 
@@ -36,12 +52,22 @@ def find_faint_rfi(data: Floats, unused: Mask, crossing: float, line: float, nsi
     some beams see is left alone if it could be one.
     """
     beams = spare_map(lambda beam: _residuals(data[beam], unused[beam]), range(len(data)))
-    sums, counts = (np.stack(part) for part in zip(*beams, strict=True))
-    flags = np.zeros(sums.shape, bool)
-    live = np.flatnonzero(counts.any((1, 2)))
+    sums, counts = np.stack([beam.total for beam in beams]), np.stack([beam.count for beam in beams])
+    flags, live = np.zeros(sums.shape, bool), np.flatnonzero(counts.any((1, 2))).tolist()
+
+    def together() -> list[Box]:
+        return _boxes(sums.sum(0), counts.sum(0, np.float32), nsigma, 1) if len(live) > 2 else []
+
+    # Each model has absorbed part of a wide box, and dips and rises elsewhere to make up for it.
+    boxes, clear = together(), np.ones(sums.shape[1:], np.float32)
+    if any(WIDE * clear.shape[1] <= box.channels.stop - box.channels.start for box in boxes):
+        for box in boxes:
+            clear[box] = 0
+        spare_map(lambda beam: beams[beam].refit(sums[beam], clear), live)
+        boxes = together()
 
     sources: list[Box] = []
-    for box in _search(sums.sum(0), counts.sum(0, np.float32), nsigma, 1) if live.size > 2 else ():
+    for box in boxes:
         total, count = (part[:, *box].sum((1, 2), float) for part in (sums, counts))
         excess, error = total / np.maximum(count, 1), np.maximum(count, 1) ** -0.5
         seen = count > 0.25 * count.max()
@@ -51,12 +77,17 @@ def find_faint_rfi(data: Floats, unused: Mask, crossing: float, line: float, nsi
             flags[excess > 2 * error, *box] = True
 
     def alone(beam: int) -> None:
-        left, own = (sums[beam] * ~flags[beam], counts[beam] * ~flags[beam]), []  # type: ignore[var-annotated]
-        for box in _search(left[0], left[1].astype(np.float32), nsigma + 0.5, LEAST_AREA):
+        left, own = ~flags[beam], list[Box]()
+        for box in _boxes(sums[beam] * left, (counts[beam] * left).astype(np.float32), nsigma + 0.5, LEAST_AREA):
             flags[beam][box] |= not _could_be_sky(box, own, crossing, line)
 
-    spare_map(alone, live.tolist())
+    spare_map(alone, live)
     return flags
+
+
+def _boxes(total: Floats, count: Floats, nsigma: float, least_area: int) -> list[Box]:
+    bounds = find_boxes(total, count, nsigma, least_area).tolist()
+    return [Box(slice(t0, t1), slice(c0, c1)) for t0, t1, c0, c1 in bounds]
 
 
 def _in_every_beam(excess: Floats, error: float) -> bool:
@@ -86,29 +117,23 @@ def _could_be_sky(box: Box, sources: list[Box], crossing: float, line: float) ->
     return False
 
 
-def _residuals(data: Floats, unused: Mask) -> tuple[Floats, Ints]:
-    """One beam's residuals in sigma, summed over its polarisations [pol, cycle, channel], and their number."""
+def _residuals(data: Floats, unused: Mask) -> _Residuals:
+    """From one beam's polarisations [pol, cycle, channel]."""
+    modes, stiffness = np.zeros((0, 0)), np.zeros(0)
     total, count = np.zeros(data.shape[1:], np.float32), np.zeros(data.shape[1:], np.uint8)
     for values, measured in zip(data, ~unused, strict=True):
         fit = fit_baseline(values, measured, total_power=True) or fit_baseline(values, measured, total_power=False)
         if fit and fit.noise.is_white:
             by_channel = np.where(np.isfinite(fit.spectrum), 1 / fit.noise.by_channel, 0).astype(np.float32)
             by_cycle = 1 / np.maximum(fit.noise.by_cycle / (1 + 4 * fit.noise.cycle_error), 1).astype(np.float32)
-            _add_scores(fit.residual, measured, by_channel, by_cycle, total, count)
-    return total, count
-
-
-def _search(total: Floats, count: Floats, nsigma: float, least_area: int) -> Iterator[Box]:
-    """The boxes that hold an excess, from sums [cycle, channel] of `count` scores. Both arrays are used up."""
-    for turn in range(ROUNDS):
-        if turn:
-            solver = Solver(count, Basis.first(count.sum(0) > 0).modes[:2])
-            mean, amplitudes = solver.solve(total)
-            total -= count * (mean + amplitudes @ solver.modes).astype(np.float32)
-        boxes = find_boxes(total, count, nsigma, least_area)
-        yield from (Box(slice(t0, t1), slice(c0, c1)) for t0, t1, c0, c1 in boxes.tolist())
-        if not len(boxes):
-            break
+            # The curves that a wide box adds to the model are put back; a real change of gain differs among the beams.
+            curves = fit.amplitudes - fit.basis.of_waves(fit.amplitudes)
+            residual = curves[:, CONTINUUM:].astype(np.float32) @ fit.basis.modes[CONTINUUM:]
+            residual += fit.residual
+            _add_scores(residual, measured, by_channel, by_cycle, total, count)
+            taken = np.r_[: min(CONTINUUM, fit.basis.size), fit.basis.waves]
+            modes, stiffness = fit.basis.spectra[taken], fit.stiffness[taken]
+    return _Residuals(total, count, modes, stiffness)
 
 
 @compiled(fastmath=True)
@@ -118,5 +143,5 @@ def _add_scores(
     limit = np.float32(CLIP)
     for t in range(len(residual)):
         for c in range(by_channel.size):
-            total[t, c] += min(max(residual[t, c] * by_channel[c] * by_cycle[t], -limit), limit)
+            total[t, c] += min(max(residual[t, c] * by_channel[c] * by_cycle[t], -limit), limit) * measured[t, c]
             count[t, c] += measured[t, c] & (by_channel[c] > 0)
