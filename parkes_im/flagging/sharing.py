@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from parkes_im.flagging.kernels import MISSING, STEPS
-from parkes_im.flagging.robust import Findings
+from parkes_im.flagging.search.robust import Findings
+from parkes_im.flagging.search.runs import MISSING, STEPS
 from parkes_im.scan import Ints, Mask
 
 Place = tuple[int, int]  # beam, polarisation
@@ -18,7 +18,7 @@ def share_flags(findings: Mapping[Place, Findings], signed: Sequence[bool]) -> d
 
     Cross-products, which are `signed`, give no flags, and take all those of their beam.
     """
-    givers = {place: found for place, (found, _) in findings.items() if not signed[place[1]]}
+    givers = {place: result.found for place, result in findings.items() if not signed[place[1]]}
     votes = _count(list(givers.values()), len(givers))
     shared = {}
     for beam in {beam for beam, _ in findings}:

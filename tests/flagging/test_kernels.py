@@ -4,10 +4,8 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from parkes_im.flagging import kernels
-from parkes_im.flagging.modes import regress
-from parkes_im.flagging.runs import FREQUENCY, Search, _weigh
-from parkes_im.flagging.statistics import quantile, running_quantile
+from parkes_im.flagging.search import jumps, kernels, runs
+from parkes_im.flagging.search.regression import regress
 
 
 @pytest.fixture
@@ -17,11 +15,14 @@ def rng():
 
 @pytest.mark.parametrize("share", [0, 0.16, 0.5, 1])
 def test_quantiles_agree_with_numpy_and_scipy(rng, share):
-    values = rng.integers(20, size=(9, 50)).astype("f4")
-    expected = ndimage.rank_filter(values[0], round(share * 10), 11, mode="mirror")
-    np.testing.assert_array_equal(running_quantile(values[0], 11, share), expected)
-    values[values < 5] = np.nan
-    np.testing.assert_allclose(quantile(values, share), np.nanquantile(values, share, axis=1), rtol=1e-6)
+    values = rng.integers(-10, 10, size=(9, 50)).astype("f4")
+    for mode in "mirror", "nearest":
+        expected = ndimage.rank_filter(values[0], round(share * 10), 11, mode=mode)
+        np.testing.assert_array_equal(kernels.running_quantile(values[0], 11, share, mode == "mirror"), expected)
+    values[values == 5] = np.nan
+    np.testing.assert_allclose(kernels.ranked(np.sort(values), share), np.nanquantile(values, share, axis=1), 1e-6)
+    series = np.append(1e3 * rng.standard_cauchy(101), np.nan).astype("f4")
+    assert kernels.quantile(series, share) == pytest.approx(np.nanquantile(series, share), rel=1e-4)
 
 
 def test_regression_agrees_with_numpy(rng):
@@ -38,9 +39,22 @@ def test_runs_are_the_best_of_all_labellings(rng):
     labels = np.array(list(itertools.product([0, 1], repeat=10)))
     costs = 16 * np.abs(np.diff(labels)).sum(1) + 8 * (labels[:, 0] + labels[:, -1])
     merits = labels @ (scores - 8.0) - costs[:, None] - 1e-3 * labels.sum(1)[:, None]
-    np.testing.assert_array_equal(_weigh(scores, 1, 2, 0) == kernels.FOUND, labels[merits.argmax(0)].T)
+    found = runs.weigh_runs(scores, scores, 1.0, 2.0, 0.0, True) == runs.FOUND
+    np.testing.assert_array_equal(found, labels[merits.argmax(0)].T)
 
 
 def test_transposition(rng):
     scores = rng.integers(-128, 128, (48, 80)).astype(np.int8)
-    np.testing.assert_array_equal(Search(scores, 4.5, (1, 1)).scores(FREQUENCY), scores.T)
+    np.testing.assert_array_equal(runs._transposed(scores), scores.T)
+
+
+def test_prediction_agrees_with_a_dense_solution(rng):
+    values, free = rng.standard_normal(40), rng.random(40) < 0.4
+    bands = jumps._precision(np.array([0.2, -0.3, 0.5, 1]), rng.uniform(1, 2, 37))
+    upper = sum(np.diag(band[: 40 - lag], lag) for lag, band in enumerate(bands))
+    precision = upper + np.triu(upper, 1).T
+    covariance = np.linalg.inv(precision[free][:, free])
+    expected = -covariance @ precision[free][:, ~free] @ values[~free]
+    variance = jumps._predict(values, free, bands)
+    np.testing.assert_allclose(values[free], expected, atol=1e-6)
+    np.testing.assert_allclose(variance[free], covariance.diagonal(), 1e-6)

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from parkes_im.flagging.robust import find_rfi
+from parkes_im.flagging.search.robust import find_rfi
 from parkes_im.simulation.instrument import wander
 from parkes_im.simulation.interference import draw_interference
 
@@ -88,12 +88,12 @@ def test_any_shape(shape):
 @pytest.mark.parametrize("fraction", [0.05, 0.2, 0.4])
 def test_a_crowded_band_and_a_second_run(fraction):
     rfi = crowded(fraction=fraction)
-    data = observe(RIPPLE / 3 + rfi)
-    found = flags(data)
-    assert found[rfi > 10].mean() > 0.995
+    waterfalls = [observe(RIPPLE / 3 + rfi, seed=seed) for seed in range(3)]
+    found = np.array([flags(data) for data in waterfalls])
+    assert found[:, rfi > 10].mean() > 0.995
     assert (found != (rfi > 0)).mean() < 0.15 * fraction
-    again = flags(data, found)
-    assert again[rfi == 0].mean() < 0.003
+    again = np.array(list(map(flags, waterfalls, found)))
+    assert again[:, rfi == 0].mean() < 0.003
     assert again.mean() < (0.03 if fraction > 0.3 else 0.005)
 
 

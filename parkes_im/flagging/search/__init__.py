@@ -1,0 +1,1 @@
+"""The search for RFI in one waterfall. Its loops are compiled, so that a small waterfall costs little."""

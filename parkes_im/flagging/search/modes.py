@@ -1,0 +1,199 @@
+"""Patterns that span the band and come and go in time: standing waves, a source's spectrum, a nodding beam.
+
+A band of RFI is such a pattern too, but for its breadth. So nothing is learnt unless most channels ask for it.
+"""
+
+from functools import lru_cache
+
+import numpy as np
+from numpy import float32 as f4
+from numpy import uint64 as u8
+
+from parkes_im import stats
+from parkes_im.flagging.search.constants import BREADTH, CLIP
+from parkes_im.flagging.search.kernels import NAN, ONE, ZERO, bridge, kernel, places, spread_out
+from parkes_im.flagging.search.regression import regress, robust_fit, subtract_modes
+from parkes_im.scan import Floats, Ints, Mask
+
+CANDIDATES = 6
+
+
+@kernel
+def changes_by_cycle(
+    residual: Floats, masks: tuple[Mask, Mask], bursts: Mask, noisy: Mask, limits: Floats, spectra: Floats, sigma: float
+) -> Floats:
+    """How much more of each spectrum each cycle holds. `masks` are of the samples to leave out, and of the missing.
+
+    Bursts, and cycles that are nearly all masked, are judged afresh on all but the `noisy` channels, so that one wrong
+    guess does not hold them for good.
+    """
+    masked, missing = masks
+    change, hidden = regress(residual, masked, limits, spectra), np.empty((1, noisy.size), np.bool_)
+    for cycle in range(len(residual)):
+        left = measured = np.int32(0)
+        for channel in range(noisy.size):
+            left = np.int32(left + (not masked[cycle, channel]))
+            measured = np.int32(measured + (not missing[cycle, channel]))
+        if bursts[cycle] or 10 * left < measured:
+            for channel in range(noisy.size):
+                hidden[0, channel] = missing[cycle, channel] | noisy[channel]
+            afresh = robust_fit(residual[cycle : cycle + 1], hidden, spectra, sigma)
+            for mode in range(len(spectra)):
+                change[cycle, mode] = afresh[0, mode]
+    return change
+
+
+@kernel
+def adopt(residual: Floats, coefficients: Floats, new: Floats, spectra: Floats, known: Mask) -> None:
+    """Take on the `new` coefficients [cycle, mode] in the `known` cycles, and straight lines between them."""
+    series = np.empty(len(new), f4)
+    for mode in range(len(spectra)):
+        for cycle in range(series.size):
+            series[cycle] = new[cycle, mode] if known[cycle] else NAN
+        bridge(series)
+        for cycle in range(series.size):
+            new[cycle, mode], coefficients[cycle, mode] = series[cycle] - coefficients[cycle, mode], series[cycle]
+    subtract_modes(residual, new, spectra)
+
+
+@kernel
+def sample_cycles(residual: Floats, masked: Mask, usable: Mask, scatter: float, excess: Floats) -> Floats:
+    """The clipped residual, less each channel's mean, of some usable cycles and of those that are fitted worst."""
+    cycles, chosen, nchan = places(usable), np.zeros(usable.size, np.bool_), residual.shape[1]
+    for _ in range(6):
+        worst = -1
+        for cycle in cycles:
+            worst = cycle if not chosen[cycle] and (worst < 0 or excess[cycle] >= excess[worst]) else worst
+        chosen[worst] = True
+    for k in spread_out(cycles.size, 40):
+        chosen[cycles[k]] = True
+    rows = places(chosen)
+    sample, total, count = np.empty((rows.size, nchan), f4), np.zeros(nchan, f4), np.zeros(nchan, f4)
+    for k in range(rows.size):
+        row = u8(rows[k])
+        limit = f4(CLIP * scatter * excess[row] * min(excess[row], f4(2)))
+        for channel in range(nchan):
+            used = ZERO if masked[row, channel] else ONE
+            sample[k, channel] = used * min(max(residual[row, channel], -limit), limit)
+            total[channel] += sample[k, channel]
+            count[channel] += used
+    for k in range(rows.size):
+        row = u8(rows[k])
+        for channel in range(nchan):
+            sample[k, channel] -= (ZERO if masked[row, channel] else ONE) * total[channel] / max(count[channel], ONE)
+    return sample
+
+
+def new_spectra(sample: Floats, known: Floats, sigma: float, least: float) -> list[Floats]:
+    """Spectra of unit rms that some cycles hold besides the `known` ones, of which the first is the response.
+
+    A standing wave is given as an exact sine and cosine, which no RFI can distort. Any other pattern is taken as
+    found, if it is broad and reaches `least` times the noise.
+    """
+    ncycle, nchan = sample.shape
+    floor = needed = sigma * (ncycle**0.5 + nchan**0.5)  # the largest singular value of noise
+    products, basis, unused, curves = sample @ sample.T, known, known[:1] == 0, known[0] * _polynomials(nchan)[1:]
+    powers = np.square(curves).sum(1)
+    found: list[Floats] = []
+    for _ in range(CANDIDATES):
+        strength, series = _take_leading(products)
+        if not strength > max(1.2 * floor, needed):
+            break
+        needed = max(needed, 0.2 * strength)
+        spectrum = series @ sample
+        spectrum -= regress(spectrum[None], unused, np.ones(1, f4), basis)[0] @ basis
+        size = float(spectrum @ spectrum) ** 0.5
+        if size < 0.6:
+            continue
+        shares = np.square(curves @ spectrum / size) / powers
+        strong = strength * size > max(2 * floor, least * sigma * sample.size**0.5)
+        if shares.sum() > 0.7:
+            found += list(curves[shares > 0.1]) if strong else [curves[0]] if shares[0] > 0.6 else []
+        elif turns := _ripple(spectrum / size):
+            phase = 2 * np.pi * turns * np.arange(nchan)
+            found += [(2**0.5 * known[0] * wave(phase)).astype(f4) for wave in (np.cos, np.sin)]
+        elif strong and not found:
+            typical = float(stats.quantile(np.abs(spectrum[~unused[0]])))
+            if typical * nchan**0.5 > BREADTH * size:
+                found.append(np.clip(spectrum, -5 * typical, 5 * typical) * f4(nchan**0.5 / size))
+        if len(basis) < len(known) + len(found):
+            basis = np.array([*known, *found])
+    return found
+
+
+@kernel
+def _take_leading(products: Floats) -> tuple[float, Floats]:
+    """A sample's largest singular value, and its series over that value, by power iteration. It leaves `products`."""
+    size, power = len(products), 0.0
+    series, image = np.empty(size, f4), np.empty(size, f4)
+    for row in range(size):
+        series[row] = np.sin(row * row + 1.0)
+    for _ in range(24):
+        power = 0.0
+        for row in range(size):
+            total = ZERO
+            for column in range(size):
+                total += products[row, column] * series[column]
+            image[row], power = total, power + np.float64(total) ** 2
+        power = np.sqrt(power) + 1e-30
+        for row in range(size):
+            series[row] = image[row] / power
+    for row in range(size):
+        for column in range(size):
+            products[row, column] -= image[row] * series[column]
+        image[row] = series[row] / np.sqrt(power)
+    return np.sqrt(power), image
+
+
+def _ripple(spectrum: Floats) -> float:
+    """The turns per channel of the sine wave that holds much of a unit spectrum, or 0."""
+    length = 1 << (4 * spectrum.size).bit_length()
+    sizes = np.abs(np.fft.rfft(spectrum, length))
+    peak = int(sizes[:-1].argmax())
+    periods = peak * spectrum.size / length
+    if periods < 1.5 or sizes[peak] ** 2 * 2 < max((0.2 if periods > 4 else 0.55) * spectrum.size, 16):
+        return 0
+    before, here, after = sizes[peak - 1 : peak + 2] ** 2
+    return float(peak + (before - after) / (2 * min(before - 2 * here + after, -1e-9))) / length
+
+
+def spectral_changes(
+    residual: Floats, masked: Mask, series: Floats, spectra: Floats, sigma: float, limit: float, *, fine: bool
+) -> Floats:
+    """How each channel follows orthonormal series [1 + mode, cycle], of which the first is the constant.
+
+    The changes [mode, channel] are the known spectra under smooth envelopes, which corrects a ripple's period or a
+    source's spectral index. If `fine`, each channel gets a change of its own too, no larger than most of them ask for.
+    """
+
+    def changes(channels: Ints | slice) -> tuple[Floats, Mask]:
+        values, hidden = np.ascontiguousarray(residual.T[channels]), np.ascontiguousarray(masked.T[channels])
+        change = regress(values, hidden, np.full(len(values), limit, f4), series).T[1:].copy()
+        return change, (hidden.sum(1) > 0.7 * len(residual))[None].repeat(len(change), 0)
+
+    nchan = residual.shape[1]
+    some = scattered(nchan, 160)
+    change, unknown = changes(some)
+    envelopes = _polynomials(nchan)[: 3 if 12 * len(spectra) < some.size else 2]
+    basis = (envelopes[:, None] * spectra).reshape(-1, nchan)
+    smooth = robust_fit(change, unknown, basis.take(some, 1), sigma) @ basis
+    if not fine:
+        return smooth
+    size = np.fmax(stats.mad_std(np.where(unknown, NAN, change - smooth[:, some])), 1.4 * sigma)[:, None]
+    if size.max() <= 1.8 * sigma:
+        return smooth
+    return smooth + np.clip(changes(slice(None))[0] - smooth, -6 * size, 6 * size) * (1 - (1.4 * sigma / size) ** 2)
+
+
+@lru_cache(8)
+def scattered(size: int, count: int) -> Ints:
+    """About `count` indices below `size`, at uneven intervals so that no ripple hides between them."""
+    steps = np.arange(count)
+    return ((steps + steps**2 * 0.618034 % 1) * size / count).astype(np.intp) if size > count else np.arange(size)
+
+
+@lru_cache(8)
+def _polynomials(nchan: int) -> Floats:
+    """Legendre's [order, channel], of unit rms."""
+    x = np.linspace(-1, 1, nchan)
+    return np.array([x**0, 3**0.5 * x, 5**0.5 * (1.5 * x**2 - 0.5), 7**0.5 * (2.5 * x**3 - 1.5 * x)], f4)

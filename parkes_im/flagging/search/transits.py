@@ -1,0 +1,266 @@
+"""Sources crossing the beam, which rise and fall as a Gaussian of the beam's width. RFI switches, or flickers.
+
+`crossing` [cycle] is the number of cycles in which the telescope moves by the beam's FWHM. It is NaN if that is not
+known, and 0 where the pointing has just jumped.
+"""
+
+import numpy as np
+from numpy import float32 as f4
+from numpy import uint64 as u8
+
+from parkes_im.flagging.search.constants import (
+    BEAM_ERROR,
+    FASTEST,
+    FASTEST_UNKNOWN,
+    NARROWEST_SOURCE,
+    SIDELOBES,
+    WIDEST_SOURCE,
+)
+from parkes_im.flagging.search.kernels import NAN, ONE, ZERO, helper, kernel, scatter
+from parkes_im.scan import Floats, Mask
+
+HALVING = 4 * np.log(2)  # a Gaussian is exp(-HALVING x^2) at x FWHM from its centre
+
+
+@helper
+def continuum_sources(power: Floats, crossing: Floats, error: float, sigma: float) -> tuple[Floats, Mask]:
+    """The brightness of the sources in each cycle's total power, and the cycles where they may pass for bursts."""
+    size = power.size
+    source, cores = np.zeros(size, f4), np.zeros(size, np.bool_)
+    for peak in range(size):
+        top = power[peak]
+        if top != top or power[max(peak - 1, 0)] > top or power[min(peak + 1, size - 1)] > top:
+            continue
+        # Walk down each side for as long as it falls.
+        start = stop = peak
+        while start > 0 and not power[start - 1] > power[start] + error and not power[start - 1] > top:
+            start -= 1
+        while stop < size - 1 and not power[stop + 1] > power[stop] + error and not power[stop + 1] >= top:
+            stop += 1
+        lowest = np.fmax(power[start] if start else NAN, power[stop] if stop < size - 1 else NAN)
+        height = top - (lowest if lowest == lowest else np.fmin(power[start], power[stop]))
+        if not height > max(8 * error, 2 * sigma):
+            continue
+        reach = 0
+        for k in range(start, stop + 1):
+            reach += power[k] > top - height / 2
+        start, stop = max(peak - 2 * reach - 2, 0), min(peak + 2 * reach + 3, size)
+        centre, width, height = fit_transit(power[start:stop], error, np.float64(crossing[peak]), 0.0)
+        for k in range(start, stop if width else 0):
+            source[k] = max(source[k], height * np.exp(-HALVING * ((k - start - centre) / width) ** 2))
+            cores[k] |= width < 8 and abs(k - start - centre) < 2 * width
+    return source, cores
+
+
+@kernel
+def line_candidates(residual: Floats, found: Mask, crossing: Floats, beam: Floats, sigma: float) -> Floats:
+    """The flagged patches of a residual [cycle, channel] that have a source's profile in time.
+
+    `beam` [channel] multiplies `crossing`. Each row of the result is the first channel, the last plus one, the centre
+    and the FWHM in cycles, and the height.
+    """
+    ncycle, nchan = found.shape
+    result, count = np.empty((64, 5), f4), 0
+    # A patch is a run of flags along time in each of some adjacent channels, with much the same centre and length.
+    patches, following, active = np.empty((ncycle, 5), f4), np.empty((ncycle, 5), f4), 0
+    for channel in range(nchan + 1):
+        cycle = started = 0
+        while channel < nchan and cycle < ncycle:
+            start = cycle
+            while cycle < ncycle and found[u8(cycle), u8(channel)]:
+                cycle += 1
+            length, first, earliest, latest = cycle - start, f4(channel), f4(start), f4(cycle)
+            if length >= 2 and not 4 * length < crossing[start] * beam[channel]:
+                for k in range(active):
+                    before = patches[k, 2] - patches[k, 1]
+                    apart = abs(patches[k, 1] + patches[k, 2] - start - cycle) / 2
+                    if (
+                        patches[k, 0] >= 0
+                        and apart <= max(before, length) / 4
+                        and 0.4 * before <= length <= 2.5 * before
+                    ):
+                        first, earliest, latest = (
+                            patches[k, 0],
+                            min(patches[k, 3], earliest),
+                            max(patches[k, 4], latest),
+                        )
+                        patches[k, 0] = -1
+                        break
+                for column, value in enumerate((first, f4(start), f4(cycle), earliest, latest)):
+                    following[started, column] = value
+                started += 1
+            cycle += 1
+        for k in range(active):
+            low, start, stop = int(patches[k, 0]), int(patches[k, 3]), int(patches[k, 4])
+            if low >= 0 and count < len(result) and channel - low < 0.7 * nchan:  # or it is continuum
+                expected = np.float64(crossing[(start + stop) // 2] * beam[low])
+                centre, width, height = _fit_patch(residual, found, low, channel, start, stop, expected, sigma)
+                for column, value in enumerate((f4(low), f4(channel), f4(centre), f4(width), f4(height))):
+                    result[count, column] = value
+                count += width > 0
+        patches, following, active = following, patches, started
+    return result[:count]
+
+
+@helper
+def _fit_patch(
+    residual: Floats, found: Mask, low: int, high: int, start: int, stop: int, crossing: float, sigma: float
+) -> tuple[float, float, float]:
+    if NARROWEST_SOURCE * crossing > len(found):
+        return 0.0, 0.0, 0.0
+    reach = 3 + int(1.5 * crossing if crossing == crossing else stop - start)
+    first, last, inner = max(start - reach, 0), min(stop + reach, len(found)), 0.0
+    profile, smooth = np.empty(last - first, f4), np.empty(last - first, f4)
+    for cycle in range(first, last):
+        total, count, inside = ZERO, ZERO, start <= cycle < stop
+        for channel in range(low, high):
+            value = residual[u8(cycle), u8(channel)]
+            used = (value == value) & (inside | (not found[u8(cycle), u8(channel)]))
+            total, count = total + (value if used else ZERO), count + (ONE if used else ZERO)
+        profile[cycle - first] = total / count if 2 * count >= high - low else NAN
+        inner += float(total) * inside
+    sign = 1.0 if inner > 0 else -1.0  # absorption has the beam's profile too
+    for k in range(profile.size):
+        smooth[k] = profile[k - 1] - 2 * profile[k] + profile[k + 1] if 0 < k < profile.size - 1 else NAN
+    error = sigma / np.sqrt(high - low)
+    error = min(max(scatter(smooth) / 6**0.5, error), 2 * error)  # adjacent channels may be correlated
+    for k in range(profile.size):
+        profile[k] *= sign
+    fwhm = crossing if crossing == crossing else (stop - start) / 5
+    _drop_sudden(profile, error, fwhm, profile)
+    for again in (False, True):
+        for k in range(profile.size):
+            smooth[k] = profile[k]
+        centre, width, height = fit_transit(smooth, error, crossing, 0.2)
+        if width or again:
+            break
+        dropped = False
+        for channel in (low - 3, high + 2):  # beside the source, RFI that crosses it stands out better
+            for k in range(profile.size):
+                smooth[k] = residual[first + k, min(max(channel, 0), residual.shape[1] - 1)]
+            dropped |= _drop_sudden(smooth, sigma, fwhm, profile)
+        if not dropped:
+            break
+    if (first and first + centre < start - 1) or (last < len(found) and first + centre > stop):
+        return 0.0, 0.0, 0.0
+    return first + centre, np.fmax(width, crossing) if width else 0.0, sign * height
+
+
+@helper
+def _drop_sudden(series: Floats, error: float, fwhm: float, profile: Floats) -> bool:
+    """Leave out of a profile the cycles that a series reaches faster than the beam can rise, seen from either end."""
+    steepest, sudden, dropped = np.exp(12 / fwhm), np.zeros(series.size, np.bool_), False
+    for backwards in (False, True):
+        allowed, grown = np.inf, False
+        for step in range(series.size):
+            k = series.size - 1 - step if backwards else step
+            if series[k] <= allowed:
+                allowed, grown = (max(series[k], 0.0) + error) * steepest + 5 * error, False
+            elif series[k] == series[k]:
+                if backwards and sudden[k]:
+                    profile[k], dropped = NAN, True
+                allowed, grown, sudden[k] = allowed if grown else allowed * steepest, True, True
+            else:
+                allowed *= steepest
+    return dropped
+
+
+@helper
+def fit_transit(profile: Floats, error: float, crossing: float, spoilt: float) -> tuple[float, float, float]:
+    """The centre, FWHM and height of the source that a profile shows above a constant; zeros if it shows none.
+
+    The profile must fit a Gaussian within `error` and the doubt about the beam, and better than it fits a box. If
+    no more than the share `spoilt` of the crossing stands above the fit, that is set to NaN and the fit is repeated.
+    """
+    known = crossing == crossing
+    narrowest = max(NARROWEST_SOURCE * crossing, FASTEST) if known else FASTEST_UNKNOWN
+    widest = min(WIDEST_SOURCE * crossing if known else profile.size / 2, profile.size)
+    start, stop, height, box = _fit_box(profile)
+    if not narrowest / 3 <= stop - start <= 2 * widest:
+        return 0.0, 0.0, 0.0
+    if stop - start >= 10:  # a sharp edge saves fitting
+        rise = profile[start + 1] - profile[start - 2] if start >= 2 else NAN
+        fall = profile[stop - 2] - profile[stop + 1] if stop + 1 < profile.size else NAN
+        if np.fmax(rise, fall) > 0.8 * height + 5 * error:
+            return 0.0, 0.0, 0.0
+    centre, width = (start + stop - 1) / 2, float(stop - start)
+    for again in (False, True):
+        centre, width, best, height, level = _refine(profile, centre, width)
+        misfit = count = power = raised = 0.0
+        first, last = max(int(centre - width - 0.5), 0), min(int(centre + width + 2.5), profile.size)
+        for k in range(profile.size):
+            model = height * np.exp(-HALVING * ((k - centre) / width) ** 2)
+            offset = (profile[k] - level - model) / np.sqrt(
+                error**2 + (BEAM_ERROR * model) ** 2 + (SIDELOBES * height) ** 2
+            )
+            inside = first <= k < last and offset == offset
+            if inside:
+                misfit, count, power = misfit + offset**2, count + 1, power + model**2
+            if offset > 3.5 and spoilt and not again:
+                profile[k], raised = NAN, raised + inside
+        fits = count >= max(4, 0.55 * (last - first)) and misfit < count + 4 * np.sqrt(2 * count)
+        seen = height > 0 and power > (6 * error) ** 2 and -width / 2 < centre < profile.size - 1 + width / 2
+        if fits and seen and narrowest <= width <= widest and best + 2 * error**2 < box:
+            return centre, width, height
+        if not 0 < raised <= spoilt * count:
+            break
+        box = _fit_box(profile)[3]
+    return 0.0, 0.0, 0.0
+
+
+@helper
+def _refine(profile: Floats, centre: float, width: float) -> tuple[float, float, float, float, float]:
+    """The best centre and FWHM near those given, by a compass search, with what `_fit_gaussian` gives for them."""
+    (best, height, level), step = _fit_gaussian(profile, centre, width), 0.25
+    for _ in range(16):
+        moved = False
+        for along, wider in ((1, 0), (-1, 0), (0, 1), (0, -1)):
+            trial = centre + along * step * width / 2, width * np.exp(wider * step)
+            fit = _fit_gaussian(profile, trial[0], trial[1])
+            if fit[0] < best:
+                (best, height, level), (centre, width), moved = fit, trial, True
+        step = step if moved else step / 3
+        if step < 0.02:
+            break
+    return centre, width, best, height, level
+
+
+@helper
+def _fit_box(profile: Floats) -> tuple[int, int, float, float]:
+    """The start, stop and height of the box that fits best above a constant, and the sum of squares that it leaves."""
+    count = total = squares = 0.0
+    top = before = -np.inf
+    for value in profile:
+        if value == value:
+            count, total, squares = count + 1, total + value, squares + np.float64(value) ** 2
+            top, before = max(top, min(value, before)), value
+    threshold, result = (top + total / count) / 2, (0, 0, 0.0, np.inf)
+    for _ in range(4):  # Kadane's algorithm, on what lies above a level halfway up the last box
+        first = start = stop = 0
+        gain = length = best = inside = 0.0
+        for k in range(profile.size):
+            if gain <= 0:
+                first, gain, length = k, 0.0, 0.0
+            if profile[k] == profile[k]:
+                gain, length = gain + profile[k] - threshold, length + 1
+            if gain > best:
+                start, stop, best, inside = first, k + 1, gain, length
+        upper = threshold + best / inside
+        lower = (total - upper * inside) / (count - inside)
+        left = squares - inside * upper**2 - (count - inside) * lower**2
+        result, threshold = (start, stop, upper - lower, left) if left < result[3] else result, (upper + lower) / 2
+    return result
+
+
+@helper
+def _fit_gaussian(profile: Floats, centre: float, width: float) -> tuple[float, float, float]:
+    """The sum of squares that is left, the height and the constant."""
+    count = x = y = xx = xy = yy = 0.0
+    for k in range(profile.size):
+        value, offset = np.float64(profile[k]), (k - centre) / width
+        if value == value:
+            shape = np.exp(-HALVING * offset**2) if abs(offset) < 2 else 0.0
+            count, x, y = count + 1, x + shape, y + value
+            xx, xy, yy = xx + shape * shape, xy + shape * value, yy + value * value
+    height = (xy - x * y / count) / (xx - x * x / count)
+    return yy - y * y / count - height * (xy - x * y / count), height, (y - height * x) / count

@@ -1,0 +1,146 @@
+"""Galaxies and masers among what was flagged.
+
+They have the beam's profile in time, stay at one frequency, and are seen only by the beams that pass near them.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import reduce
+
+import numpy as np
+
+from parkes_im import sky
+from parkes_im.errors import TaskError
+from parkes_im.flagging.search.constants import COMPACT, FAR_BEAM, JUMP, MASER_CHANNELS, MASER_WIDTH
+from parkes_im.flagging.search.robust import SkyLine
+from parkes_im.flagging.search.transits import HALVING, line_candidates
+from parkes_im.scan import Floats, Layout, Mask
+from parkes_im.stats import quantile
+from parkes_im.telescopes import find_telescope
+
+
+class BeamTracks:
+    """Where the beams of a block point, and how fast they cross the sky. What is not known is NaN."""
+
+    def __init__(self, layout: Layout) -> None:
+        self.layout, self.vectors = layout, np.full((*layout.lon.shape, 3), np.nan)
+        with suppress(TaskError):
+            self.vectors = sky.pointing(layout)
+        telescope = find_telescope(layout.telescope)
+        self.fwhm = np.radians(telescope.fwhm(layout.freq)) if telescope else np.full(layout.freq.size, np.nan)
+        # The speed is taken over four cycles, since some telescopes do not record a new position in each.
+        cycles = np.arange(layout.mjd.size)
+        before, after = np.maximum(cycles - 2, 0), np.minimum(cycles + 2, cycles.size - 1)
+        moved = np.linalg.norm(self.vectors[:, after] - self.vectors[:, before], axis=-1)
+        self.cycles_per_radian = ((after - before) / np.maximum(moved, 1e-12)).astype(np.float32)
+        steps = np.linalg.norm(np.diff(self.vectors, axis=1, prepend=self.vectors[:, :1]), axis=-1)
+        beam = self.fwhm[self.fwhm.size // 2]
+        self.jumps = steps > (
+            JUMP * beam if beam > 0 else np.maximum(10 * quantile(steps)[:, None], np.radians(1 / 60))
+        )
+
+    def crossing(self, beam: int) -> Floats:
+        """[cycle], as in `search.transits`, at the middle of the band."""
+        return np.where(self.jumps[beam], 0, self.cycles_per_radian[beam] * float(self.fwhm[self.fwhm.size // 2]))
+
+
+def find_sky_lines(
+    tracks: BeamTracks, residuals: Mapping[int, Sequence[Floats]], found: Mapping[int, Sequence[Mask]]
+) -> dict[int, list[SkyLine]]:
+    """The spectral lines of the sources that each beam crosses, as far as they were flagged in any beam.
+
+    Both mappings give, for a beam, its waterfalls [cycle, channel] of total power: the residuals in sigma, with NaN
+    where data are missing, and the new flags.
+    """
+    flags = {beam: reduce(np.logical_or, masks) for beam, masks in found.items()}
+    fwhm, lines = tracks.fwhm.astype(np.float32), defaultdict(list)
+    for beam, parts in residuals.items():
+        total = reduce(np.add, parts)
+        for low, high, centre, width, height in line_candidates(
+            total, flags[beam], tracks.cycles_per_radian[beam], fwhm, len(parts) ** 0.5
+        ).tolist():
+            line = _line(centre, width, 1.5, slice(int(low), int(high)), len(total))
+            if _is_sky(tracks, beam, line, height, residuals):
+                reach = np.sqrt(np.log(max(20 * abs(height), 50)) / HALVING)  # to where it is lost in the noise
+                lines[beam].append(_line(centre, width, reach, _whole_width(line, flags[beam]), len(total)))
+    return _with_neighbours(tracks, lines, list(flags))
+
+
+def _line(centre: float, fwhm: float, reach: float, channels: slice, ncycle: int) -> SkyLine:
+    half = max(reach * fwhm, 4)
+    return SkyLine(slice(max(round(centre - half), 0), min(round(centre + half) + 1, ncycle)), channels, centre, fwhm)
+
+
+def _middle(line: SkyLine) -> int:
+    return min(max(round(line.centre), line.cycles.start), line.cycles.stop - 1)
+
+
+def _whole_width(line: SkyLine, flags: Mask) -> slice:
+    """The line's channels, with their flagged neighbours, where RFI may have hidden it, and with its wings."""
+    clear = np.flatnonzero(np.average(flags[line.cycles], 0, line.profile() ** 4) < 0.5)
+    low, high = (
+        clear[clear < line.channels.start].max(initial=-1) + 1,
+        clear[clear >= line.channels.stop].min(initial=flags.shape[1]),
+    )
+    wings = 2 + (high - low) // 4
+    return slice(int(max(low - wings, 0)), int(min(high + wings, flags.shape[1])))
+
+
+def _is_sky(
+    tracks: BeamTracks, beam: int, line: SkyLine, height: float, residuals: Mapping[int, Sequence[Floats]]
+) -> bool:
+    cycle, channel, profile, parts = _middle(line), line.channels.start, line.profile(), residuals[beam]
+    beams, others = line.fwhm / (tracks.cycles_per_radian[beam, cycle] * tracks.fwhm[channel]), list(residuals)
+    core = profile > profile.max() / 2
+    cores = np.array([residuals[other][0][line.cycles, line.channels][core] for other in others])
+    heights = np.nan_to_num(np.abs(quantile(np.nan_to_num(cores).mean(2))))
+    best = tracks.vectors[others[heights.argmax()], cycle]
+    apart = np.linalg.norm(tracks.vectors[others, cycle] - best, axis=-1) / tracks.fwhm[channel]
+    far = np.delete(heights, np.append(np.flatnonzero(apart < max(FAR_BEAM, 0.8 * beams)), heights.argmax()))
+    seen = np.count_nonzero(far > max(heights.max() / 4, 3 / cores[0].size ** 0.5))
+    if seen >= max(far.size / 2, 2):  # one may lie on the source's other side
+        return False
+
+    values, model = np.array([part[line.cycles, line.channels] for part in parts]), height * profile[:, None]
+    values = np.where(np.abs(values) < 3 * np.abs(model) + 5, values, model / len(parts))  # without crossing RFI
+    nchan, template = values.shape[2], profile - profile.mean()
+    fluxes, error = np.abs(values.sum(2) @ template), np.sqrt(nchan * template @ template)
+    narrow = nchan <= max(MASER_CHANNELS, MASER_WIDTH * tracks.layout.freq[channel] / tracks.layout.channel_width)
+    if not narrow and fluxes.min() + 4 * error < fluxes.max() / 3:
+        return False
+    # With no other beam to vouch for it, a line must look like a point source's. A rotating galaxy does not quite.
+    return bool(4 * seen < far.size) or not (beams > COMPACT or _drifts(values.sum(0) / len(parts) ** 0.5, profile))
+
+
+def _drifts(values: Floats, profile: Floats) -> bool:
+    """Whether the lower channels of a line [cycle, channel] peak a quarter of its width before or after the upper."""
+    half = values.shape[1] // 2
+    if not half:
+        return False
+    slope = np.gradient(profile) * np.count_nonzero(profile > 0.5)
+    halves = np.stack([values[:, :half].sum(1), values[:, -half:].sum(1)], 1)
+    heights, moments, _ = np.linalg.lstsq(np.stack([profile, slope, profile**0], 1), halves)[0]
+    error = np.sqrt(half * (heights @ heights) / (slope @ slope))
+    return bool(abs(moments[0] * heights[1] - moments[1] * heights[0]) > 0.25 * abs(heights.prod()) + 3 * error)
+
+
+def _with_neighbours(
+    tracks: BeamTracks, lines: Mapping[int, list[SkyLine]], beams: Sequence[int]
+) -> dict[int, list[SkyLine]]:
+    """Give each line to the beams that pass near its source too, where it may be too faint to be recognised."""
+    result = defaultdict(list, {beam: list(own) for beam, own in lines.items()})
+    for beam, line in ((beam, line) for beam, own in lines.items() for line in own):
+        cycle, middle = _middle(line), (line.channels.start + line.channels.stop) // 2
+        apart = np.linalg.norm(tracks.vectors - tracks.vectors[beam, cycle], axis=-1) / tracks.fwhm[middle]
+        for other in beams:
+            if not (apart[other] < 2).any():
+                continue
+            nearest, reach = int(np.nanargmin(apart[other])), (line.cycles.stop - line.cycles.start) / 2 / line.fwhm
+            if not any(
+                abs(known.centre - nearest) < line.fwhm and known.channels.start <= middle < known.channels.stop
+                for known in result[other]
+            ):
+                centre = nearest + line.centre - cycle
+                result[other].append(_line(centre, line.fwhm, reach, line.channels, apart.shape[1]))
+    return dict(result)
