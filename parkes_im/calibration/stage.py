@@ -56,9 +56,6 @@ class CalibrationCounts:
     receivers: Receivers | None = None
 
 
-Tally = CalibrationCounts
-
-
 @dataclass(frozen=True)
 class Calibrate(TemperatureScale):
     """Calibrates each waterfall, and flags what cannot be calibrated. `plan_calibration` sets one up for a file."""

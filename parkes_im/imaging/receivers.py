@@ -72,7 +72,7 @@ def weigh_block(plan: Plan, scan: Scan, origin: str = "") -> tuple[list[Waterfal
         return make(*_stokes_i(scan, beam, usable[beam]), radiometer[beam]) if usable[beam].any() else None
 
     waterfalls = spare_map(weigh, range(len(usable)))
-    for beam, hand, problem in _bad_hands(scan, waterfalls):
+    for beam, hand, problem in _bad_hands(scan, waterfalls, usable):
         usable[beam, hand] = False
         radiometer = radiometer_weights(layout, usable, plan.tsys)
         waterfalls[beam] = weigh(beam)
@@ -118,12 +118,13 @@ def _near_sun_or_moon(plan: Plan, layout: Layout) -> dict[str, Mask]:
     return {body: angle < (avoid or LIMB + beams * plan.beam.max()) for (body, beams), angle in bodies}
 
 
-def _bad_hands(scan: Scan, waterfalls: Sequence[Waterfall | None]) -> list[tuple[int, int, str]]:
+def _bad_hands(scan: Scan, waterfalls: Sequence[Waterfall | None], usable: Mask) -> list[tuple[int, int, str]]:
     """The beam, the hand and its problem, where the two hands are so unlike that the better serves best alone."""
     noise = np.full((len(waterfalls), 2), np.nan)
     for beam, waterfall in enumerate(waterfalls if len(hands := scan.layout.stokes_i) == 2 else ()):
         if waterfall and waterfall.noise is not None:
-            noise[beam] = [quick_noise(scan.data[beam, hand], waterfall.measured) for hand in hands]
+            both = waterfall.measured & usable[beam].all(0)[:, None]
+            noise[beam] = [quick_noise(scan.data[beam, hand], both) for hand in hands]
     usual, found = quantile(noise.ravel()), []
     for beam in np.flatnonzero(noise.max(1) > NOISY * noise.min(1)).tolist():
         if noise[beam].min() < SILENT * usual:

@@ -111,6 +111,14 @@ def test_a_faulty_receiver_is_named_and_does_no_harm(grid, fault):
     assert {line.split(": ")[1][:6] for line in summarise(maps.noise)["faults"]} == {"beam 3"}
 
 
+def test_what_lies_in_a_flagged_hand_does_not_cost_the_other(grid):
+    scan = observe(flagged=(np.arange(12) == 4).reshape(6, 2, 1, 1))
+    scan.data[2, 0] = 0
+    maps = grid(scan)
+    assert not summarise(maps.noise)["faults"]
+    assert maps.noise[0].ratio == pytest.approx(1, abs=0.05)
+
+
 def test_weights_do_not_follow_a_bright_source(grid):
     source = 30 * 0.5 ** (((LON - 21) / 0.2) ** 2)[:, None]
     bright, plain = (grid(observe(source, noise=level)).images[0] for level in (1 + source / 65, 1))
