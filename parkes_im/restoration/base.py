@@ -11,6 +11,7 @@ class Restorer(nn.Module):
     scaling: ClassVar[str]  # how it scales its input, in words, for the model file
     config: dict[str, Any]
     tile: tuple[int, int]  # the most cycles and channels that it takes at once; larger waterfalls are blended
+    fills_averages = False  # whether it suits averaged cycles or channels as well, so that its tiles can be tied
 
     def fill(self, data: Tensor, missing: Tensor) -> Tensor:
         """Waterfalls [batch, cycle, channel] in the data's unit and type, holding predictions where `missing`.

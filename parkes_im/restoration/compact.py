@@ -14,11 +14,13 @@ from torch.nn import functional
 from parkes_im.restoration import detail, overview
 from parkes_im.restoration.base import Restorer
 from parkes_im.restoration.detail import Points
+from parkes_im.restoration.gaps import all_along
 from parkes_im.restoration.guess import Statistical, first_guess, spread
 from parkes_im.restoration.overview import Overview, Sequences
 
 CPU_POINTS = 8192  # filled at a time, to stay in the processor's cache
 GPU_POINTS = 1 << 22
+FEW_GAPS, MANY_GAPS = 2, 5  # the effective numbers at which a guarded change begins to be made, and is made in full
 
 Layer = TypeVar("Layer", bound=nn.Module)
 
@@ -85,6 +87,19 @@ class _ModeNetwork(nn.Module):
         return spread(change, sequences.kept, batch, modes)
 
 
+def _unsafe_part(correction: Tensor, missing: Tensor, axis: int) -> Tensor:
+    """The correction's mean along dead channels (axis 1) or cycles (2), as far as a few gaps hold most of it.
+
+    The network betters that level only on average over many gaps. In one it may as well double the error, and one gap
+    on a band edge or beside a carrier can hold most of a waterfall's error.
+    """
+    dead = all_along(missing, axis).squeeze(axis)
+    level = correction.mean(axis) * dead
+    power = level.new_zeros(len(dead), dead.shape[1] + 1).scatter_add_(-1, (~dead).cumsum(-1), level.detach() ** 2)
+    gaps = 1 / (power / power.sum(-1, keepdim=True).clamp_min(1e-30)).square().sum(-1, keepdim=True)
+    return (level * ((MANY_GAPS - gaps) / (MANY_GAPS - FEW_GAPS)).clamp(0, 1)).unsqueeze(axis)
+
+
 class _Level(nn.Module):
     """Half the resolution, and all levels below it."""
 
@@ -105,7 +120,8 @@ class CoarseOutput(NamedTuple):
 
 class Compact(Restorer):
     scaling = "the first guess is subtracted and the rest divided by its local rms"
-    tile = Statistical.tile
+    tile, fills_averages = Statistical.tile, True
+    guarded = False  # whether it leaves to the first guess what it could harm by luck; see `_unsafe_part`
 
     def __init__(self, width: int = 16) -> None:
         super().__init__()
@@ -137,9 +153,9 @@ class Compact(Restorer):
         smooth = functional.interpolate(smooth, scale_factor=overview.CELL, mode="bilinear")
         return CoarseOutput(torch.baddbmm(smooth[:, 0, :cycles, :channels], series, spectra.mT), cells)
 
-    def patch_features(self, coarse_output: CoarseOutput, patches: Tensor) -> Tensor:
+    def patch_features(self, output: CoarseOutput, patches: Tensor) -> Tensor:
         """Features [patch, feature] for `refine`."""
-        features = self.from_patch(patches).add_(functional.interpolate(coarse_output.cells, scale_factor=2.0))
+        features = self.from_patch(patches).add_(functional.interpolate(output.cells, scale_factor=2.0))
         return self.patches(features).permute(0, 2, 3, 1).flatten(0, 2)
 
     def refine(self, features: Tensor, points: Points) -> Tensor:
@@ -152,14 +168,16 @@ class Compact(Restorer):
     def fill(self, data: Tensor, missing: Tensor) -> Tensor:
         guess = first_guess(data, missing)
         seen = overview.describe(guess, missing)
-        coarse_output = self.coarse(seen)
+        output = self.coarse(seen)
         if seen.texture.any():
             around = detail.Detail(guess.residual, missing, seen)
-            features = self.patch_features(coarse_output, around.patches)
+            features = self.patch_features(output, around.patches)
             wanted = (missing & (seen.texture > 0)[:, None, None]).nonzero()
             for where in wanted.split(GPU_POINTS if data.is_cuda else CPU_POINTS):
                 points = around.points(where)
                 change = self.refine(features, points) * seen.texture[where[:, 0]]
-                coarse_output.correction.view(-1).index_add_(0, points.sample, change)
+                output.correction.view(-1).index_add_(0, points.sample, change)
+        for axis in (1, 2) if self.guarded else ():
+            output.correction.sub_(_unsafe_part(output.correction, missing, axis))
         filled = guess.waterfalls().to(data.dtype)
-        return filled.addcmul_(coarse_output.correction.to(data.dtype), guess.noise.to(data.dtype)[:, None])
+        return filled.addcmul_(output.correction.to(data.dtype), guess.noise.to(data.dtype)[:, None])

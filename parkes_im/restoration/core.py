@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from itertools import product
 from typing import Any
 
 import numpy as np
@@ -16,10 +15,10 @@ from parkes_im.restoration import gpu
 from parkes_im.restoration.base import Restorer
 from parkes_im.restoration.gaps import MAXGAP, any_true, fillable
 from parkes_im.restoration.precision import full_precision
+from parkes_im.restoration.tiles import predict
 from parkes_im.scan import Floats, Mask
 
 CPU_SAMPLES, GPU_SAMPLES = 1 << 20, 1 << 25  # in a batch
-OVERLAP = 128  # between tiles
 
 
 def choose_device(name: str | torch.device = "auto") -> torch.device:
@@ -37,34 +36,6 @@ def batches(shape: tuple[int, ...], samples: int) -> list[slice]:
     """Runs of the waterfalls [..., cycle, channel], counted in order, each with at most `samples` or a single one."""
     count, step = math.prod(shape[:-2]), max(samples // max(math.prod(shape[-2:]), 1), 1)
     return [slice(start, min(start + step, count)) for start in range(0, count, step)]
-
-
-def _tiles(size: int, most: int) -> list[tuple[slice, Tensor]]:
-    """Equal overlapping stretches of an axis, with weights that fade smoothly from one to the next and sum to 1."""
-    overlap = min(OVERLAP, most // 4)
-    count = max(math.ceil((size - overlap) / (most - overlap)), 1)
-    length = math.ceil((size + (count - 1) * overlap) / count)
-    spans = [
-        slice(start, start + length) for start in np.linspace(0, size - length, count).round().astype(int).tolist()
-    ]
-    inward = torch.arange(length, dtype=torch.float64) + 0.5
-    weight = (torch.minimum(inward, inward.flip(0)) / overlap).clamp_max(1) ** 2
-    total = torch.zeros(size, dtype=torch.float64)
-    for span in spans:
-        total[span] += weight
-    return [(span, weight / total[span]) for span in spans]
-
-
-def predict(model: Restorer, data: Tensor, missing: Tensor) -> Tensor:
-    """`model.fill` for waterfalls of any size. What lies under `missing` is ignored."""
-    if all(size <= most for size, most in zip(data.shape[1:], model.tile, strict=True)):
-        return model.fill(torch.where(missing, 0, data), missing)
-    blended = torch.zeros_like(data)
-    for (cycles, down), (channels, across) in product(*map(_tiles, data.shape[1:], model.tile)):
-        gaps = missing[:, cycles, channels].contiguous()
-        filled = model.fill(torch.where(gaps, 0, data[:, cycles, channels]), gaps)
-        blended[:, cycles, channels].addcmul_(filled, torch.outer(down, across).to(data))
-    return blended
 
 
 @torch.inference_mode()

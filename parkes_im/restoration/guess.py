@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from parkes_im.restoration.base import Restorer
+from parkes_im.restoration.edges import mind_edges
 from parkes_im.restoration.kriging import Kriged, krige
 from parkes_im.restoration.modes import Factor, fit_modes
 
@@ -47,12 +48,15 @@ def spread(sequences: Tensor, kept: Tensor, batch: int, modes: int) -> Tensor:
     return sequences.new_zeros(batch, modes, sequences.shape[1]).index_put(kept.unbind(1), sequences).mT
 
 
-def _profiles(factor: Factor, seen: Tensor, keep: Tensor) -> tuple[Tensor, Profiles]:
+def _profiles(factor: Factor, seen: Tensor, keep: Tensor, has_level: bool) -> tuple[Tensor, Profiles]:
     kept = functional.pad(keep[:, 1:] > 0, (1, 0), value=True).nonzero()
     waterfall, mode = kept.unbind(1)
     value = factor.value[waterfall, :, mode]
     variance = torch.where(seen[waterfall], factor.variance[waterfall, :, mode], torch.inf)
     kriged = krige(value, variance)
+    if has_level:
+        level = mode == 0
+        kriged.best[level] = mind_edges(*(part[level] for part in (kriged.best, kriged.leave_one_out, value, variance)))
     return spread(kriged.best, kept, *keep.shape), Profiles(kept, value, variance, kriged)
 
 
@@ -80,8 +84,8 @@ def first_guess(data: Tensor, missing: Tensor) -> Guess:
     value[..., 0] = torch.where(total_power, (level * sign).clamp_min(1e-30).log(), value[..., 0])
     relative = Factor(modes.spectra.fitted, value, variance)
 
-    series, in_time = _profiles(modes.series, cycles, keep)
-    spectra, in_frequency = _profiles(relative, channels, functional.pad(keep, (1, 0), value=1.0))
+    series, in_time = _profiles(modes.series, cycles, keep, has_level=False)
+    spectra, in_frequency = _profiles(relative, channels, functional.pad(keep, (1, 0), value=1.0), has_level=True)
     level = sign * torch.where(total_power, spectra[..., 0].clamp_max(60).exp(), spectra[..., 0])
     bandpass = torch.where(total_power, level, sign)
     spectra = spectra[..., 1:]
@@ -118,7 +122,7 @@ class Statistical(Restorer):
     """The first guess on its own: no training and no weights."""
 
     scaling = "none needed"
-    tile = (1024, 1280)
+    tile, fills_averages = (1024, 1280), True
 
     def __init__(self) -> None:
         super().__init__()

@@ -34,13 +34,19 @@ class Kriged(NamedTuple):
     spikes: Tensor  # which were left out, and left as they were
 
 
-def _sides(values: Tensor, known: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The nearest known value on each side, and the straight line between them."""
-    size = values.shape[-1]
-    index = torch.arange(size, device=values.device)
+def nearest_known(known: Tensor) -> tuple[Tensor, Tensor]:
+    """Where the nearest known sample lies on each side, along the last axis. Beyond the last, both are that one."""
+    size = known.shape[-1]
+    index = torch.arange(size, device=known.device)
     before = torch.where(known, index, -1).cummax(-1)[0]
     after = torch.where(known, index, size).flip(-1).cummin(-1)[0].flip(-1)
-    before, after = torch.where(before < 0, after, before), torch.where(after == size, before, after)
+    return torch.where(before < 0, after, before), torch.where(after == size, before, after)
+
+
+def _sides(values: Tensor, known: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The nearest known value on each side, and the straight line between them."""
+    size, (before, after) = values.shape[-1], nearest_known(known)
+    index = torch.arange(size, device=values.device)
     left, right = (values.gather(-1, end.clamp(0, size - 1)) for end in (before, after))
     return left, right, left + (right - left) * (index - before) / (after - before).clamp_min(1)
 

@@ -35,6 +35,7 @@ def save_model(path: Path, model: Restorer, recipe: Mapping[str, Any]) -> None:
         "written_by": f"parkes_im {__version__}",
         "architecture": json.dumps({"arch": "compact"} | model.config),
         "scaling": model.scaling,
+        "guarded": json.dumps(isinstance(model, Compact) and model.guarded),  # a fine-tuned model inherits it
         "recipe": json.dumps(recipe, default=str),
     }
     weights = {name: value.detach().cpu().contiguous() for name, value in model.state_dict().items()}
@@ -65,4 +66,6 @@ def load_model(name: str | Path) -> Restorer:
         model.load_state_dict(weights)
     except (KeyError, TypeError, ValueError, RuntimeError):
         raise TaskError(f"{path}: the weights do not fit the architecture that the file names") from None
+    if isinstance(model, Compact):
+        model.guarded = path == SHIPPED or metadata.get("guarded") == "true"
     return model.eval()

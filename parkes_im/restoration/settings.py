@@ -16,7 +16,7 @@ MAXGAP = 128
 class RestoreSettings(Settings):
     """The parameters of `inpaint_spectra`."""
 
-    STEP, VERSION = "inpaint_spectra", 1
+    STEP, VERSION = "inpaint_spectra", 2
 
     model: str = setting(
         "default",

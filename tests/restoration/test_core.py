@@ -12,6 +12,7 @@ from parkes_im.restoration import core, gpu
 from parkes_im.restoration.core import choose_device, restore
 from parkes_im.restoration.guess import Statistical
 from parkes_im.restoration.models import load_model
+from parkes_im.restoration.tiles import predict
 
 
 @pytest.mark.parametrize("shape", [(20, 32), (37, 101), (257, 1081), (20, 32768), (5000, 32)])
@@ -122,13 +123,13 @@ def test_a_ramp_shows_no_seams_or_strides(network):
 
 def test_tile_weights_sum_to_one():
     class Constant(Statistical):
-        tile = (40, 50)
+        tile, fills_averages = (40, 50), False
 
         def fill(self, data, missing):
             return torch.full_like(data, 3.0)
 
     data = torch.zeros(1, 133, 171)
-    assert core.predict(Constant(), data, data > 0).numpy() == pytest.approx(3.0)
+    assert predict(Constant(), data, data > 0).numpy() == pytest.approx(3.0)
 
 
 def exhaust_gpu():
