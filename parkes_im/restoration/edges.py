@@ -15,6 +15,7 @@ STEEP = 3.0  # an edge's slope over the usual one, which a tenth of the inner ch
 OVERSHOOT = 2.0  # channels' worth of the usual slope that a fill beside an edge may overshoot by
 # The rms leave-one-out error on the edges over that inside, at which they begin to be set apart, and are wholly.
 ROUGH = (1.5, 2.5)
+WIDE = 6  # channels: a narrower gap clear of the edges is misled less, and takes the second fill in proportion
 
 
 def mind_edges(filled: Tensor, leave_one_out: Tensor, value: Tensor, variance: Tensor) -> Tensor:
@@ -44,7 +45,9 @@ def mind_edges(filled: Tensor, leave_one_out: Tensor, value: Tensor, variance: T
     if (rough := weight > 0).any():
         within = krige(value[rough], variance.masked_fill(edges, torch.inf)[rough]).best
         better = torch.lerp(within, held[rough], (on_edge.double() + beside)[rough] / 2)
-        filled[rough] = torch.lerp(filled[rough], better, (weight[:, None] * dead)[rough])
+        touching = (first <= low) | (last >= size - 1 - high) | (first == last)
+        weight = weight[:, None] * dead * ((last - first - 1) / WIDE).clamp(0, 1).masked_fill(touching, 1)
+        filled[rough] = torch.lerp(filled[rough], better, weight[rough])
     return filled
 
 
