@@ -10,7 +10,7 @@ import numpy as np
 from parkes_im import sky
 from parkes_im.calibration.calibrators import CALIBRATORS, Calibrator, named_calibrator
 from parkes_im.calibration.diode import DiodeTemperature, deflections, solve_firings
-from parkes_im.calibration.scale import GainScale, Receiver, smooth_ratio
+from parkes_im.calibration.scale import GainScale, Receiver, evaluate, smooth_ratio
 from parkes_im.calibration.settings import CalibrationSettings
 from parkes_im.errors import TaskError
 from parkes_im.imaging.plan import beam_widths, located
@@ -76,7 +76,15 @@ class Visits:
 
     own: frozenset[tuple[int, str]]  # made for calibration; with their fields, as a scan's number may recur
     used: frozenset[int]  # the scans to measure, which may include a neighbour as off the source
-    beams: frozenset[tuple[int, int]]  # the windows and beams that they can calibrate
+    bands: frozenset[tuple[int, int, float, float]]  # each window and beam that they calibrate, and its band in Hz
+
+    def cover(self, layout: Layout) -> bool:
+        low, high = layout.freq.min(), layout.freq.max()
+        slack = 0.02 * (high - low)
+        same = {
+            b for spw, b, start, end in self.bands if spw == layout.spw and start - slack <= low <= high <= end + slack
+        }
+        return same >= set(layout.beams)
 
 
 def find_visits(layouts: Sequence[Layout], settings: CalibrationSettings) -> Visits:
@@ -97,7 +105,7 @@ def find_visits(layouts: Sequence[Layout], settings: CalibrationSettings) -> Vis
         return layout.is_calibration or named_calibrator(layout.field) is not None
 
     ons = [(b, s) for b, s in seen if s.on.any() and (meant(b) or s.on.any(axis=0).mean() > 0.5)]
-    used, beams = set(), set()
+    used, bands = set(), set()
     for on, sighting in ons:
         for row in np.flatnonzero(sighting.on.any(axis=1)):
             offs = [
@@ -109,9 +117,9 @@ def find_visits(layouts: Sequence[Layout], settings: CalibrationSettings) -> Vis
             ]  # fmt: skip
             if offs and not sighting.source.objection(on.freq, sighting.fwhm):
                 used |= {on.scan, min(offs, key=lambda off: (not meant(off), abs(off.mjd.mean() - on.mjd.mean()))).scan}
-                beams.add((on.spw, on.beams[row]))
+                bands.add((on.spw, on.beams[row], on.freq.min(), on.freq.max()))
     own = {(b.scan, b.field) for b, _ in ons} | {(b.scan, b.field) for b, _ in seen if meant(b)}
-    return Visits(frozenset(own), frozenset(used or {scan for scan, _ in own}), frozenset(beams))
+    return Visits(frozenset(own), frozenset(used or {scan for scan, _ in own}), frozenset(bands))
 
 
 class _Pointed(NamedTuple):
@@ -156,8 +164,12 @@ def calibrator_gains(scans: Iterable[Scan], settings: CalibrationSettings) -> di
 
     scales: dict[Receiver, list[GainScale]] = defaultdict(list)
     for receiver in ons.keys() & offs.keys():
-        for on in ons[receiver]:
-            off = min(offs[receiver], key=lambda off: abs(off.mjd - on.mjd))
+        pairs = [(on, min(offs[receiver], key=lambda off: abs(off.mjd - on.mjd))) for on in ons[receiver]]
+        # A visit with no off position of its own would borrow another's, after the gain may have been reset.
+        longest = 3 * min(abs(off.mjd - on.mjd) for on, off in pairs) + 2 / 1440
+        for on, off in pairs:
+            if abs(off.mjd - on.mjd) > longest or on.freq.size != off.freq.size:
+                continue
             ratio = np.where(off.power > 0, (on.power - off.power) / (off.power * on.temperature), np.nan)
             if curve := smooth_ratio(on.freq, ratio, order):
                 gain, known = off.power * curve(on.freq), np.argsort(on.freq)
@@ -188,6 +200,6 @@ def calibrated_tcal(scans: Iterable[Scan], gains: dict[Receiver, list[GainScale]
 
     def temperature(receiver: Receiver, mjd: float, freq: Floats, tcal: float) -> Floats | float:
         known = curves.get(receiver)
-        return min(known, key=lambda each: abs(each[0] - mjd))[1](freq) if known else np.nan
+        return evaluate(min(known, key=lambda each: abs(each[0] - mjd))[1], freq) if known else np.nan
 
     return temperature

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from itertools import groupby
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, ndimage
 
 from parkes_im.calibration.scale import DiodeScale, Receiver, smooth_ratio, typical
 from parkes_im.scan import Floats, Layout, Scan
-from parkes_im.stats import mad_std, median_and_std, quantile
+from parkes_im.stats import mad_std, median_and_std, outlier_weight, quantile
 
 BINS = 128  # across the band
 MAX_CHANGE = 1.5  # a firing that differs from the usual by a larger factor has failed, or met RFI
@@ -121,7 +121,7 @@ def diode_scales(scans: Iterable[Scan], tcal: DiodeTemperature, order: int) -> d
             step, firings, gains = solution
             per_kelvin = step / tcal(receiver, firings.mean(), freq, own.tcal)
             for diode, mjd, power in waterfalls:
-                level = quantile(power / np.interp(mjd, firings, gains)[:, None], axis=0)
+                level = _robust_mean(power / np.interp(mjd, firings, gains)[:, None])
                 if curve := smooth_ratio(freq, per_kelvin / np.where(level > 0, level, np.nan), order):
                     scales[receiver._replace(diode=diode)].append(DiodeScale(mjd.mean(), curve, firings, gains))
     return dict(scales)
@@ -159,11 +159,24 @@ def solve_firings(waterfalls: Sequence[tuple[bool, Floats, Floats]]) -> tuple[Fl
     firing = np.unique(before[good], return_inverse=True)[1]
     mjd, level, error = (np.bincount(firing, each[good]) / np.bincount(firing) for each in (on[0], amplitude, error))
     gains = follow_gain(mjd, level, np.maximum(error, 1e-6))
-    weight = (1 / np.maximum(error, np.median(error) + 1e-6) ** 2)[firing, None] * np.isfinite(steps[good])
-    steady = steps[good] / np.interp(on[0][good], mjd, gains)[:, None]
-    middle, scatter = median_and_std(steady, axis=0)
-    weight *= np.abs(steady - middle) <= 6 * scatter
-    return np.nansum(weight * steady, axis=0) / weight.sum(axis=0), mjd, gains
+    # A true drift shows in the total power too. A diode that is itself unsteady would put its own faults there.
+    total = quantile(off[1] / quantile(off[1], axis=0))
+    if not _unsteadiness(total / np.interp(off[0], mjd, gains)) < _unsteadiness(total):
+        gains = np.ones(mjd.size)
+    weight = np.maximum(error, np.median(error) + 1e-6)[firing, None] ** -2.0
+    return _robust_mean(steps[good] / np.interp(on[0][good], mjd, gains)[:, None], weight), mjd, gains
+
+
+@np.errstate(all="ignore")
+def _robust_mean(values: Floats, weight: Floats | float = 1.0) -> Floats:
+    """Along the first axis, without NaNs and outliers."""
+    middle, scatter = median_and_std(values, axis=0)
+    weight = weight * np.nan_to_num(outlier_weight(values - middle, scatter))
+    return np.nansum(weight * values, axis=0) / np.sum(weight, axis=0)
+
+
+def _unsteadiness(power: Floats) -> float:
+    return float(np.nanmean(np.abs(power / quantile(power) - 1)))
 
 
 def _joined(waterfalls: Sequence[tuple[Floats, Floats]]) -> tuple[Floats, Floats] | None:
@@ -185,6 +198,9 @@ def follow_gain(mjd: Floats, level: Floats, error: Floats) -> Floats:
         return np.ones(mjd.size)
     if mjd.size > 10:  # neighbouring channels may share their noise, which the errors do not know
         error = np.maximum(error, mad_std(np.diff(level, 2)) / np.sqrt(6))
+    if mjd.size > 4:  # a lone odd firing, such as a scan's first, is the diode's doing
+        odd = np.abs(level - ndimage.median_filter(level, 5, mode="mirror"))
+        error = np.where(odd > 5 * np.maximum(error, mad_std(np.diff(level))), np.maximum(error, 1), error)
     weight, steps = error**-2.0, np.diff(mjd)
     level = level - (mean := np.average(level, weights=weight))
     # Costs are -2 ln(likelihood). A drift must be better than none by 9, or three sigma.

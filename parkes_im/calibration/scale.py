@@ -58,6 +58,11 @@ def smooth_ratio(freq: Floats, ratio: Floats, order: int) -> Legendre | None:
     return curve if curve.coef[0] > MIN_SIGNIFICANCE * sigma / np.sqrt(freq.size) else None
 
 
+def evaluate(curve: Legendre, freq: Floats) -> Floats:
+    """A curve of `smooth_ratio`; NaN well beyond the frequencies that it was fitted to, as after a retuning."""
+    return np.where(np.abs(freq - curve.domain.mean()) < 0.75 * np.ptp(curve.domain) + 1e6, curve(freq), np.nan)
+
+
 @dataclass(frozen=True, eq=False)
 class DiodeScale:
     """What the noise diode says of one waterfall."""
@@ -68,7 +73,7 @@ class DiodeScale:
     gains: Floats  # [firing], relative
 
     def system_temperature(self, freq: Floats, bandpass: Floats) -> Floats:
-        return 1 / self.inverse_tsys(freq)
+        return 1 / evaluate(self.inverse_tsys, freq)
 
 
 @dataclass(frozen=True, eq=False)

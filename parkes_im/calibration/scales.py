@@ -35,7 +35,7 @@ def choose_calibration(
     picked = [pick.layout(layout) for layout, pick in zip(layouts, picks, strict=True) if pick]
     visits = find_visits(layouts, settings)
     mapped = [layout for layout in picked if (layout.scan, layout.field) not in visits.own]
-    covered = bool(mapped) and all((layout.spw, beam) in visits.beams for layout in mapped for beam in layout.beams)
+    covered = bool(mapped) and all(map(visits.cover, mapped))
     scale = _choose(settings, picked, covered)
     listed, occasional = frozenset() if settings.calfile else _listed(layouts, settings), occasional_firings(layouts)
     found = visits.own if scale == "calibrator" and not listed else frozenset()

@@ -92,9 +92,8 @@ def ripple(folder):
                 np.mean([line_noise(data[at], ~after.missing[at], cycles) for at in np.ndindex(data.shape[:2])])
                 for data in (plain, left)
             ]
-            print(
-                f"| {depth:.1%} | {rfi:.0%}, {after.missing.mean():.0%} flagged | {cycles} | {rms[0]:.2f} | {rms[1]:.2f} |"
-            )
+            hit = f"{rfi:.0%}, {after.missing.mean():.0%} flagged"
+            print(f"| {depth:.1%} | {hit} | {cycles} | {rms[0]:.2f} | {rms[1]:.2f} |")
 
 
 if __name__ == "__main__":

@@ -64,6 +64,15 @@ def test_a_source_or_a_burst_at_a_firing_is_not_taken_for_the_gain(run):
     assert np.ptp((off.data[0, 0] - sky[~EVERY_TENTH]).mean(axis=1)) < 0.03
 
 
+@pytest.mark.parametrize("drift", [0, 0.03])
+def test_an_unsteady_diode_is_not_taken_for_the_gain(run, drift):
+    """A scan's first firing is a tenth short in real GBT data. Without a drift, all the others wander too."""
+    cycles = np.arange(NCYCLE)[:, None]
+    tcal = 2 * (1 - 0.1 * (cycles < 10) + (0 if drift else 0.03) * np.sin(cycles / 30))
+    _, (off, _) = run(observe(TSYS + SKY, 1, EVERY_TENTH, 1 + drift * cycles / NCYCLE, tcal))
+    assert np.std(off.data[0, 0] - SKY[~EVERY_TENTH]) < 0.03
+
+
 def test_noise_in_the_firings_is_not_followed():
     rng, mjd = np.random.default_rng(0), np.arange(200) / 8640
     followed = [np.ptp(follow_gain(mjd, rng.normal(1, 0.01, 200), np.full(200, 0.003))) > 0 for _ in range(20)]
@@ -164,6 +173,16 @@ def test_the_diode_carries_the_calibrator_s_scale_through_a_change_of_gain(run):
     summary, scans = run([*on_1934(diode=EVERY_TENTH[:30]), *field])
     assert summary["scale"] == "calibrator"
     assert response(scans[4], SKY[~EVERY_TENTH]) == pytest.approx(1, abs=0.01)
+
+
+def test_a_visit_without_its_own_off_position_is_not_used(run):
+    (alone,) = observe(np.broadcast_to(TSYS + 30, (30, FREQ.size)), 8, gain=2.0, lon=294.8542, lat=-63.7125)
+    _, scans = run([*on_1934(), alone, *observe(TSYS + SKY, 9)])
+    assert response(scans[3]) == pytest.approx(1, abs=0.005)
+
+
+def test_a_calibrator_in_another_band_is_not_chosen(run):
+    assert run([*on_1934(), *observe(TSYS + SKY, 3, tsys=40.0, freq=FREQ + 50e6)])[0]["scale"] == "tsys"
 
 
 def test_a_survey_that_passes_over_a_calibrator_is_mapped(run):
