@@ -56,8 +56,8 @@ class MapSettings(Settings):
     )
     avoid: Annotated[Angle, Range(0, 90)] | None = setting(
         None,
-        """Spectra nearer than this to the Sun or the Moon are left out: five beams from the limb if not given, or 0 to
-        keep them. Fields named Sun or Moon are always kept.""",
+        """Spectra nearer than this to the Sun or the Moon are left out: five beams from the Sun's limb and two from
+        the Moon's if not given, or 0 to keep them. Fields named Sun or Moon are always kept.""",
     )
     gridfunction: Literal["gauss", "box"] = _in_the_cube(
         "gauss", "The gridding kernel: a Gaussian, or the pixel that holds the spectrum."

@@ -3,7 +3,7 @@
 import atexit
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,6 @@ from parkes_im.scan import Layout, Scan
 from parkes_im.selection.picks import Pick
 
 PART_SAMPLES, PART_BLOCKS = 2**24, 64  # smaller blocks share a part, up to these limits
-_EXAMPLE_SAMPLES = 2**18
 
 Shortcut = Callable[[], Scan] | None  # from `Spectra.reader`
 
@@ -90,10 +89,6 @@ class Part:
         """For each piece of each block, every stage's tally."""
         return workdir.load(self.path, "tallies")
 
-    def example(self) -> tuple[Scan, Scan]:
-        """A stretch of one waterfall, before and after."""
-        return workdir.load(self.path, "example")
-
 
 def share_out(layouts: Sequence[Layout], picks: Sequence[Pick]) -> Iterator[dict[int, Pick]]:
     """The picked blocks, in runs that the file alone decides."""
@@ -115,32 +110,18 @@ def process(part: Part, cores: int) -> None:
         raise TaskError("its worker has another version of parkes_im; install the same everywhere, and restart Python")
     chain = Chain(list(part.stages.values()))
 
-    def work(job: tuple[int, Scan]) -> tuple[Scan, list[tuple[Any, ...]], tuple[Scan, ...]]:
+    def work(job: tuple[int, Scan]) -> tuple[Scan, list[tuple[Any, ...]]]:
         number, before = job
         after, tallies = apply(chain, before, part.picks[number])
-        return _plain(after), tallies, _example(before, after, part.picks[number]) if number == min(part.picks) else ()
+        return _plain(after), tallies
 
     with naming(part.file.path):
         jobs = ((number, reader.read(part.file, number, part.shortcuts[number])) for number in part.picks)
-        blocks, tallies, examples = zip(*ordered_map(work, jobs, cores), strict=True)
+        blocks, tallies = zip(*ordered_map(work, jobs, cores), strict=True)
     values: dict[str, Any] = {f"block{number}": block for number, block in zip(part.picks, blocks, strict=True)}
     named = [dict(zip(part.stages, piece, strict=True)) for pieces in tallies for piece in pieces]
-    workdir.save(part.path, values | {"tallies": named, "example": examples[0]})
+    workdir.save(part.path, values | {"tallies": named})
 
 
 def _plain(scan: Scan) -> Scan:
     return replace(scan, layout=replace(scan.layout, address=None))
-
-
-def _example(before: Scan, after: Scan, pick: Pick) -> tuple[Scan, Scan]:
-    """The first cycles of a picked waterfall that is typical in its share of gaps."""
-    piece = pick.pieces()[0]
-    with suppress(TaskError):  # the polarisations that reach the maps
-        piece = replace(piece, pols=piece.pols[piece.layout(before.layout).stokes_i])
-    length = max(_EXAMPLE_SAMPLES // (piece.channels.stop - piece.channels.start), 16)
-    piece = replace(piece, cycles=slice(piece.cycles.start, min(piece.cycles.stop, piece.cycles.start + length)))
-    shares = (after.flagged[piece.index] | after.restored[piece.index]).mean((2, 3))
-    order = np.argsort(shares, axis=None, kind="stable")
-    beam, pol = np.unravel_index(order[np.count_nonzero(shares < 1) // 2], shares.shape)
-    piece = replace(piece, beams=piece.beams[[beam]], pols=piece.pols[[pol]])
-    return _plain(piece.cut(before)), _plain(piece.cut(after))

@@ -9,31 +9,27 @@ from typing import Any
 
 import numpy as np
 
-from parkes_im.calibration import stage as calibrate
 from parkes_im.errors import TaskError, naming
-from parkes_im.flagging import stage as flag
 from parkes_im.foregrounds.cubes import Cleaned, clean_cubes
 from parkes_im.foregrounds.fit import Modes
 from parkes_im.foregrounds.settings import CleanSettings
 from parkes_im.formats.bandpowers import write_transfer
 from parkes_im.formats.cubes import is_cube, read_cube, write_cube
 from parkes_im.formats.modes import write_modes
-from parkes_im.imaging import receivers
 from parkes_im.imaging.cube import Cube
 from parkes_im.imaging.gridding import Maps
-from parkes_im.parallel import ordered_map
 from parkes_im.pipeline import image, loss, workdir
 from parkes_im.pipeline.measure import chain_measurement, sides_of, spectrum_if_any
 from parkes_im.pipeline.parts import reader
+from parkes_im.pipeline.report import summarise, write_report
 from parkes_im.pipeline.results import Results
 from parkes_im.pipeline.settings import ChainSettings
 from parkes_im.pipeline.steps import Steps
-from parkes_im.pipeline.survey import Failure, Input, Reduction, describe_failure
-from parkes_im.plots.report import Example, Findings, write_report
+from parkes_im.pipeline.survey import Reduction, describe_failure
 from parkes_im.power.measure import Measurement
 from parkes_im.power.settings import MockSettings
 from parkes_im.power.spectrum import refuse_unlike
-from parkes_im.runtime.call import history, running
+from parkes_im.runtime.call import history
 from parkes_im.runtime.output import check_output, staged_all
 from parkes_im.runtime.task import Summary, jsonable
 from parkes_im.selection import Selection
@@ -41,7 +37,6 @@ from parkes_im.selection import Selection
 log = logging.getLogger(__name__)
 
 _ENDINGS = ("modes.fits", "pk.fits", "stack.fits", "nulls.fits", "html")
-_EXAMPLES = 3
 
 
 @dataclass(frozen=True)
@@ -103,11 +98,6 @@ def reduce_survey(
     return summary
 
 
-def _by_name(failure: Failure) -> Failure:
-    """Without the user's folders."""
-    return failure._replace(file=Path(failure.file).name)
-
-
 def _paths(prefix: Path, survey: Reduction, mocks: MockSettings | None) -> dict[str, Path]:
     """An earlier transfer function is left alone, as it may be this run's `transfer=`."""
     own = {ending: Path(f"{prefix}.{ending}") for ending in [*_ENDINGS, *["transfer.fits"] * bool(mocks)]}
@@ -126,7 +116,7 @@ def _finish(
     ours, name = maps[0], survey.inputs[0].name
     lines = (*survey.inputs[0].source.history, history())
     lines += tuple(
-        ascii(f"parkes_im left out {describe_failure(_by_name(failure))}")[1:-1] for failure in survey.failures
+        ascii(f"parkes_im left out {describe_failure(failure.by_name())}")[1:-1] for failure in survey.failures
     )
     image.write_maps(drafts, ours, lines)
     # A WCS cube is crossed with our maps on its own grid.
@@ -160,25 +150,14 @@ def _finish(
     image.write_spectrum(drafts, cubes[""], power, lines, further.fits.get("cl"))
     further.write(drafts, lines)
 
-    summary, details = _summarise(survey)
-    summary["noise"] = receivers.summarise([block for side in maps for block in side.noise])
+    summary, details = summarise(survey)
     summary |= ({"clean": cleaned.summary} if cleaned else {}) | image.summarise(cubes[""], power)
     if "transfer.fits" in drafts and measure.transfer:
         write_transfer(drafts["transfer.fits"], measure.transfer, lines)
         summary["signal_loss"] = loss.summarise(measure.transfer)
     summary |= further.summary()
-    findings = Findings(
-        title=drafts["html"].stem,
-        summary=jsonable(summary | {"failed": [_by_name(failure)._asdict() for failure in survey.failures]}),
-        parameters=running.get().values,
-        examples=_examples(survey.inputs),
-        eigenvalues=eigenvalues,
-        dirty=dirty,
-        clean=cleaned.cube if cleaned else None,
-        power=power,
-        **details,
-    )
-    write_report(drafts["html"], findings, lambda draw, items: ordered_map(draw, items, workers))
+    details |= {"eigenvalues": eigenvalues, "dirty": dirty, "clean": cleaned and cleaned.cube, "power": power}
+    write_report(drafts["html"], survey, summary, details | {"results": list(further.sections())})
     return summary
 
 
@@ -203,46 +182,3 @@ def _save_modes(cleaned: Cleaned | None, path: Path, lines: Sequence[str]) -> An
     if cleaned.fit.eigenvalues.size:
         write_modes(path, [Modes.of(cleaned.fit, cleaned.cube.freq, eigenvalues, {})], lines)
     return eigenvalues
-
-
-def _summarise(survey: Reduction) -> tuple[Summary, dict[str, Any]]:
-    """The summary of the steps before gridding, and the details that only the report has room for."""
-    pieces = [(each.name, tally) for each in survey.inputs for part in each.finished for tally in part.tallies()]
-    summary: Summary = {
-        "files": len(survey.inputs),
-        "failed": [failure._asdict() for failure in survey.failures],
-        "left_out": list(survey.plan.targets.reasons),
-        **survey.counts,
-    }
-    details: dict[str, Any] = {"files": [_describe(each) for each in survey.inputs]}
-    if flagged := [tally["flag"] for _, tally in pieces if "flag" in tally]:
-        summary["flag"] = flag.summarise(flagged)
-        details["occupancy"] = summary["flag"].pop("occupancy")
-    if restored := [(name, tally["restore"]) for name, tally in pieces if "restore" in tally]:
-        from parkes_im.restoration import stage as restore
-
-        summary["restore"] = restore.summarise([tally for _, tally in restored])
-        names = [Path(name).name for name, tally in restored for _ in tally.checks]
-        details["checked"] = summary["restore"].pop("checked") | {"file": names}
-    if calibrated := [tally for each in survey.inputs for tally in each.calibrated]:
-        summary["calibrate"] = calibrate.summarise(calibrated)
-    return summary, details
-
-
-def _describe(each: Input) -> dict[str, Any]:
-    layouts = [each.source.layouts[number] for number in each.picks]
-    return {
-        "file": Path(each.name).name,
-        "telescope": layouts[0].telescope,
-        "fields": list(dict.fromkeys(layout.field for layout in layouts)),
-        "scans": len({layout.scan for layout in layouts}),
-        "samples": sum(int(np.prod([axis.sum() for axis in vars(pick).values()])) for pick in each.picks.values()),
-        "scale": each.calibration.scale if each.calibration else "",
-    }
-
-
-def _examples(inputs: Sequence[Input]) -> list[Example]:
-    """From the start, the middle and the end of the survey."""
-    parts = [(each.name, part) for each in inputs for part in each.finished]
-    chosen = np.linspace(0, len(parts) - 1, min(_EXAMPLES, len(parts))).round().astype(int)
-    return [Example(Path(parts[number][0]).name, *parts[number][1].example()) for number in chosen]

@@ -17,7 +17,7 @@ from parkes_im.imaging.cube import Cube
 from parkes_im.pipeline.settings import ChainSettings
 from parkes_im.pipeline.spatial import fit_if_any, summarise_spectrum, summarise_stack
 from parkes_im.plots.nulls import nulls_figure
-from parkes_im.plots.sections import Section
+from parkes_im.plots.report import Section
 from parkes_im.plots.wavenumbers import spatial_figure, stack_figure
 from parkes_im.power.amplitude import Amplitude
 from parkes_im.power.measure import Measurement

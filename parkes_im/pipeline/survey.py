@@ -19,6 +19,7 @@ from parkes_im.formats.spectra import open_spectra
 from parkes_im.imaging.cube import Cube
 from parkes_im.imaging.gridding import Accumulator, Maps, Sums, grid_block
 from parkes_im.imaging.plan import Plan, plan_maps
+from parkes_im.imaging.receivers import BlockNoise
 from parkes_im.parallel import explain, ordered_map, run_jobs
 from parkes_im.pipeline import workdir
 from parkes_im.pipeline.calibrate import measure_scales
@@ -39,6 +40,20 @@ class Failure(NamedTuple):
     scans: tuple[int, ...]  # none if the whole file is left out
     cause: str
 
+    def by_name(self) -> "Failure":
+        """Without the user's folders."""
+        return self._replace(file=Path(self.file).name)
+
+
+class Gridded(NamedTuple):
+    """What calibration and gridding found in one piece of a block."""
+
+    number: int  # of the block
+    piece: int
+    counts: calibrate.CalibrationCounts | None
+    noise: tuple[BlockNoise, ...]  # none if it is not mapped
+    flagged: dict[int, float]  # by beam, the share of the mapped samples that hold no measurement
+
 
 @dataclass(eq=False)
 class Input:
@@ -52,7 +67,7 @@ class Input:
     lost: set[int] = field(default_factory=set)  # the numbers of the blocks that failed
     parts: list[Part] = field(default_factory=list)
     calibration: calibrate.Calibrate | None = None
-    calibrated: tuple[calibrate.CalibrationCounts, ...] = ()
+    gridded: tuple[Gridded, ...] = ()
     processing: Processing = field(default_factory=dict)  # once it is flagged and restored
 
     @property
@@ -63,6 +78,10 @@ class Input:
     def picks(self) -> dict[int, Pick]:
         """The blocks that go into the maps, by number."""
         return {number: pick for number, pick in enumerate(self.selected) if number not in self.lost and pick}
+
+    @property
+    def calibrated(self) -> list[calibrate.CalibrationCounts]:
+        return [block.counts for block in self.gridded if block.counts]
 
     @property
     def finished(self) -> list[Part]:
@@ -78,14 +97,17 @@ class Input:
             picks = [replace(pick, beams=pick.beams & (n not in self.lost)) for n, pick in enumerate(self.selected)]
             self.calibration = measure_scales(self.calibration, self.source.layouts, picks, self.block)
 
-    def grid(self, number: int, plan: Plan) -> list[tuple[Sums, calibrate.CalibrationCounts | None]]:
+    def grid(self, number: int, plan: Plan) -> list[tuple[Sums, Gridded]]:
         """Calibrate and grid each picked piece of a block."""
-        pick, scans, done = self.selected[number], [self.block(number)], []
+        pick, scans = self.selected[number], [self.block(number)]
+        done: list[tuple[Sums, Gridded]] = []
         if not pick.everything:
             scans = [piece.cut(scans[0]) for piece in pick.pieces()]
         while scans:
-            scan, tally = self.calibration(scans.pop(0)) if self.calibration else (scans.pop(0), None)
-            done.append((grid_block(plan, scan, self.name), tally))
+            flagged = _flagged_shares(scans[0]) if plan.includes(scans[0].layout) else {}
+            scan, counts = self.calibration(scans.pop(0)) if self.calibration else (scans.pop(0), None)
+            sums = grid_block(plan, scan, self.name)
+            done.append((sums, Gridded(number, len(done), counts, sums.noise, flagged)))
         return done
 
 
@@ -147,14 +169,14 @@ class Reduction:
             totals = self._totals()
             for side, total in enumerate(totals):
                 total.add(workdir.load(path, f"side{side}"))
-            for each, tallies in zip(self.inputs, workdir.load(path, "tallies"), strict=True):
-                each.calibrated = tallies
+            for each, gridded in zip(self.inputs, workdir.load(path, "gridded"), strict=True):
+                each.gridded = gridded
         else:
             known = len(self.failures)
             totals = self._grid(workers)
             if len(self.failures) == known:
                 sums = {f"side{side}": total.sums() for side, total in enumerate(totals)}
-                workdir.save(path, sums | {"tallies": [each.calibrated for each in self.inputs]})
+                workdir.save(path, sums | {"gridded": [each.gridded for each in self.inputs]})
                 del sums
         self.entries.append(path)
         with naming(self.inputs[0].name):
@@ -244,7 +266,7 @@ class Reduction:
         totals = self._totals()
         jobs = [(each, number) for each in self.inputs for number in each.picks]
 
-        def grid(job: tuple[Input, int]) -> list[tuple[Sums, calibrate.CalibrationCounts | None]] | str:
+        def grid(job: tuple[Input, int]) -> list[tuple[Sums, Gridded]] | str:
             each, number = job
             try:
                 return each.grid(number, totals[each.side].plan)
@@ -257,7 +279,7 @@ class Reduction:
                 if isinstance(pieces := next(results), str):
                     self._fail(each.name, pieces, [number])
                     continue
-                each.calibrated += tuple(tally for _, tally in pieces if tally)
+                each.gridded += tuple(found for _, found in pieces)
                 while pieces:  # they are large, and must be gone before the next are made
                     totals[each.side].add(pieces.pop(0)[0])
         for each in list(self.inputs):
@@ -298,6 +320,17 @@ class Reduction:
 def describe_failure(failure: Failure) -> str:
     scans = f"scan {','.join(map(str, failure.scans))}: " if failure.scans else ""
     return f"{failure.file}: {scans}{failure.cause}"
+
+
+def _flagged_shares(scan: Scan) -> dict[int, float]:
+    layout, shares = scan.layout, {}
+    for place, beam in enumerate(layout.beams):
+        present = layout.present[place, layout.stokes_i]
+        gaps = sum(
+            np.count_nonzero(mask[place, hand]) for mask in (scan.flagged, scan.restored) for hand in layout.stokes_i
+        )
+        shares[beam] = float(gaps / layout.freq.size - np.count_nonzero(~present)) / max(int(present.sum()), 1)
+    return shares
 
 
 def _codes(picks: dict[int, Pick]) -> list[tuple[int, list[bytes]]]:

@@ -2,44 +2,53 @@
 
 import base64
 import io
-import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from importlib.resources import files
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import jinja2
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator
 
 from parkes_im import __version__
 from parkes_im.imaging.cube import Cube
 from parkes_im.plots.bandpowers import draw_bandpowers
 from parkes_im.plots.maps import draw_map
+from parkes_im.plots.quality import Reading, occupancy_figure, receivers_figure, residual_figure
 from parkes_im.plots.waterfalls import Waterfall, waterfall_figure
 from parkes_im.power.spectrum import Bandpowers
 from parkes_im.runtime.display import cell, printable
 from parkes_im.scan import Floats, Scan
 
 _EIGENVALUES = 40
-_DRAWING = threading.Lock()  # matplotlib is not thread-safe
 
 
 class Example(NamedTuple):
-    file: str
+    caption: str
     before: Scan  # of one waterfall
     after: Scan
 
 
+class Section(NamedTuple):
+    """A heading, a paragraph, a picture and a table."""
+
+    title: str
+    text: str
+    draw: Callable[[], Figure] | None
+    rows: Sequence[Mapping[str, Any]]
+
+
 @dataclass(frozen=True, kw_only=True)
-class Findings:
+class ReportContents:
     title: str
     summary: Mapping[str, Any]
     parameters: Sequence[tuple[str, str]]
     files: Sequence[Mapping[str, Any]]
+    names: Mapping[int, str]  # of the files by number, the worst first
+    readings: Mapping[str, Sequence[Reading]]
     occupancy: Mapping[str, list[Any]] = field(default_factory=dict)  # as in the summary of flagdata_sigma
     checked: Mapping[str, list[Any]] = field(default_factory=dict)  # as in that of inpaint_spectra, with `file`
     examples: Sequence[Example]
@@ -47,6 +56,7 @@ class Findings:
     dirty: Cube
     clean: Cube | None
     power: Bandpowers | None
+    results: Sequence[Section]
 
 
 class Checks(NamedTuple):
@@ -57,55 +67,36 @@ class Checks(NamedTuple):
     error: Floats
 
 
-def write_report(path: Path, findings: Findings, mapper: Callable[..., Iterable[str]]) -> None:
-    """`mapper` is a `map` that shares out the drawing."""
-    checks = _arranged(findings.checked)
-    removed = len(findings.summary.get("clean", {}).get("eigenvalues", ()))
+def render(contents: ReportContents) -> str:
+    """The page."""
+    checks, eigenvalues = _arranged(contents.checked), contents.eigenvalues
+    removed = len(contents.summary.get("clean", {}).get("eigenvalues", ()))
     drawings: dict[int | str, Any] = {
-        **{number: partial(_before_and_after, example) for number, example in enumerate(findings.examples)},
-        "occupancy": findings.occupancy and partial(_occupancy, findings.occupancy),
-        "spectrum": findings.power and partial(_spectrum, findings.power),
-        "eigenvalues": (findings.eigenvalues > 0).any() and partial(_eigenvalues, findings.eigenvalues, removed),
+        **{number: partial(_before_and_after, example) for number, example in enumerate(contents.examples)},
+        **{section.title: section.draw for section in contents.results},
+        "receivers": contents.readings and partial(receivers_figure, contents.readings, contents.names),
+        "occupancy": contents.occupancy and partial(occupancy_figure, contents.occupancy),
+        "spectrum": contents.power and partial(_spectrum, contents.power),
+        "eigenvalues": (eigenvalues > 0).any() and partial(_eigenvalues, eigenvalues, removed),
         "checks": checks and partial(_self_check, checks),
+        "maps": partial(_maps, contents.dirty, contents.clean),
+        "residual": partial(residual_figure, contents.clean or contents.dirty),
     }
-    wanted = {name: draw for name, draw in drawings.items() if draw}
-    pictures = dict(zip(wanted, mapper(_png, wanted.values()), strict=True))
-    pictures["maps"] = _png(partial(_maps, findings.dirty, findings.clean))  # the cubes are too large to send
+    pictures = {name: _png(draw()) for name, draw in drawings.items() if draw}
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    environment.filters |= {"cell": cell, "text": printable, "percent": "{:.1%}".format}
+    environment.filters |= {"cell": _cell, "text": printable, "percent": "{:.1%}".format}
     template = environment.from_string(files(__package__).joinpath("report.html").read_text("utf-8"))
-    path.write_text(template.render(**vars(findings), pictures=pictures, checks=checks, version=__version__), "utf-8")
+    return template.render(**vars(contents), pictures=pictures, checks=checks, version=__version__)
 
 
-def _png(draw: Callable[[], Figure]) -> str:
+def _cell(value: Any) -> str:
+    return ("-" if np.isnan(value) else f"{value:.3g}") if isinstance(value, float) else cell(value)
+
+
+def _png(figure: Figure) -> str:
     buffer = io.BytesIO()
-    with _DRAWING:
-        draw().savefig(buffer, format="png", dpi=90)
+    figure.savefig(buffer, format="png", dpi=90)
     return f"data:image/png;base64,{base64.b64encode(buffer.getvalue()).decode()}"
-
-
-def _occupancy(shares: Mapping[str, list[Any]]) -> Figure:
-    figure = Figure((12, 5.5), layout="constrained")
-    axes = figure.subplot_mosaic([["channel", "channel"], ["time", "beam"]], width_ratios=[2, 1])
-    spw, freq, by_channel = (np.array(shares[name], float) for name in ("spw", "freq_hz", "by_channel"))
-    known = np.isfinite(freq).all()
-    for window in np.unique(spw):
-        x = freq[spw == window] / 1e6 if known else np.arange(np.count_nonzero(spw == window))
-        axes["channel"].fill_between(x, by_channel[spw == window], step="mid", linewidth=0.5, edgecolor="face")
-    axes["channel"].set(xlabel="frequency (MHz)" if known else "channel", xmargin=0)
-    # Nights may be months apart, so the intervals stand side by side.
-    mjd = np.array(shares["mjd"])
-    axes["time"].fill_between(range(mjd.size), shares["by_time"], step="mid", linewidth=0.5, edgecolor="face")
-    ticks = np.unique(np.linspace(0, mjd.size - 1, 6).astype(int))
-    axes["time"].set_xticks(ticks, [f"{time:.2f}" for time in mjd[ticks]])
-    axes["time"].set(xlabel="MJD, without the pauses", xmargin=0)
-    axes["beam"].bar(shares["beam"], shares["by_beam"])
-    axes["beam"].set_xlabel("beam")
-    axes["beam"].xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    for panel in axes.values():
-        panel.set(ylabel="flagged", ylim=(0, None))
-        panel.yaxis.set_major_formatter(PercentFormatter(1))
-    return figure
 
 
 def _before_and_after(example: Example) -> Figure:

@@ -32,7 +32,8 @@ def is_records(value: Any) -> bool:
 def cell(value: Any) -> str:
     if isinstance(value, list):
         more = f" ... ({len(value)} in all)" if len(value) > _LONGEST_LIST else ""
-        return " ".join(map(cell, value[:_LONGEST_LIST])) + more or "-"
+        between = "; " if any(isinstance(item, str) and " " in item for item in value) else " "
+        return between.join(map(cell, value[:_LONGEST_LIST])) + more or "-"
     if isinstance(value, float):
         return f"{value:.6g}"
     return "-" if value in (None, "", {}) else printable(str(value))

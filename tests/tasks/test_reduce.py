@@ -18,8 +18,6 @@ from parkes_im.formats.spectra import create, open_spectra
 from parkes_im.pipeline import parts, reduce, workdir
 from parkes_im.restoration import stage as restore
 from parkes_im.scan import make_scan
-from parkes_im.selection import Selection
-from parkes_im.selection.picks import select
 
 SETTINGS = {"width": 4, "nmodes": 2, "maxgap": 32, "check": "none", "workers": 1}
 
@@ -274,8 +272,9 @@ def test_the_report_holds_everything_and_keeps_text_as_text(nights, tmp_path):
     links = [attrs[key] for _, attrs in page.tags for key in ("src", "href") if key in attrs]
     assert all(link.startswith(("#", "data:image/png;base64,")) for link in links)
     sections = {"occupancy", "waterfalls", "check", "eigenvalues", "maps", "spectrum", "files", "parameters"}
+    sections.add("receivers")
     assert {attrs["id"] for tag, attrs in page.tags if tag == "h2"} == sections
-    assert sum(tag == "img" for tag, _ in page.tags) == 7
+    assert sum(tag == "img" for tag, _ in page.tags) == 11
     assert len(re.findall(r"night.sdfits[12](?:\d+\.\d\d|-){6}", page.text)) == 2  # a check for each scan and beam
 
 
@@ -293,10 +292,3 @@ def test_the_wcs_cube_is_cleaned_as_fgremove_cleans_it(nights, tmp_path):
     run(nights, tmp_path / "out", skip="restore")
     tasks.fgremove(tmp_path / "out.cube.fits", tmp_path / "clean.fits", nmodes=2, workers=1)
     assert_same_cubes(tmp_path / "out.clean.cube.fits", tmp_path / "clean.fits")
-
-
-def test_the_example_waterfall_is_one_that_is_mapped():
-    flagged = np.arange(16) < np.array([1, 4, 5, 9])[:, None, None]  # U is the typical one
-    scan = make_scan(np.ones((4, 20, 16)), flagged, pols=("I", "Q", "U", "V"))
-    before, _ = parts._example(scan, scan, select(Selection(), [scan.layout])[0])
-    assert before.layout.pols == ("I",)
