@@ -4,6 +4,7 @@ import functools
 import hashlib
 import inspect
 import pickle
+import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
@@ -45,16 +46,16 @@ def _unpickled(pickled: bytes, label: str) -> UserFunction:
 
 def _label(function: Any) -> str:
     digest = hashlib.sha256()
-    for part in _parts(function, set()):
+    for part in _parts(function, {}):
         digest.update(part)
     named = function.func if isinstance(function, functools.partial) else function
     return f"{getattr(named, '__name__', type(named).__name__).strip('<>')}:{digest.hexdigest()[:12]}"
 
 
-def _parts(value: Any, seen: set[int]) -> Iterator[bytes]:
+def _parts(value: Any, seen: dict[int, Any]) -> Iterator[bytes]:
     """Bytes that are the same in every process for the same code and data, wherever the code stands in its file."""
     if isinstance(value, np.ndarray | np.generic):
-        yield repr((value.dtype, value.shape, getattr(value, "unit", None))).encode() + value.tobytes()
+        yield repr((value.dtype, value.shape, getattr(value, "unit", None))).encode() + np.asarray(value).tobytes()
     elif isinstance(value, set | frozenset):
         yield from sorted(b"".join(_parts(item, seen)) for item in value)
     elif isinstance(value, Mapping | list | tuple):
@@ -65,15 +66,32 @@ def _parts(value: Any, seen: set[int]) -> Iterator[bytes]:
         yield from _parts((value.co_names, value.co_consts), seen)
     elif inspect.ismodule(value) or _is_installed(value):
         yield value.__name__.encode()
+    elif (contents := _contents(value)) is None:
+        yield re.sub("0x[0-9a-f]+", "", repr(value)).encode()
+        yield from _parts(list(_arrays(value, {})), seen)
     elif id(value) not in seen:
-        if (contents := _contents(value)) is None:
-            yield repr(value).encode()
-        else:
-            yield from _parts(contents, seen | {id(value)})
+        seen[id(value)] = value
+        yield from _parts(contents, seen)
+
+
+def _arrays(value: Any, seen: dict[int, Any]) -> Iterator[Any]:
+    """Those within a library's object, whose repr would shorten them. What it works out on demand is passed over."""
+    if isinstance(value, np.ndarray):
+        yield value
+    elif hasattr(type(value), "detach") and hasattr(value, "numpy"):  # a tensor
+        yield value.detach().cpu().numpy()
+    elif id(value) not in seen and not (inspect.ismodule(value) or inspect.isroutine(value) or inspect.isclass(value)):
+        seen[id(value)] = value
+        items = (
+            enumerate(value) if isinstance(value, list | tuple) else value.items() if isinstance(value, dict) else ()
+        )
+        for name, item in [*items, *getattr(value, "__dict__", {}).items()]:
+            if "cache" not in str(name) and not hasattr(getattr(type(value), str(name), None), "__get__"):
+                yield from _arrays(item, seen)
 
 
 def _contents(value: Any) -> Any:
-    """What decides how a function or an object behaves; None for a value that its repr describes."""
+    """What decides how a function or an object behaves; None for a plain value or a library's object."""
     if isinstance(value, FunctionType):
         referred = [value.__globals__[name] for name in _names(value.__code__) if name in value.__globals__]
         for cell in value.__closure__ or ():
@@ -86,7 +104,7 @@ def _contents(value: Any) -> Any:
         return value.__func__, value.__self__
     if isinstance(value, type):
         return [[item for item in vars(base).values() if isinstance(item, FunctionType)] for base in value.__mro__]
-    return (type(value), vars(value)) if hasattr(value, "__dict__") else None
+    return (type(value), vars(value)) if hasattr(value, "__dict__") and not _is_installed(type(value)) else None
 
 
 def _names(code: CodeType) -> Iterator[str]:

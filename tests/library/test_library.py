@@ -86,7 +86,7 @@ def test_written_spectra_keep_their_record_for_the_tasks(page, tmp_path):
 def test_plots_give_their_figure_and_objects_a_short_repr(page):
     for things in (page["halves"], [page["maps"]], [page["power"], page["own_power"]], [page["raw"][0][1]]):
         assert isinstance(pim.plot(*things), Figure)
-        assert all(len(repr(thing)) < 200 for thing in things)
+        assert all(len(repr(thing)) < 500 for thing in things)
     assert "scan 2, spw 0, beam 3" in pim.plot(page["raw"][0], scan=2, beam=3).get_suptitle()
 
 

@@ -1,4 +1,5 @@
 import inspect
+import logging
 import pickle
 from dataclasses import dataclass
 from functools import partial
@@ -7,6 +8,7 @@ from typing import Literal
 import numpy as np
 import pytest
 from astropy import units
+from astropy.coordinates import SkyCoord
 
 from parkes_im import tasks
 from parkes_im.errors import TaskError
@@ -78,6 +80,19 @@ def test_a_function_is_known_by_its_code_and_by_all_that_it_refers_to():
         *map(lambda k: UserFunction(lambda x: k * x), (4, 5)),
     ]
     assert len({first, *others}) == 8
+
+
+def test_a_library_s_object_counts_by_its_data_and_not_by_what_it_has_cached():
+    def mask_of(ra):
+        source, log = SkyCoord(ra, ra / 9, unit="deg"), logging.getLogger("mine")
+        return lambda: log.debug("%s", source.galactic.separation(source[0]).deg + source.ra.deg)
+
+    ra = np.linspace(0, 90, 3000)
+    before = UserFunction(mask := mask_of(ra))
+    mask()
+    logging.getLogger("another")
+    assert before == UserFunction(mask) == UserFunction(mask_of(ra))
+    assert before != UserFunction(mask_of(ra + (np.arange(3000) == 1500)))
 
 
 def test_a_lambda_can_be_sent_to_a_worker():

@@ -29,7 +29,7 @@ NIGHTS = {
     "sound": (night(0), "good", None),
     "fine": (night(1), "good", None),
     "noisy": (night(2, noise=(4, 4)), "bad", "times the radiometer's"),
-    "quiet": (night(3, noise=(0.3, 0.3)), "doubtful", "only 0.3 of the radiometer's"),
+    "quiet": (night(3, noise=(0.3, 0.3)), "doubtful", "of the radiometer's: check TSYS"),
     "hot": (night(4, tsys=100), "doubtful", "Tsys is 1.5 times"),
     "jammed": (night(5, flagged=0.6), "doubtful", "% of its samples are flagged"),
     "stepped": (night(6, gain=(1, 1.4)), "doubtful", "gain changes by 40%"),
@@ -97,6 +97,7 @@ def test_subsets_share_the_data_and_their_cross_pairs_hold_no_noise(split, count
     maps = pim.grid(nights, width=8, split=split, nsplit=count, workers=1)
     shares = [half.measured.sum() / maps.sphere.measured.sum() for half in maps.halves]
     assert shares == pytest.approx([1 / count] * count, rel=0.1)
-    cross, auto = (pim.measure(*cubes, workers=1) for cubes in (maps.halves, [maps.sphere]))
+    first, second = (half.data[maps.halves[0].valid & maps.halves[1].valid] for half in maps.halves[:2])
+    assert abs(np.corrcoef(first, second)[0, 1]) < 0.2
+    cross = pim.measure(*maps.halves, workers=1)
     assert (np.abs(cross.cl) < 4 * cross.err).all()
-    assert abs(cross.cl[-1]) < 0.5 * auto.cl[-1]
