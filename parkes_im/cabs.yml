@@ -716,8 +716,8 @@ cabs:
       avoid:
         dtype: str
         required: false
-        info: 'Spectra nearer than this to the Sun or the Moon are left out: five beams from the limb if not given, or 0 to
-          keep them. Fields named Sun or Moon are always kept.'
+        info: 'Spectra nearer than this to the Sun or the Moon are left out: five beams from the Sun''s limb and two from
+          the Moon''s if not given, or 0 to keep them. Fields named Sun or Moon are always kept.'
       gridfunction:
         dtype: str
         required: false
@@ -1616,8 +1616,8 @@ cabs:
       avoid:
         dtype: str
         required: false
-        info: 'Spectra nearer than this to the Sun or the Moon are left out: five beams from the limb if not given, or 0 to
-          keep them. Fields named Sun or Moon are always kept.'
+        info: 'Spectra nearer than this to the Sun or the Moon are left out: five beams from the Sun''s limb and two from
+          the Moon''s if not given, or 0 to keep them. Fields named Sun or Moon are always kept.'
       gridfunction:
         dtype: str
         required: false
@@ -2197,8 +2197,8 @@ cabs:
       avoid:
         dtype: str
         required: false
-        info: 'Spectra nearer than this to the Sun or the Moon are left out: five beams from the limb if not given, or 0 to
-          keep them. Fields named Sun or Moon are always kept.'
+        info: 'Spectra nearer than this to the Sun or the Moon are left out: five beams from the Sun''s limb and two from
+          the Moon''s if not given, or 0 to keep them. Fields named Sun or Moon are always kept.'
       gridfunction:
         dtype: str
         required: false
