@@ -1,7 +1,9 @@
 """How much of a mock's signal each statistic recovers, once the mock is in the maps.
 
-T is the rise in the data's own statistic when a mock is added, over the mock's. The mock enters with either sign,
-which cancels its chance correlation with the noise, the foregrounds and the real HI.
+T is the rise in the data's own statistic when a mock is added, over the mock's. Cleaning answers to the mock in two
+parts. One is the *projected* mock, less all that it shares with the removed modes. The other is what the *shift* of
+those modes draws from the residual. Where the last mode removed is hardly stronger than the next, that shift is large,
+and its square is noise that no number of mocks averages away. So T keeps it to first order.
 """
 
 import logging
@@ -36,7 +38,7 @@ class Outcome(NamedTuple):
 
     injected: Floats
     recovered: Floats
-    observed: Floats  # as `recovered`, but with only as many galaxies as the real survey has
+    observed: Floats  # of the projected mock, with only as many galaxies as the real survey has
     covariance: Floats | None  # that the estimator claims for `observed`
 
 
@@ -124,36 +126,45 @@ class Recovery:
         makers = measure.estimators(cubes[0].grid).values()
         self.statistics = [Statistic(make, self.cleaned, self.galaxies) for make in makers]
         self.estimates = [each.measure([replace(cube) for cube in self.cleaned]) for each in self.statistics]
-        self._before = [each.values(self.cleaned) for each in self.statistics]
+        self._models = [cube.data - np.nan_to_num(left.data) for cube, left in zip(cubes, self.cleaned, strict=True)]
 
     def outcomes(self, mock: MockSky, changes: Sequence[Floats], scale: float, with_errors: bool) -> list[Outcome]:
         """Each statistic of a mock which times `scale` changed each cube by [channel, pixel]."""
-        plus, minus = self._cleaned(changes, 1), self._cleaned(changes, -1)
-        odd = [replace(a, data=(a.data - b.data) / 2) for a, b in zip(plus, minus, strict=True)]
-        ideal = [replace(cube, data=scale * sampled(mock.ideal, cube)) for cube in self.cleaned]
+        response, projected = self._response(changes, [cube.data for cube in self.cubes]), self._projected(changes)
+        shift = [a - b for a, b in zip(response, projected, strict=True)]
+        ideal = [scale * sampled(mock.ideal, cube) for cube in self.cleaned]
         results = []
-        for statistic, before in zip(self.statistics, self._before, strict=True):
-            injected = statistic.values(ideal, mock.tracers)
+        for statistic in self.statistics:
+
+            def values(maps: Sequence[Floats], statistic: Statistic = statistic) -> Floats:
+                return statistic.values(self._holding(maps), mock.tracers)
+
+            injected = values(ideal)
             if self.galaxies:
-                recovered, observed = statistic.values(odd, mock.tracers), statistic.values(odd, mock.galaxies)
-            else:
-                recovered = observed = (statistic.values(plus) + statistic.values(minus)) / 2 - before
-            claimed = statistic.measure(odd, mock.galaxies).covariance if with_errors and self._crossed else None
+                recovered = values(response)
+            elif len(self.cubes) > 1:
+                recovered = values(response) - values(shift)
+            else:  # the noise is on both sides, and a shift takes from it just its product with the mock
+                plus, minus = (values([changes[0] + sign * shift[0]]) for sign in (1, -1))
+                recovered = values(projected) + (plus - minus) / 4
+            observed = statistic.values(self._holding(projected), mock.galaxies) if self._crossed else recovered
+            wanted = with_errors and self._crossed
+            claimed = statistic.measure(self._holding(projected), mock.galaxies).covariance if wanted else None
             results.append(Outcome(injected, recovered, observed, claimed))
         return results
 
     def rms_over_noise(self, changes: Sequence[Floats]) -> float:
         """The rms of what cleaning leaves of the changes, over that of what it leaves of the data."""
-        data = self._weighted(self.cleaned)
-        return float(np.linalg.norm(self._weighted(self._cleaned(changes, 1)) - data) / np.linalg.norm(data))
+        left, data = self._weighted(self._projected(changes)), self._weighted([cube.data for cube in self.cleaned])
+        return float(np.linalg.norm(left) / np.linalg.norm(data))
 
     def share_kept(self, changes: Sequence[Floats], expected: Sequence[Floats]) -> Share:
         """The part of the `expected` changes that is found in `changes`, after cleaning.
 
         A difference counts only as far as it stands out from the chance agreement with shifted copies of `expected`.
         """
-        due = self._weighted(self._cleaned(expected, 1))
-        lost, due = due - self._weighted(self._cleaned(changes, 1)), due - self._weighted(self.cleaned)
+        due = self._weighted(self._projected(expected))
+        lost = due - self._weighted(self._projected(changes))
         shifts = np.random.default_rng(0).integers(due.shape, size=(_SHIFTS, 2))
         chance = [np.vdot(lost, np.roll(due, shift, (0, 1))) for shift in shifts]
         loss, err = np.array([np.vdot(lost, due), np.std(chance)]) / np.vdot(due, due)
@@ -175,15 +186,28 @@ class Recovery:
         """An auto-spectrum does not show how much of it is signal, by which the mocks' covariance must be scaled."""
         return bool(self.galaxies) or len(self.cubes) > 1
 
-    def _cleaned(self, changes: Sequence[Floats], sign: int) -> Sequence[Cube]:
-        pairs = zip(self.cubes, changes, strict=True)
-        cubes = [replace(cube, data=cube.data + sign * change) for cube, change in pairs]
-        return clean_again(self._fits, cubes) if self._fits else cubes
+    def _projected(self, changes: Sequence[Floats]) -> list[Floats]:
+        """With no residual to draw from, the modes can only take their own share."""
+        return self._response(changes, self._models)
 
-    def _weighted(self, cubes: Sequence[Cube]) -> Floats:
+    def _response(self, changes: Sequence[Floats], maps: Sequence[Floats]) -> list[Floats]:
+        """What the changes add to the cleaned `maps`. Taking them with either sign leaves the linear part."""
+        if not self._fits:
+            return list(changes)
+        parts = list(zip(self.cubes, maps, changes, strict=True))
+        plus, minus = (
+            clean_again(self._fits, [replace(cube, data=data + sign * change) for cube, data, change in parts])
+            for sign in (1, -1)
+        )
+        return [(a.data - b.data) / 2 for a, b in zip(plus, minus, strict=True)]
+
+    def _holding(self, maps: Sequence[Floats]) -> list[Cube]:
+        return [replace(cube, data=data) for cube, data in zip(self.cleaned, maps, strict=True)]
+
+    def _weighted(self, maps: Sequence[Floats]) -> Floats:
         """[channel, pixel of each cube in turn]: values over their noise."""
-        pairs = zip(cubes, self.cleaned, strict=True)
-        return np.hstack([np.nan_to_num(cube.data) * np.sqrt(data.measured) for cube, data in pairs])
+        pairs = zip(maps, self.cleaned, strict=True)
+        return np.hstack([np.nan_to_num(data) * np.sqrt(cube.measured) for data, cube in pairs])
 
 
 def _vetted(transfers: Sequence[Transfer]) -> tuple[Transfer, ...]:
