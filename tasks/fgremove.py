@@ -36,11 +36,10 @@ def fgremove(
     outfile
         The residual, in the input's format.
     nmodes
-        How many modes or components to remove, up to 100. `auto` removes those that stand above the noise and HI.
+        How many modes or components to remove, up to 100. `auto` removes what stands above the noise and HI.
         A list such as `2,4,8` writes a file for each: `clean.fits` becomes `clean.2modes.fits` and so on.
     cross
-        The cube that this one is to be crossed with, such as the survey's other half. The automatic depth then suits
-        both, and `pairsvd` finds the modes that they share. Clean that cube by a second call, with the two swapped.
+        For `pairsvd`, the cube of the survey's other half. Clean that one by a second call, with the two swapped.
     modelfile
         Also write the foreground that was removed, in the input's format.
     modesfile

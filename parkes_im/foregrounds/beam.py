@@ -1,6 +1,6 @@
 """Smoothing maps on any pixelisation: to part their angular scales, or to give all channels one resolution."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -40,12 +40,10 @@ class SkyPixels:
         """Maps [pixel, ...] without their smallest scales."""
         return self._mean @ maps
 
-    def smoothed(self) -> "SkyPixels":
-        """As they stand for maps from `smooth`, whose noise is as smooth as their sky."""
-        return replace(self, resolution=np.nan, kernel_fwhm=np.hypot(self.kernel_fwhm, self.sigma * FWHM_PER_SIGMA))
-
-    def unresolved(self) -> "SkyPixels":
-        return replace(self, resolution=np.nan)
+    @property
+    def smoothed_kernel(self) -> float:
+        """The FWHM over which the noise of maps from `smooth` is correlated."""
+        return float(np.hypot(self.kernel_fwhm, self.sigma * FWHM_PER_SIGMA))
 
     def below_beam(self, maps: Floats, weight: Floats) -> tuple[Floats, float]:
         """The scales of maps [pixel, ...] that the beam all but removes, and the most of a sky's variance they hold."""

@@ -45,9 +45,10 @@ class Cleaned:
 
     @property
     def eigenvalues(self) -> Floats:
-        """The mean square of each mode that was removed, and then of each that is left."""
+        """The mean square of each mode that was fitted, and then of each that is left."""
         weight = self.cube.weight[:, self.plan.pixels].astype(float)
-        scaled = np.nan_to_num(self.cube.data[:, self.plan.pixels]) * np.sqrt(weight / weight.sum())
+        beyond = (self.dirty[:, self.plan.pixels] - (self.fit.amplitudes @ self.fit.modes).T) * self.plan.taper
+        scaled = np.nan_to_num(beyond) * np.sqrt(weight / weight.sum())
         square = scaled @ scaled.T if len(scaled) <= scaled.shape[1] else scaled.T @ scaled
         left = np.linalg.eigvalsh(square)[::-1].clip(0)
         return np.concatenate([self.fit.eigenvalues, left])[: len(left)]
@@ -61,8 +62,8 @@ def clean_cube(cube: Cube, settings: CleanSettings) -> Cleaned:
 def clean_cubes(sides: Sequence[Cube], settings: CleanSettings, workers: int = 1) -> list[Cleaned]:
     """Clean one cube, or the sides of a cross-spectrum, each with modes of its own.
 
-    With `nmodes="auto"` all are cleaned as deeply as the one that needs it most. A single cube is its own partner for
-    `pairsvd`, which makes that `svd`.
+    With `nmodes="auto"` each side chooses its own depth, just as it would alone, but a pair for `pairsvd` takes the
+    greater. A single cube is its own partner for that method, which makes it `svd`.
     """
     cleaner = Cleaner.of(settings, method="svd" if settings.method == "pairsvd" and len(sides) < 2 else settings.method)
     sides = [to_common_beam(cube) if cleaner.commonbeam else cube for cube in sides]
@@ -71,13 +72,14 @@ def clean_cubes(sides: Sequence[Cube], settings: CleanSettings, workers: int = 1
         return CubeWeights.of(cube, cleaner, select_channels(cleaner.fitspw, [_band(cube)], "fitspw")[0])
 
     plans = list(ordered_map(weigh, sides, workers))
-    depths = {name: max(plan.depths[name] for plan in plans) for name in plans[0].depths}
-    cleaner = Cleaner.of(cleaner, **depths)
-    if depths:
-        log.info("removing foregrounds with %s", cleaner)
-    plans = [plan.at_depth(cube, cleaner) for plan, cube in zip(plans, sides, strict=True)]
-    fits = _fits(sides, plans, cleaner, workers)
-    return [_cleaned(*side, cleaner, list(depths)) for side in zip(sides, plans, fits, strict=True)]
+    depths = [plan.depths for plan in plans]
+    if cleaner.method == "pairsvd":
+        depths = [max(depths, key=lambda depth: sum(depth.get("shares", ())))] * len(sides)
+    cleaners = [Cleaner.of(cleaner, **depth) for depth in depths]
+    plans = [plan.at_depth(cube, each) for plan, cube, each in zip(plans, sides, cleaners, strict=True)]
+    return [
+        _cleaned(*side) for side in zip(sides, plans, _fits(sides, plans, cleaners, workers), cleaners, strict=True)
+    ]
 
 
 def clean_again(cleaned: Sequence[Cleaned], sides: Sequence[Cube]) -> list[Cube]:
@@ -86,17 +88,19 @@ def clean_again(cleaned: Sequence[Cleaned], sides: Sequence[Cube]) -> list[Cube]
     The depth, the weights and the masked sources are those of `cleaned`, and the modes are found afresh. So the result
     is a smooth function of the values, and for the data themselves it is `cleaned`.
     """
-    cleaner, plans = cleaned[0].settings, [each.plan for each in cleaned]
-    sides = [to_common_beam(cube) if cleaner.commonbeam else cube for cube in sides]
-    parts = zip(cleaned, sides, _fits(sides, plans, cleaner), strict=True)
+    cleaners, plans = [each.settings for each in cleaned], [each.plan for each in cleaned]
+    sides = [to_common_beam(cube) if cleaners[0].commonbeam else cube for cube in sides]
+    parts = zip(cleaned, sides, _fits(sides, plans, cleaners), strict=True)
     return [each.cube.with_data(each.plan.residual(cube, fit)) for each, cube, fit in parts]
 
 
-def _fits(sides: Sequence[Cube], plans: Sequence[CubeWeights], settings: CleanSettings, workers: int = 1) -> list[Fit]:
+def _fits(
+    sides: Sequence[Cube], plans: Sequence[CubeWeights], cleaners: Sequence[CleanSettings], workers: int = 1
+) -> list[Fit]:
     lines = [plan.sightlines(cube) for plan, cube in zip(plans, sides, strict=True)]
 
     def fit(number: int) -> Fit:
-        ours, other = lines[number], number - 1
+        ours, settings, other = lines[number], cleaners[number], number - 1
         if settings.method == "pairsvd":
             ours = replace(
                 ours, partner=_on_pixels(lines[other], sides[other], plans[other], sides[number], plans[number])
@@ -115,9 +119,11 @@ def _on_pixels(lines: Sightlines, cube: Cube, plan: CubeWeights, like: Cube, lik
     return replace(lines, data=lines.data[rows], weight=lines.weight[rows] * shared[:, None])
 
 
-def _cleaned(cube: Cube, plan: CubeWeights, fit: Fit, cleaner: Cleaner, automatic: list[str]) -> Cleaned:
+def _cleaned(cube: Cube, plan: CubeWeights, fit: Fit, cleaner: Cleaner) -> Cleaned:
     if not fit.spectra.any():
         raise TaskError(f"no pixel could be cleaned: {cleaner.needs}")
+    if automatic := [name for name in plan.depths if name in cleaner.module.USES]:
+        log.info("removing foregrounds with %s", cleaner)
     plan = plan.with_taper(cube, fit)
     masked = int(np.count_nonzero(plan.taper < 1))
     used = {"masksources": masked > 0, "automatic": automatic + ["masksources"] * cleaner.masksources}
@@ -142,6 +148,8 @@ def _cleaned(cube: Cube, plan: CubeWeights, fit: Fit, cleaner: Cleaner, automati
     }
     if fit.eigenvalues.size:
         summary["eigenvalues"] = fit.eigenvalues.tolist()
+    if cleaner.shares or cleaner.fineshares:
+        summary["removed"] = np.round(cleaner.shares + cleaner.fineshares, 3).tolist()
     modes, channels = np.zeros((len(fit.modes), cube.freq.size)), plan.channels.copy()
     modes[:, plan.channels], channels[plan.channels] = fit.modes, fit.channels
     return Cleaned(result, replace(fit, modes=modes, channels=channels), summary, cleaner, plan, cube.data)

@@ -1,76 +1,89 @@
-"""How many modes are foreground: those that stand above the eigenvalues that noise and HI can have.
+"""How much of each mode is foreground: what lies above the largest eigenvalue that noise and HI can have.
 
-Noise and HI each spread over many modes, so their eigenvalues fall gently, at a rate that depends on how many pixels
-are independent and on the HI's spectrum. That rate is measured from the modes that follow, and not assumed.
+A mode above that ceiling keeps about ceiling / eigenvalue of its amplitude, as under a Wiener filter. So strong modes
+go whole, weak ones in part, and a slight change in the data changes the result but slightly.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from parkes_im.foregrounds.ceiling import ceiling
 from parkes_im.foregrounds.fit import Sightlines
 from parkes_im.foregrounds.svd import fit_modes
 from parkes_im.scan import Floats, Ints, Mask
 from parkes_im.stats import median_and_std
 
+if TYPE_CHECKING:  # spectra are cleaned without its imports
+    from parkes_im.foregrounds.beam import SkyPixels
+
 MAX_MODES = 100
-_SPAN = 6  # modes over which the fall of the eigenvalues is measured
-_STEEPEST = 9.0  # the most that HI falls over the span; mocks of a 20 MHz band reach 6
-_FEW_BEAMS = 50.0  # in a field of this many independent beams it can fall twice as far
-_NOISE_SHARE = 0.9  # of the median eigenvalue
-_GAP_STEPS = 4.5  # a gap is a drop as large as this many of the steps that follow
-_GAP_SCATTER = 4.0  # and larger than this many times an eigenvalue's relative scatter
-_EXCESS_SCATTER = 12.0  # the same for power below the beam, which is set against modes up to two spans further on
-_LEAKAGE = 0.01  # the share of a smooth map's variance that its edges and uneven sampling put below the beam
+_WHOLE = 6.0  # a mode this far above the ceiling is removed whole: it has little HI to give, and would bias it
 _AT_ONCE = 30.0  # weights and gaps turn a mode into false ones this much fainter, until it is fitted
 _REFITS = 3  # at one depth, while outliers that had bent the modes come to light
 _OUTLIER_SIGMAS = 5.0
 _ROUNDING = 1e-7  # of float32, in which most spectra are stored
+_EXAMINED = 24  # modes whose maps are searched for structure below the beam
+_LEAKAGE = 0.01  # the share of a smooth map's variance that its edges and uneven sampling put there
+_STRIPES = 0.3  # what the stripes of scans put there, against noise of the same variance
 
 
 class ChosenDepth(NamedTuple):
-    nmodes: int
+    shares: tuple[float, ...]  # the part of each mode to remove, the strongest first
     by_spectrum: Floats  # factors up to 1 for the weights of spectra whose residual is far above the others'
     by_channel: Floats  # the same for channels, if the weights do not tell them apart
 
+    @property
+    def nmodes(self) -> int:
+        """The nearest number of whole modes."""
+        return round(sum(self.shares))
 
-def choose_depth(lines: Sightlines, center: bool, sources: Mask | None = None, most: int = MAX_MODES) -> ChosenDepth:
-    """Remove modes, the brightest first, until none stands out in the weighted residual or there are `most`.
 
-    A few noisy spectra must not make a mode, so they count for no more than ordinary ones; `sources` [spectrum] count
-    for as little as their taper will leave of them.
+def choose_depth(
+    lines: Sightlines,
+    center: bool,
+    sources: Mask | None = None,
+    most: int = MAX_MODES,
+    scale: tuple[Callable[[Floats], Floats], float] | None = None,
+) -> ChosenDepth:
+    """Fit modes, the brightest first, until the weighted residual shows the noise and HI, or there are `most`.
+
+    `sources` [spectrum] count for as little as their taper will leave of them. With `scale`, the depth is that for
+    what its filter gives of the maps, whose noise is correlated over the FWHM that follows it.
     """
     weight = np.asarray(lines.weight if lines.window.all() else lines.weight * lines.window, float)
     lines, sky, deepest = replace(lines, weight=weight), lines.sky, weight.max(0)
     spectra, channels = int(weight.any(1).sum()), int(np.count_nonzero(deepest))
-    independent = spectra / (sky.area(sky.kernel_fwhm) if sky else 1)
+    independent = spectra / (sky.area(scale[1] if scale else sky.kernel_fwhm) if sky else 1)
     beams = spectra / (sky.area(sky.resolution) if sky else 1)
     most = min(most, channels - 1, max(int(independent / 2), 1), spectra - 1 - center)
-    chosen = ChosenDepth(0, np.ones(len(weight)), np.ones(deepest.size))
+    chosen = ChosenDepth((), np.ones(len(weight)), np.ones(deepest.size))
     if most < 1:
-        return chosen._replace(nmodes=1)  # too few data for any fit, and refused as such
+        return chosen._replace(shares=(1.0,))  # too few data for any fit, and refused as such
     unweighted = bool(np.ptp(deepest[deepest > 0]) == 0)
     floor = _ROUNDING**2 * np.einsum("ij,ij,ij", weight, lines.data, lines.data) / min(spectra, channels)
     while True:
         residual, counted, chosen = _robust_residual(lines, chosen, center, sources, unweighted)
         if not counted.any():
-            return chosen._replace(nmodes=max(chosen.nmodes - 1, 1))
-        if chosen.nmodes == most:
+            return chosen._replace(shares=chosen.shares[:-1] or (1.0,))
+        if len(chosen.shares) == most:
             return chosen
         root = np.sqrt(weight * chosen.by_spectrum[:, None])
         if unweighted:  # each channel's noise is then known only from what is left in it
             variance = np.sum((residual * root) ** 2, 0) / counted.sum(0).clip(1)
             typical = np.median(variance[counted.any(0)])
             root *= np.sqrt(np.divide(typical, variance, out=np.ones(variance.size), where=variance > typical))
-        rank = max(min(channels, round(independent)) - chosen.nmodes - center, 2)
-        strength, modes = _principal_modes(residual * root, rank)
-        strength = np.maximum(strength, floor)
-        more = _above_bulk(strength, independent, beams)
-        more = more or _instrumental(lines, residual, root, modes, strength, independent)
-        if not (more := min(more, int(np.sum(strength > strength[0] / _AT_ONCE)))):
-            return chosen
-        chosen = chosen._replace(nmodes=min(chosen.nmodes + more, most))
+        rank = max(min(channels, round(independent)) - len(chosen.shares) - center, 2)
+        strength, modes = _principal_modes((scale[0](residual) if scale else residual) * root, rank)
+        strength = np.maximum(strength, floor + 1e-300)
+        shape = channels - len(chosen.shares) - center, independent
+        limit = ceiling(strength, shape, beams, _not_hi(sky, residual, root, modes, sources))
+        if not (strong := strength[strength > max(_WHOLE * limit, strength[0] / _AT_ONCE)]).size:
+            shares = (1 - limit / strength[strength > limit]) / (1 - 1 / _WHOLE)
+            return chosen._replace(shares=(*chosen.shares, *shares.tolist())[:most])
+        chosen = chosen._replace(shares=(1.0,) * min(len(chosen.shares) + strong.size, most))
         del residual, root  # each is as large as the cube
 
 
@@ -78,16 +91,18 @@ def _robust_residual(
     lines: Sightlines, chosen: ChosenDepth, center: bool, sources: Mask | None, unweighted: bool
 ) -> tuple[Floats, Mask, ChosenDepth]:
     """What the modes leave, where they have a model, and the outliers that this shows."""
-    for _ in range(_REFITS if chosen.nmodes else 1):
-        nmodes, by_spectrum, by_channel = chosen
-        fit = fit_modes(replace(lines, weight=lines.weight * by_spectrum[:, None] * by_channel), nmodes, center)
+    # Without weights, a few noisy spectra must not make a mode. With them, an excess is not noise.
+    exponent = int(unweighted) if sources is None else np.where(sources, 2, unweighted)
+    for _ in range(_REFITS if chosen.shares else 1):
+        shares, by_spectrum, by_channel = chosen
+        fit = fit_modes(replace(lines, weight=lines.weight * by_spectrum[:, None] * by_channel), len(shares), center)
         if not (counted := fit.covered & (lines.weight > 0)).any():
             return lines.data, counted, chosen
         residual = (lines.data - fit.model()) * counted
         power = lines.weight * residual**2
-        factor = outlier_factor(power @ by_channel, counted.sum(1)) ** (1 if sources is None else 1 + sources)
+        factor = outlier_factor(power @ by_channel, counted.sum(1)) ** exponent
         chosen = ChosenDepth(
-            nmodes, factor, outlier_factor(factor @ power, counted.sum(0)) if unweighted else by_channel
+            shares, factor, outlier_factor(factor @ power, counted.sum(0)) if unweighted else by_channel
         )
         if (3 * chosen.by_spectrum > by_spectrum).all() and (3 * chosen.by_channel > by_channel).all():
             break
@@ -106,43 +121,29 @@ def _principal_modes(white: Floats, count: int) -> tuple[Floats, Floats]:
     """The largest `count` eigenvalues, and the first few modes [channel, mode]."""
     wide = len(white) < white.shape[1]
     strength, vectors = np.linalg.eigh(white @ white.T if wide else white.T @ white)
-    strength, vectors = strength[::-1][:count], vectors[:, ::-1][:, : min(count, 3 * _SPAN)]
+    strength, vectors = strength[::-1][:count], vectors[:, ::-1][:, : min(count, _EXAMINED)]
     return strength, np.linalg.qr(white.T @ vectors)[0] if wide else vectors
 
 
-def _above_bulk(strength: Floats, independent: float, beams: float) -> int:
-    """How many of the first eigenvalues fall too steeply to be HI, or else end in a gap."""
+def _not_hi(sky: "SkyPixels | None", residual: Floats, root: Floats, modes: Floats, sources: Mask | None) -> Floats:
+    """[mode]: the part of its excess over the later modes that its map shows not to be HI.
 
-    def span(start: int) -> int:
-        """The weaker half is not looked at: it may hold modes that earlier steps have emptied."""
-        return int(np.clip((strength.size - start) // 2, 1, _SPAN))
-
-    steep, steepest = 0, _STEEPEST * (1 + _FEW_BEAMS / beams)
-    while steep < strength.size - 1 and strength[steep] > steepest * strength[steep + span(steep)]:
-        steep += 1
-    if steep or not strength[0]:
-        return steep
-    # Without most of the noise, faint HI falls as steeply as bright HI does, and its first modes show no gap.
-    excess, alike = strength - _NOISE_SHARE * np.median(strength), int(np.sum(strength > strength[0] / steepest))
-    for count in range(min(alike, 3 * _SPAN, strength.size // 2, strength.size - 2), 0, -1):
-        values = excess if count + span(count) <= strength.size // 2 and excess[count + span(count)] > 0 else strength
-        gap = (values[count] / values[count + span(count)]) ** (_GAP_STEPS / span(count))
-        significant = strength[count - 1] > strength[count] * (1 + _GAP_SCATTER / np.sqrt(independent))
-        if significant and values[count - 1] > gap * values[count]:
-            return count
-    return 0
-
-
-def _instrumental(
-    lines: Sightlines, residual: Floats, root: Floats, modes: Floats, strength: Floats, independent: float
-) -> int:
-    """How many of the first modes have structure finer than the beam, beyond the noise's. No sky can have any."""
-    sky, span = lines.sky, min(_SPAN, strength.size // 4)
-    if sky is None or not sky.kernel_fwhm < sky.resolution or span < 3:
-        return 0
-    by_pixel = root.mean(1, keepdims=True)
-    maps, share = sky.below_beam(residual @ (modes * root.mean(0)[:, None] / root.mean()), by_pixel**2)
-    fine = np.sum((maps * by_pixel) ** 2, 0)
-    noise = np.median(fine[span : strength.size // 2]) * (1 + _EXCESS_SCATTER / np.sqrt(independent))
-    excess = fine[:span] > noise + (share + _LEAKAGE) * strength[:span]
-    return int(np.cumprod(excess).sum())
+    HI has no structure finer than the beam, and does not gather at continuum sources.
+    """
+    if sky is None or modes.shape[1] < 6:
+        return np.zeros(modes.shape[1])
+    by_pixel, later = root.mean(1, keepdims=True), np.s_[modes.shape[1] // 2 :]
+    maps = residual @ (modes * root.mean(0)[:, None] / root.mean())
+    power = (maps * by_pixel) ** 2
+    total, found = power.sum(0), np.zeros(modes.shape[1])
+    noise = np.median(total[later]).clip(1e-300)
+    if sky.kernel_fwhm < sky.resolution:
+        finest, share = sky.below_beam(maps, by_pixel**2)
+        fine = np.sum((finest * by_pixel) ** 2, 0)
+        found += (
+            ((fine - (share + _LEAKAGE) * total) / np.median(fine[later]).clip(1e-300) - 1).clip(0) * noise / _STRIPES
+        )
+    if sources is not None and 0 < sources.mean() < 0.5:
+        chance = 3 * np.sqrt(2 * sky.area(sky.resolution) * sources.sum())  # in pixels
+        found += (power[sources].sum(0) - power[~sources].mean(0) * (sources.sum() + chance)).clip(0)
+    return np.minimum(found / np.maximum(total - noise, 1e-9 * noise), 1)

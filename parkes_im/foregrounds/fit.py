@@ -1,7 +1,7 @@
 """A foreground model, and the weighted least squares that every method shares."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -48,6 +48,7 @@ class Fit:
     channels: Mask
     eigenvalues: Floats = field(default_factory=lambda: np.empty(0))  # [mode], mean square per sample, falling
     converged: bool = True
+    shares: Floats | float = 1.0  # [mode]: the part of each that is foreground
 
     @classmethod
     def of_model(cls, model: Floats) -> "Fit":
@@ -63,7 +64,11 @@ class Fit:
         return self.spectra[:, None] & self.channels
 
     def model(self) -> Floats:
-        return self.amplitudes @ self.modes
+        return self.amplitudes * self.shares @ self.modes
+
+    def in_part(self, shares: tuple[float, ...]) -> "Fit":
+        """With only these parts of the modes as foreground, if any are given. A mean spectrum goes whole."""
+        return replace(self, shares=np.r_[np.ones(len(self.modes) - len(shares)), shares])
 
 
 class Modes(NamedTuple):

@@ -20,10 +20,10 @@ _FILTERS = threading.Lock()  # all threads share the filters of warnings
 
 def fit(lines: Sightlines, settings: CleanSettings) -> Fit:
     found = svd.fit(lines, settings)
-    principal = Factors(found.amplitudes[found.spectra], found.modes.T)
-    turned, eigenvalues = _unmix(principal, found.eigenvalues, settings.seed)
+    principal = Factors(found.amplitudes[found.spectra] * found.shares, found.modes.T)
+    turned, eigenvalues = _unmix(principal, found.eigenvalues * np.square(settings.shares or 1), settings.seed)
     found.amplitudes[found.spectra] = turned.amplitudes
-    return replace(found, modes=turned.modes.T, eigenvalues=eigenvalues)
+    return replace(found, modes=turned.modes.T, eigenvalues=eigenvalues, shares=1.0)
 
 
 def _unmix(principal: Factors, eigenvalues: Floats, seed: int) -> tuple[Factors, Floats]:

@@ -1,10 +1,12 @@
 """Multiscale PCA (Carucci et al. 2025): a cube's large and small angular scales, each with modes of its own."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from parkes_im.errors import TaskError
+from parkes_im.foregrounds.beam import SkyPixels
 from parkes_im.foregrounds.depth import choose_depth
 from parkes_im.foregrounds.fit import Fit, Sightlines
 from parkes_im.foregrounds.settings import CleanSettings
@@ -15,30 +17,33 @@ USES = ("nmodes", "finemodes", "center")
 
 def fit(lines: Sightlines, settings: CleanSettings) -> Fit:
     """The modes of the large scales come first."""
-    large, small = _scales(lines)
+    large = _sky(lines).smooth(lines.data)
     count = int(settings.nmodes if settings.finemodes is None else settings.finemodes)
-    first, second = fit_modes(large, int(settings.nmodes), settings.center), fit_modes(small, count, False)
+    first = fit_modes(replace(lines, data=large), int(settings.nmodes), settings.center).in_part(settings.shares)
+    second = fit_modes(replace(lines, data=lines.data - large), count, False).in_part(settings.fineshares)
     return Fit(
         np.hstack([first.amplitudes, second.amplitudes]),
         np.vstack([first.modes, second.modes]),
         first.spectra & second.spectra,
         first.channels & second.channels,
-        np.concatenate([first.eigenvalues, second.eigenvalues]),
+        np.r_[first.eigenvalues, second.eigenvalues],
+        shares=np.r_[first.shares, second.shares],
     )
 
 
-def depths(lines: Sightlines, settings: CleanSettings) -> dict[str, int]:
-    """The automatic depth of each scale, where it is wanted."""
-    large, small = _scales(lines)
-    fine = settings.nmodes if settings.finemodes is None else settings.finemodes
-    wanted = {"nmodes": (settings.nmodes, large, settings.center), "finemodes": (fine, small, False)}
-    return {
-        name: choose_depth(maps, center).nmodes for name, (given, maps, center) in wanted.items() if given == "auto"
-    }
+def depths(lines: Sightlines, settings: CleanSettings) -> dict[str, Any]:
+    """The settings that the automatic depth of each scale gives, where it is wanted."""
+    sky, chosen = _sky(lines), dict[str, Any]()
+    if settings.nmodes == "auto":
+        shares = choose_depth(lines, settings.center, scale=(sky.smooth, sky.smoothed_kernel)).shares
+        chosen |= {"nmodes": len(shares), "shares": shares}
+    if (settings.nmodes if settings.finemodes is None else settings.finemodes) == "auto":
+        shares = choose_depth(lines, settings.center, scale=(lambda maps: maps - sky.smooth(maps), 0.0)).shares
+        chosen |= {"finemodes": len(shares), "fineshares": shares}
+    return chosen
 
 
-def _scales(lines: Sightlines) -> tuple[Sightlines, Sightlines]:
-    if (sky := lines.sky) is None:
+def _sky(lines: Sightlines) -> SkyPixels:
+    if lines.sky is None:
         raise TaskError("method=mpca needs a cube")
-    large = sky.smooth(lines.data)
-    return replace(lines, data=large, sky=sky.smoothed()), replace(lines, data=lines.data - large, sky=sky.unresolved())
+    return lines.sky

@@ -30,7 +30,7 @@ class CleanSettings(Settings):
     order: Annotated[int, Range(0, 30)] = setting(2, "The polynomial's order, up to 30.")
     nmodes: Depth = setting(
         "auto",
-        "How many modes or components to remove, up to 100. `auto` removes those that stand above the noise and HI.",
+        "How many modes or components to remove, up to 100. `auto` removes what stands above the noise and HI.",
     )
     fitspw: str = setting(
         "",
@@ -46,6 +46,10 @@ class CleanSettings(Settings):
     masksources: bool = setting(
         True, "In a cube, keep bright continuum sources from setting the modes, and weight down what they leave."
     )
+
+    # What the automatic depth came to for a cube: the part of each of the modes that is removed, if not all.
+    shares: tuple[float, ...] = ()
+    fineshares: tuple[float, ...] = ()
 
     @property
     def module(self) -> Any:
@@ -65,4 +69,8 @@ class CleanSettings(Settings):
         """Only those that the method uses."""
         used = "method", *self.module.USES, "fitspw", "commonbeam", "masksources"
         values = super().recorded() | {"fitspw": "".join(self.fitspw.split())}
+        for name, shares in (("nmodes", self.shares), ("finemodes", self.fineshares)):
+            if shares:
+                depth = round(sum(shares), 1)
+                values[name] = int(depth) if depth.is_integer() else depth
         return {name: value for name, value in values.items() if name in used}

@@ -13,7 +13,7 @@ USES = ("nmodes", "center")
 
 
 def fit(lines: Sightlines, settings: CleanSettings) -> Fit:
-    return fit_modes(lines, int(settings.nmodes), settings.centred)
+    return fit_modes(lines, int(settings.nmodes), settings.centred).in_part(settings.shares)
 
 
 def fit_modes(

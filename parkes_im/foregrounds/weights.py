@@ -1,6 +1,7 @@
 """How each voxel of a cube counts in the fit of its foreground. These are all the decisions that the data make."""
 
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -35,7 +36,7 @@ class CubeWeights:
     separable: Floats  # the same, as a pixel's times a channel's
     sources: Mask  # [cleaned pixel]: with a bright continuum
     taper: Floats  # [cleaned pixel]: what is kept of the residual
-    depths: dict[str, int] = field(default_factory=dict)  # what automatic settings came to
+    depths: dict[str, Any] = field(default_factory=dict)  # what automatic settings came to
     modes: Floats | None = None  # [mode, cleaned channel], to complete the spectra with
     converged: bool = True
 
@@ -56,10 +57,10 @@ class CubeWeights:
             return plan
         if automatic or cleaner.masksources:
             most = MAX_MODES if automatic else int(cleaner.nmodes)
-            count, by_pixel, by_channel = choose_depth(plan.sightlines(cube), cleaner.centred, sources, most)
+            shares, by_pixel, by_channel = choose_depth(plan.sightlines(cube), cleaner.centred, sources, most)
             for weights in (noise, separable) if cleaner.masksources else ():
                 weights *= np.outer(by_pixel, by_channel)
-            plan = replace(plan, depths={"nmodes": count} if automatic else {})
+            plan = replace(plan, depths={"nmodes": len(shares), "shares": shares} if automatic else {})
         if hasattr(cleaner.module, "depths"):
             complete = plan.at_depth(cube, Cleaner.of(cleaner, **plan.depths))
             plan = replace(plan, depths=cleaner.module.depths(complete.sightlines(cube), cleaner))

@@ -82,6 +82,8 @@ class Cleaning:
         with naming(self.infile):
             cube = keep_channels(replace(cube, history=(*cube.history, history())), self.selection.spw)
         sides = [cube]
+        if self.cross and self.cleaners[0].method != "pairsvd":
+            raise TaskError(f"cross={self.cross}: only method=pairsvd uses a second cube")
         if self.cross:
             with naming(self.cross):
                 sides.append(keep_channels(read_cube(self.cross), self.selection.spw))

@@ -19,6 +19,7 @@ PROJECTION = WCS(
 )
 RESOLUTION = np.hypot(BEAM, KERNEL)
 AUTO = CleanSettings()
+TWO = pytest.approx(2.15, abs=0.16)  # the foreground's modes, and a little of the next
 
 
 class Field:
@@ -64,12 +65,12 @@ def mode_power(cube):
 @pytest.mark.parametrize(("noise", "hi"), [(1, 0), (1, 0.3), (1, 0.6), (0.1, 1), (0, 1)])
 def test_neither_correlated_noise_nor_hi_is_taken_for_foreground(seed, noise, hi):
     field = Field(seed)
-    assert depth(field.cube(noise * field.noise() + hi * field.hi())) == 2
+    assert depth(field.cube(noise * field.noise() + hi * field.hi())) == TWO
 
 
 def test_noiseless_hi_of_low_rank_is_not_taken_for_foreground():
     field = Field(0)
-    assert depth(field.cube(field.hi(lambda k: np.exp(-((k / 9) ** 2)) * (k < 18)))) == 2
+    assert depth(field.cube(field.hi(lambda k: np.exp(-((k / 9) ** 2)) * (k < 18)))) == TWO
 
 
 @pytest.mark.parametrize("known", [True, False])
@@ -81,13 +82,13 @@ def test_noisy_channels_and_edges_are_not_taken_for_foreground(seed, known):
     sigma[:, :2] *= 8
     sigma[:, 30, 30] *= 100
     sigma[5:9, 10:14] *= 6 if known else 1
-    assert depth(field.cube(sigma * field.noise(), sigma**-2 if known else None)) == 2
+    assert depth(field.cube(sigma * field.noise(), sigma**-2 if known else None)) == TWO
 
 
 @pytest.mark.parametrize(("nchan", "side"), [(4, 40), (8, 40), (16, 12), (40, 8), (300, 16)])
 def test_few_channels_or_pixels(nchan, side):
     field = Field(0, nchan, side)
-    assert depth(field.cube(field.noise())) == 2
+    assert depth(field.cube(field.noise())) == TWO
 
 
 def test_a_cube_without_foreground_is_left_as_it_is():
@@ -111,19 +112,30 @@ def test_no_mode_is_left_above_twice_the_noise(excess, fwhm):
     assert cleaned.summary["nmodes"] <= 2 + len(excess)
 
 
-def test_the_choice_is_recorded_and_giving_it_changes_nothing():
+def test_noise_that_neighbouring_channels_share_is_not_taken_for_foreground():
+    field = Field(0, nchan=100)
+    noise = field.noise()
+    assert depth(field.cube(0.8 * noise + 0.2 * np.roll(noise, 1, 0))) == TWO
+
+
+def test_a_weak_mode_is_removed_in_part_and_the_result_never_jumps():
     field = Field(2)
-    cube = field.cube(field.noise() + 4 * field.mode(5), field.rng.uniform(0.2, 1, field.shape))
-    chosen, given = clean_cube(cube, AUTO).cube, clean_cube(cube, CleanSettings(nmodes=3)).cube
-    assert chosen.processing["fgremove"]["nmodes"] == 3
-    np.testing.assert_allclose(chosen.data, given.data, atol=1e-9)
+    noise, mode, levels = field.noise(), field.mode(5), np.geomspace(0.5, 4, 25)
+    cleaned = [clean_cube(field.cube(noise + level * mode), AUTO) for level in levels]
+    depths = np.array([sum(each.settings.shares) for each in cleaned])
+    assert (depths[0], depths[-1]) == (TWO, pytest.approx(3, abs=0.1))
+    assert np.abs(np.diff(depths)).max() < 0.2
+    assert max(mode_power(each.cube).max() for each in cleaned) < 2
+    assert [each.cube.processing["fgremove"]["nmodes"] for each in cleaned] == depths.round(1).tolist()
 
 
-def test_halves_share_the_greater_depth():
+def test_a_side_is_cleaned_as_it_would_be_alone_and_its_choice_can_serve_another():
     field = Field(3)
-    halves = [field.cube(field.noise() + excess * field.mode(5)) for excess in (0, 4)]
-    assert [depth(half) for half in halves] == [2, 3]
-    assert [each.summary["nmodes"] for each in clean_cubes(halves, AUTO)] == [3, 3]
+    halves = [field.cube(field.noise() + excess * field.mode(5)) for excess in (0, 1.7)]
+    first, second = clean_cubes(halves, AUTO)
+    assert first.summary["nmodes"] < 2.3 < second.summary["nmodes"] < 2.9
+    np.testing.assert_array_equal(second.cube.data, clean_cube(halves[1], AUTO).cube.data)
+    assert clean_cube(halves[0], second.settings).summary["removed"] == second.summary["removed"]
 
 
 def test_a_bright_source_neither_makes_modes_nor_dominates_but_a_galaxy_is_not_masked():
@@ -131,7 +143,7 @@ def test_a_bright_source_neither_makes_modes_nor_dominates_but_a_galaxy_is_not_m
     blob = np.exp(-4 * np.log(2) * (x * x + y * y) / RESOLUTION**2)
     noise, source = field.noise(), blob * (3e5 + 300 * np.cos(11 * field.x))
     masked, plain = (clean_cube(field.cube(noise + source), CleanSettings(masksources=on)) for on in (True, False))
-    assert masked.summary["nmodes"] == 2 < plain.summary["nmodes"]
+    assert masked.summary["nmodes"] < 2.3 < 2.5 < plain.summary["nmodes"]
     assert np.mean(masked.cube.data**2, 0).max() < 3
     assert mode_power(masked.cube).max() < 2
     assert 0 < masked.summary["pixels_masked"] == np.sum(masked.cube.measured[0] < 1) < 80
@@ -140,11 +152,12 @@ def test_a_bright_source_neither_makes_modes_nor_dominates_but_a_galaxy_is_not_m
 
 
 @pytest.mark.parametrize("method", ["svd", "pairsvd", "mpca", "poly"])
-def test_cleaning_again_repeats_the_data_and_is_smooth_in_a_faint_signal(method):
+@pytest.mark.parametrize("nmodes", [4, "auto"])
+def test_cleaning_again_repeats_the_data_and_is_smooth_in_a_faint_signal(method, nmodes):
     field = Field(5, nchan=16, side=20)
     weight = field.rng.uniform(0.1, 1, field.shape) * (field.rng.random(field.shape) > 0.03)
-    halves, hi = [field.cube(field.noise(), weight) for _ in range(2)], field.hi().reshape(16, -1)
-    cleaned = clean_cubes(halves, CleanSettings(method, nmodes=4))
+    halves, hi = [field.cube(field.noise() + 2 * field.mode(5), weight) for _ in range(2)], field.hi().reshape(16, -1)
+    cleaned = clean_cubes(halves, CleanSettings(method, nmodes=nmodes))
 
     def residual(scale):
         return clean_again(cleaned, [half.with_data(half.data + scale * hi) for half in halves])[0].data
@@ -171,7 +184,9 @@ def test_mpca_spares_the_small_scales_of_a_mode_that_has_only_large_ones():
     noise = field.noise()
     cube = field.cube(noise + 3 * field.mode(4, 2.0))
     both, single = (clean_cube(cube, CleanSettings(method)) for method in ("mpca", "svd"))
-    assert (both.summary["nmodes"], both.summary["finemodes"], single.summary["nmodes"]) == (3, 2, 3)
+    assert (both.summary["nmodes"], both.summary["finemodes"], single.summary["nmodes"]) == pytest.approx(
+        (3, 2, 3), abs=0.45
+    )
     assert mode_power(single.cube)[4] < 0.05 < 0.15 < mode_power(both.cube)[4] < 1
 
 
