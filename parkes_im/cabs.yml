@@ -368,8 +368,8 @@ cabs:
       nmodes:
         dtype: List[str]
         required: false
-        info: 'How many modes or components to remove, up to 100. `auto` removes those that stand above the noise and HI.
-          A list such as `2,4,8` writes a file for each: `clean.fits` becomes `clean.2modes.fits` and so on.'
+        info: 'How many modes or components to remove, up to 100. `auto` removes what stands above the noise and HI. A list
+          such as `2,4,8` writes a file for each: `clean.fits` becomes `clean.2modes.fits` and so on.'
       method:
         dtype: str
         required: false
@@ -415,8 +415,7 @@ cabs:
       cross:
         dtype: URI
         required: false
-        info: The cube that this one is to be crossed with, such as the survey's other half. The automatic depth then suits
-          both, and `pairsvd` finds the modes that they share. Clean that cube by a second call, with the two swapped.
+        info: For `pairsvd`, the cube of the survey's other half. Clean that one by a second call, with the two swapped.
       spw:
         dtype: str
         required: false
@@ -1687,7 +1686,7 @@ cabs:
       nmodes:
         dtype: str
         required: false
-        info: How many modes or components to remove, up to 100. `auto` removes those that stand above the noise and HI.
+        info: How many modes or components to remove, up to 100. `auto` removes what stands above the noise and HI.
       fitspw:
         dtype: str
         required: false
