@@ -189,12 +189,14 @@ class _LibraryThreads:
 _library_threads = _LibraryThreads()
 
 
-class Outcome(NamedTuple):
+class JobOutcome(NamedTuple):
     number: int
     error: str = ""
 
 
-def run_jobs(work: Work[J], jobs: Sequence[J], workers: int = 0, scheduler: str = "") -> Generator[Outcome, None, None]:
+def run_jobs(
+    work: Work[J], jobs: Sequence[J], workers: int = 0, scheduler: str = ""
+) -> Generator[JobOutcome, None, None]:
     """The outcome of each job, as it ends. A process that is itself a pool's worker starts none, and uses threads."""
     cores = core_count(workers)
     processes = 1 if multiprocessing.parent_process() else min(cores, len(jobs))
@@ -203,7 +205,7 @@ def run_jobs(work: Work[J], jobs: Sequence[J], workers: int = 0, scheduler: str 
     elif processes > 1:
         yield from _in_processes(partial(_attempt, work, cores // processes), jobs, processes)
     else:
-        yield from (Outcome(number, _attempt(work, cores, job)) for number, job in enumerate(jobs))
+        yield from (JobOutcome(number, _attempt(work, cores, job)) for number, job in enumerate(jobs))
 
 
 def _attempt(work: Work[J], cores: int, job: J) -> str:
@@ -225,7 +227,7 @@ def explain(error: Exception) -> str:
     return str(error) if isinstance(error, TaskError) else f"unexpected {type(error).__name__}: {error}"
 
 
-def _in_processes(attempt: Callable[[J], str], jobs: Sequence[J], count: int) -> Iterator[Outcome]:
+def _in_processes(attempt: Callable[[J], str], jobs: Sequence[J], count: int) -> Iterator[JobOutcome]:
     # A pool fails all its jobs when one worker dies, so each thread here drives a pool of one. Unlike multiprocessing,
     # loky does not run the user's script again in each worker.
     from loky import BrokenProcessPool, ProcessPoolExecutor
@@ -233,7 +235,7 @@ def _in_processes(attempt: Callable[[J], str], jobs: Sequence[J], count: int) ->
     pools: dict[int, Any] = {}
     starting, stopped = threading.Lock(), threading.Event()
 
-    def drive(number: int) -> Outcome:
+    def drive(number: int) -> JobOutcome:
         thread = threading.get_ident()
         for _ in range(_ATTEMPTS):
             with starting:
@@ -245,11 +247,11 @@ def _in_processes(attempt: Callable[[J], str], jobs: Sequence[J], count: int) ->
                     )
                 future = pools[thread].submit(attempt, jobs[number])
             try:
-                return Outcome(number, future.result())
+                return JobOutcome(number, future.result())
             except BrokenProcessPool:
                 with starting:
                     del pools[thread]
-        return Outcome(number, _LOST)
+        return JobOutcome(number, _LOST)
 
     with ThreadPoolExecutor(count) as threads:
         try:
@@ -273,7 +275,7 @@ def _prepare_worker(parent: int) -> None:
     process.tune()
 
 
-def _on_cluster(attempt: Callable[[J], str], jobs: Sequence[J], address: str) -> Iterator[Outcome]:
+def _on_cluster(attempt: Callable[[J], str], jobs: Sequence[J], address: str) -> Iterator[JobOutcome]:
     try:
         import distributed
     except ImportError:
@@ -286,7 +288,7 @@ def _on_cluster(attempt: Callable[[J], str], jobs: Sequence[J], address: str) ->
         if not client.nthreads():
             log.info("waiting for workers to join %s", address)
 
-        def outcomes(numbers: Iterable[int]) -> Iterator[Outcome]:
+        def outcomes(numbers: Iterable[int]) -> Iterator[JobOutcome]:
             futures = {client.submit(attempt, jobs[number], pure=False): number for number in numbers}
             for future in distributed.as_completed(futures, loop=client.loop):
                 try:
@@ -295,7 +297,7 @@ def _on_cluster(attempt: Callable[[J], str], jobs: Sequence[J], address: str) ->
                     cause = _LOST
                 except Exception as failure:  # the scheduler went away, or the workers lack our package
                     cause = f"the cluster failed: {failure}"
-                yield Outcome(futures[future], cause)
+                yield JobOutcome(futures[future], cause)
 
         lost = []
         for outcome in outcomes(range(len(jobs))):
@@ -305,4 +307,4 @@ def _on_cluster(attempt: Callable[[J], str], jobs: Sequence[J], address: str) ->
                 yield outcome
         # Dask blames every job that was running or queued on a worker that died. Run singly, only the cause dies again.
         for number in lost:
-            yield from outcomes([number]) if len(lost) > 1 else [Outcome(number, _LOST)]
+            yield from outcomes([number]) if len(lost) > 1 else [JobOutcome(number, _LOST)]

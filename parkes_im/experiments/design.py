@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from parkes_im.foregrounds.cleaner import Method
+from parkes_im.foregrounds.settings import Method
 
 
 @dataclass(frozen=True, kw_only=True)

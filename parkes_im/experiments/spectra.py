@@ -87,7 +87,9 @@ def _evenly_weighted(cube: Cube) -> Cube:
 
 
 def _cleaned(cube: Cube, workers: int) -> dict[str, Floats]:
-    spectra = ordered_map(lambda method: _power(clean_cube(cube, Cleaner(method, nmodes=4)).cube).cl, METHODS, workers)
+    spectra = ordered_map(
+        lambda method: _power(clean_cube(cube, Cleaner(method, nmodes=4, masksources=False)).cube).cl, METHODS, workers
+    )
     return dict(zip(METHODS, spectra, strict=True))
 
 

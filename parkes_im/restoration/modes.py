@@ -55,7 +55,7 @@ def smooth_along(values: Tensor, weights: Tensor, width: int) -> Tensor:
     return (sums[:, 0] + slight * overall) / (sums[:, 1] + slight)
 
 
-class _Fit:
+class _AlternatingFit:
     def __init__(self, data: Tensor, missing: Tensor) -> None:
         self.measured = (~missing).view(torch.uint8).float()
         self.per_channel, self.per_cycle = self.measured.sum(1).double(), self.measured.sum(2).double()
@@ -198,7 +198,7 @@ class _Fit:
         full = (self.power[:, 1:] > (2.5 * self.noise_strength) ** 2).sum(1) >= RANKS[-1]
         return full | (self.falling > 0.02) | (self.power[:, 1] > BRIGHT)
 
-    def select(self, chosen: Tensor) -> "_Fit":
+    def select(self, chosen: Tensor) -> "_AlternatingFit":
         if chosen.all():
             return self
         part = copy.copy(self)
@@ -244,7 +244,7 @@ def _refitted(modes: LowRankFit, chosen: Tensor, refit: Callable[[], LowRankFit]
 
 
 def _fit_slowly(data: Tensor, missing: Tensor) -> LowRankFit:
-    fit = _Fit(data, missing)
+    fit = _AlternatingFit(data, missing)
     fit.sweep(SLOW_RANKS)
     # Where there is no noise, its estimate would fall for ever, and nothing would restrain modes that hide in gaps.
     fit.least_variance = fit.noise**2
@@ -253,7 +253,7 @@ def _fit_slowly(data: Tensor, missing: Tensor) -> LowRankFit:
 
 def fit_modes(data: Tensor, missing: Tensor) -> LowRankFit:
     """Fit waterfalls [batch, cycle, channel] that are zero where missing. None affects the fit of another."""
-    fit = _Fit(data, missing)
+    fit = _AlternatingFit(data, missing)
     modes = fit.sweep(RANKS)
     extreme = fit.extreme()
     unconverged = fit.unconverged() & ~extreme

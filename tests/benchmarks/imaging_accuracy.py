@@ -11,8 +11,9 @@ import numpy as np
 
 from parkes_im.imaging.gridding import Accumulator, grid_block
 from parkes_im.imaging.plan import plan_maps
-from parkes_im.imaging.settings import MapSettings, SpectrumSettings
+from parkes_im.imaging.settings import MapSettings
 from parkes_im.power.galaxies import Catalogue, galaxy_spectrum
+from parkes_im.power.settings import SpectrumSettings
 from parkes_im.power.spectrum import auto_spectrum, cross_spectrum
 from parkes_im.provenance import Source
 from parkes_im.scan import HI_REST_HZ, make_scan

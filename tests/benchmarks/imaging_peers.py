@@ -22,8 +22,9 @@ from parkes_im import process
 from parkes_im.imaging.gridding import Accumulator, grid_block
 from parkes_im.imaging.grids import FWHM_PER_SIGMA, lon_lat
 from parkes_im.imaging.plan import plan_maps
-from parkes_im.imaging.settings import MapSettings, SpectrumSettings
+from parkes_im.imaging.settings import MapSettings
 from parkes_im.parallel import core_count, ordered_map
+from parkes_im.power.settings import SpectrumSettings
 from parkes_im.power.spectrum import auto_spectrum, cross_spectrum
 from parkes_im.provenance import Source
 from parkes_im.scan import make_scan

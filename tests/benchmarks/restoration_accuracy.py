@@ -38,16 +38,16 @@ def errors(fillers, data, missing, truth, noise):
 
 def main(name="default"):
     fillers = [load_filler(each) for each in (name, "statistical", *CANDIDATES)]
-    print(
-        "| Data | Waterfalls | Error / noise | Over the first guess | Over the best classical | First guess over it |"
-    )
-    print("| --- " * 6 + "|")
+    headings = "Error / noise | Over the first guess's | Over the best classical | First guess over the best classical"
+    print(f"| Data | Waterfalls | {headings} | Worst over the first guess's | Waterfalls above 1.05 |")
+    print("| --- " * 8 + "|")
     sets = {"Parkes mock": parkes(1), "Parkes mock, a tenth of the noise": parkes(0.1), "Any telescope": varied()}
     for label, cases in sets.items():
         model, guess, *classical = np.log([errors(fillers, *case) for case in cases]).T
         best = np.min(classical, 0)
         figures = (f"{np.exp(logs.mean()):.2f}" for logs in (model, model - guess, model - best, guess - best))
-        print(f"| {label} | {len(model)} | {' | '.join(figures)} |", flush=True)
+        harm = np.exp(model - guess)
+        print(f"| {label} | {len(model)} | {' | '.join(figures)} | {harm.max():.2f} | {sum(harm > 1.05)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -52,12 +52,12 @@ CASES = {
     "train_inpaint": Case("train_inpaint", "extract_patches", {"init": "default", "niter": 10, "nvalid": 4}),
     "assess_inpaint": Case("assess_inpaint", "flagdata_sigma", {"nwaterfalls": 1, "fractions": 0.1}),
     "inpaint_spectra": Case("inpaint_spectra", "flagdata_sigma", {}, "dpss"),
-    "svd": Case("fgremove", "inpaint_spectra", {"method": "svd"}, "svd"),
+    "svd": Case("fgremove", "inpaint_spectra", {"method": "svd", "nmodes": 4}, "svd"),
     "poly": Case("fgremove", "inpaint_spectra", {"method": "poly"}, "sdbaseline"),
-    "ica": Case("fgremove", "inpaint_spectra", {"method": "ica"}, "fastica"),
+    "ica": Case("fgremove", "inpaint_spectra", {"method": "ica", "nmodes": 4}, "fastica"),
     "bandpass": Case("bandpass", "inpaint_spectra", {}),
     "imaging_cl": Case("imaging_cl", "bandpass", MAPS),
-    "cube": Case("fgremove", "imaging_cl", {}),
+    "cube": Case("fgremove", "imaging_cl", {"nmodes": 4}),
     "plotdata": Case("plotdata", "inpaint_spectra", {}, ending=".png"),
     "reduce": Case("reduce", "simulate", MAPS),
     "signal_loss": Case("signal_loss", "flagdata_sigma", MAPS | {"nmocks": 2}),
@@ -234,20 +234,18 @@ def tasks(bench, names, sizes, formats, ways, *, heading=True):
 
 
 def scaling(bench, names):
-    table("Ten times the data, on one core", "Task", "One hour, s", "Ten hours, s", "Ratio", "One hour, MB", "Ten, MB")
+    table("Ten times the data, on one core", "Task", "Time, over the hour's", "Memory, over the hour's")
     for name in names:
         hour, ten = (bench.best(bench.ours, name, size, "atnf", "shell") for size in ("hour", "ten"))
-        times = f"{hour.seconds:.2f}", f"{ten.seconds:.1f}", f"{ten.seconds / hour.seconds:.1f}"
-        row(label(name), *times, f"{hour.megabytes:.0f}", f"{ten.megabytes:.0f}")
+        row(label(name), f"{ten.seconds / hour.seconds:.1f}", f"{ten.megabytes / hour.megabytes:.2f}")
 
 
 def cores(bench, runs):
-    table("Two cores against one", "Task", "Size", "One core, s", "Two cores, s", "Speed-up", "Machine's limit")
+    table("Two cores against one", "Task", "Size", "Speed-up", "Machine's limit")
     for size, name in runs:
         one = bench.best(bench.ours, name, size, "atnf", "shell")
         two, pair = bench.best(bench.shell, name, size, "atnf", 2), bench.best(bench.pair, name, size)
-        times = f"{one.seconds:.2f}", f"{two.seconds:.2f}", f"{one.seconds / two.seconds:.2f}"
-        row(label(name), size, *times, f"{2 * one.seconds / pair.seconds:.2f}")
+        row(label(name), size, f"{one.seconds / two.seconds:.2f}", f"{2 * one.seconds / pair.seconds:.2f}")
 
 
 def lama(bench):
@@ -271,11 +269,11 @@ def startup(bench):
 
 
 def compiling(bench):
-    table("First use, with nothing compiled", "Task", "First run, s", "Second run, s", "Compiling, s")
+    table("First use, with nothing compiled", "Task", "Compiling, s")
     for name in "flagdata_sigma", "imaging_cl":
         cache = {"NUMBA_CACHE_DIR": str(bench.place("compiled"))}
         first, second = (bench.shell(name, "small", "atnf", **cache).seconds for _ in range(2))
-        row(label(name), f"{first:.1f}", f"{second:.1f}", f"{first - second:.1f}")
+        row(label(name), f"{first - second:.1f}")
 
 
 def warm_up(bench, names, formats):
