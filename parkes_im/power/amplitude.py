@@ -31,7 +31,7 @@ class NoFitError(TaskError):
     """The spectrum is sound, but has no bin that can be fitted."""
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class Amplitude:
     """A fit of `quantity`, such as Omega_HI b r. A figure that cannot be given is None, and `note` says why."""
 
@@ -57,6 +57,9 @@ class Amplitude:
         return {
             name: value for name, value in vars(self).items() if name not in ("scale", "scale_err", "model", "used")
         }
+
+    def __repr__(self) -> str:
+        return f"<Amplitude: {self}>"
 
     def __str__(self) -> str:
         if self.value is not None:

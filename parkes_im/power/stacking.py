@@ -23,7 +23,7 @@ _SPAN, _LINE = 3000 / 299792.458, 1000 / 299792.458  # of the frequency
 _LEAST_COVER = 1e-3  # of the weight at no offset, for a voxel of the cubelet to count
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class Stack:
     """The mean excess around a galaxy, in the cube's unit and as its beam sees it.
 
@@ -50,6 +50,10 @@ class Stack:
     recipe: Processing  # all that a transfer function must share with it
     transfer: Floats | None = None  # [channel], if it has been divided out
 
+    def __repr__(self) -> str:
+        (peak, err), corrected = self.peak, ", corrected" * (self.transfer is not None)
+        return f"<Stack: {self.galaxies} galaxies, {peak:.3g} +/- {err:.2g} {self.unit}{corrected}>"
+
     @property
     def values(self) -> Floats:
         return self.spectrum
@@ -75,7 +79,7 @@ class Stack:
         """The same with another spectrum and covariance, and with the rest divided by any `transfer`."""
         changed = replace(self, spectrum=values, covariance=covariance)
         if transfer is None:
-            return changed
+            return replace(changed, image_err=self.image_err * changed.peak[1] / (self.peak[1] or 1))
         kept = float(transfer[self.line > 0].mean())
         return replace(
             changed,

@@ -26,7 +26,7 @@ _MOST_BINS, _MOST_ACROSS, _MOST_ALONG = 16, 8, 10  # by default
 _SAMPLES = (np.arange(64) + 0.5) / 64
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class PowerSpectrum:
     """P(k) in spherical shells, free of the beam, the channels, the gridding and the survey's shape.
 
@@ -49,6 +49,11 @@ class PowerSpectrum:
     cosmology: Cosmology
     recipe: Processing  # all that a transfer function must share with it
     transfer: Floats | None = None  # [bin], if it has been divided out
+
+    def __repr__(self) -> str:
+        span = f"k = {np.nanmin(self.k):.2g}-{np.nanmax(self.k):.2g} h/Mpc, z = {self.redshift:.3g}"
+        unit = f"{self.unit} (Mpc/h)**3".strip() + ", corrected" * (self.transfer is not None)
+        return f"<{type(self).__name__}: {self.estimator}, {self.k.size} bins, {span}, {unit}>"
 
     @property
     def values(self) -> Floats:
