@@ -68,7 +68,7 @@ def clean(data: Any, freq: ArrayLike | None = None, *, workers: int = 0, **setti
     Parameters
     ----------
     data
-        A `Cube`; a list of cubes that are to be crossed, such as `Maps.halves`, which are cleaned to one depth; or
+        A `Cube`; a list of cubes that are to be crossed, such as `Maps.halves`; or
         spectra as for `flag`, which are cleaned waterfall by waterfall. An array [spectrum, channel] is one waterfall.
     freq
         For an array: the channels' centres in Hz, or as a Quantity.
