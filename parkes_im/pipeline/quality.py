@@ -112,6 +112,8 @@ def _findings(each: Input, rows: Sequence[BeamScan], over_others: Any) -> Iterat
     yield _grade(ratio, OVER_RADIOMETER), f"its noise is {ratio:.2g} times the radiometer's"
     if ratio < UNDER_RADIOMETER:
         yield DOUBTFUL, f"its noise is only {ratio:.2g} of the radiometer's: check TSYS, EXPOSURE and any smoothing"
+    if all(np.isnan(row.noise) for row in rows):
+        yield DOUBTFUL, "its noise was not measured"
     tsys, noise = over_others
     yield _grade(tsys, OVER_OTHER_FILES), f"its Tsys is {tsys:.2g} times that of the other files"
     if np.isnan(ratio):
