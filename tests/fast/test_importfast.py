@@ -106,7 +106,7 @@ def test_later_files_of_a_series_can_be_imported_alone(raw, run, tmp_path):
     assert on.layout.mjd == pytest.approx(night.times[25:][night.fired[25:] == 1], abs=1e-8)
 
 
-@pytest.mark.parametrize("scale", ["diode"])
+@pytest.mark.parametrize("scale", ["diode", "calibrator"])
 def test_a_night_gives_a_source_its_flux(raw, tmp_path, scale):
     """With a gain that drifts, and that changes after the calibrator; which alone knows the main beam's efficiency."""
     setup, efficiency = {"nchan": 128, "band": (1340e6, 1372e6), "diode": (2, 1, 7)}, 0.7 if scale != "diode" else 1
