@@ -1,12 +1,12 @@
 """How much of each mode is foreground: what lies above the largest eigenvalue that noise and HI can have.
 
-A mode above that ceiling keeps about ceiling / eigenvalue of its amplitude, as under a Wiener filter. So strong modes
-go whole, weak ones in part, and a slight change in the data changes the result but slightly.
+A mode above that ceiling keeps about (ceiling / eigenvalue)^1.5 of its amplitude, much as under a Wiener filter. So
+strong modes go whole, weak ones in part, and a slight change in the data changes the result but slightly.
 """
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,11 +16,9 @@ from parkes_im.foregrounds.svd import fit_modes
 from parkes_im.scan import Floats, Ints, Mask
 from parkes_im.stats import median_and_std
 
-if TYPE_CHECKING:  # spectra are cleaned without its imports
-    from parkes_im.foregrounds.beam import SkyPixels
-
 MAX_MODES = 100
 _WHOLE = 6.0  # a mode this far above the ceiling is removed whole: it has little HI to give, and would bias it
+_INDEX = 1.5  # a Wiener filter has 1, but starts from the noise's mean, which is well under the ceiling
 _AT_ONCE = 30.0  # weights and gaps turn a mode into false ones this much fainter, until it is fitted
 _REFITS = 3  # at one depth, while outliers that had bent the modes come to light
 _OUTLIER_SIGMAS = 5.0
@@ -44,13 +42,12 @@ class ChosenDepth(NamedTuple):
 def choose_depth(
     lines: Sightlines,
     center: bool,
-    sources: Mask | None = None,
     most: int = MAX_MODES,
     scale: tuple[Callable[[Floats], Floats], float] | None = None,
 ) -> ChosenDepth:
     """Fit modes, the brightest first, until the weighted residual shows the noise and HI, or there are `most`.
 
-    `sources` [spectrum] count for as little as their taper will leave of them. With `scale`, the depth is that for
+    Bright sources count for as little as their taper will leave of them. With `scale`, the depth is that for
     what its filter gives of the maps, whose noise is correlated over the FWHM that follows it.
     """
     weight = np.asarray(lines.weight if lines.window.all() else lines.weight * lines.window, float)
@@ -65,7 +62,7 @@ def choose_depth(
     unweighted = bool(np.ptp(deepest[deepest > 0]) == 0)
     floor = _ROUNDING**2 * np.einsum("ij,ij,ij", weight, lines.data, lines.data) / min(spectra, channels)
     while True:
-        residual, counted, chosen = _robust_residual(lines, chosen, center, sources, unweighted)
+        residual, counted, chosen = _robust_residual(lines, chosen, center, unweighted)
         if not counted.any():
             return chosen._replace(shares=chosen.shares[:-1] or (1.0,))
         if len(chosen.shares) == most:
@@ -79,20 +76,20 @@ def choose_depth(
         strength, modes = _principal_modes((scale[0](residual) if scale else residual) * root, rank)
         strength = np.maximum(strength, floor + 1e-300)
         shape = channels - len(chosen.shares) - center, independent
-        limit = ceiling(strength, shape, beams, _not_hi(sky, residual, root, modes, sources))
+        limit = ceiling(strength, shape, beams, _not_hi(lines, residual, root, modes))
         if not (strong := strength[strength > max(_WHOLE * limit, strength[0] / _AT_ONCE)]).size:
-            shares = (1 - limit / strength[strength > limit]) / (1 - 1 / _WHOLE)
+            shares = (1 - (limit / strength[strength > limit]) ** _INDEX) / (1 - _WHOLE**-_INDEX)
             return chosen._replace(shares=(*chosen.shares, *shares.tolist())[:most])
         chosen = chosen._replace(shares=(1.0,) * min(len(chosen.shares) + strong.size, most))
         del residual, root  # each is as large as the cube
 
 
 def _robust_residual(
-    lines: Sightlines, chosen: ChosenDepth, center: bool, sources: Mask | None, unweighted: bool
+    lines: Sightlines, chosen: ChosenDepth, center: bool, unweighted: bool
 ) -> tuple[Floats, Mask, ChosenDepth]:
     """What the modes leave, where they have a model, and the outliers that this shows."""
     # Without weights, a few noisy spectra must not make a mode. With them, an excess is not noise.
-    exponent = int(unweighted) if sources is None else np.where(sources, 2, unweighted)
+    exponent = int(unweighted) if lines.sources is None else np.where(lines.sources, 2, unweighted)
     for _ in range(_REFITS if chosen.shares else 1):
         shares, by_spectrum, by_channel = chosen
         fit = fit_modes(replace(lines, weight=lines.weight * by_spectrum[:, None] * by_channel), len(shares), center)
@@ -125,11 +122,12 @@ def _principal_modes(white: Floats, count: int) -> tuple[Floats, Floats]:
     return strength, np.linalg.qr(white.T @ vectors)[0] if wide else vectors
 
 
-def _not_hi(sky: "SkyPixels | None", residual: Floats, root: Floats, modes: Floats, sources: Mask | None) -> Floats:
+def _not_hi(lines: Sightlines, residual: Floats, root: Floats, modes: Floats) -> Floats:
     """[mode]: the part of its excess over the later modes that its map shows not to be HI.
 
     HI has no structure finer than the beam, and does not gather at continuum sources.
     """
+    sky, sources = lines.sky, lines.sources
     if sky is None or modes.shape[1] < 6:
         return np.zeros(modes.shape[1])
     by_pixel, later = root.mean(1, keepdims=True), np.s_[modes.shape[1] // 2 :]

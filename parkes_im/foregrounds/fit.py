@@ -11,6 +11,7 @@ from parkes_im.scan import Floats, Mask
 if TYPE_CHECKING:
     from parkes_im.foregrounds.beam import SkyPixels
 
+_AT_SOURCES = 4.0
 _DAMPING = 1e-12
 _STRIP_SAMPLES = 1 << 15
 
@@ -24,6 +25,7 @@ class Sightlines:
     freq: Floats  # [channel], in Hz if known
     window: Mask  # [channel]: those that set the amplitudes
     sky: "SkyPixels | None" = None  # where a cube's pixels lie
+    sources: Mask | None = None  # [spectrum]: which of them have a bright continuum
     partner: "Sightlines | None" = None  # the same pixels in the other half of a survey
 
     @classmethod
@@ -48,7 +50,7 @@ class Fit:
     channels: Mask
     eigenvalues: Floats = field(default_factory=lambda: np.empty(0))  # [mode], mean square per sample, falling
     converged: bool = True
-    shares: Floats | float = 1.0  # [mode]: the part of each that is foreground
+    shares: Floats | float = 1.0  # [spectrum, mode]: the part of each amplitude that is foreground
 
     @classmethod
     def of_model(cls, model: Floats) -> "Fit":
@@ -66,9 +68,14 @@ class Fit:
     def model(self) -> Floats:
         return self.amplitudes * self.shares @ self.modes
 
-    def in_part(self, shares: tuple[float, ...]) -> "Fit":
-        """With only these parts of the modes as foreground, if any are given. A mean spectrum goes whole."""
-        return replace(self, shares=np.r_[np.ones(len(self.modes) - len(shares)), shares])
+    def in_part(self, shares: tuple[float, ...], sources: Mask | None) -> "Fit":
+        """With only these parts of the modes as foreground, if any are given. A mean spectrum goes whole.
+
+        What little a weak mode holds is often at the `sources` [spectrum], so there more of it goes.
+        """
+        parts = np.r_[np.ones(len(self.modes) - len(shares)), shares]
+        gain = np.ones(len(self.amplitudes)) if sources is None else np.where(sources, _AT_SOURCES, 1)
+        return replace(self, shares=np.minimum(np.outer(gain, parts), 1)) if shares else self
 
 
 class Modes(NamedTuple):

@@ -20,7 +20,7 @@ _FILTERS = threading.Lock()  # all threads share the filters of warnings
 
 def fit(lines: Sightlines, settings: CleanSettings) -> Fit:
     found = svd.fit(lines, settings)
-    principal = Factors(found.amplitudes[found.spectra] * found.shares, found.modes.T)
+    principal = Factors((found.amplitudes * found.shares)[found.spectra], found.modes.T)
     turned, eigenvalues = _unmix(principal, found.eigenvalues * np.square(settings.shares or 1), settings.seed)
     found.amplitudes[found.spectra] = turned.amplitudes
     return replace(found, modes=turned.modes.T, eigenvalues=eigenvalues, shares=1.0)

@@ -19,15 +19,19 @@ def fit(lines: Sightlines, settings: CleanSettings) -> Fit:
     """The modes of the large scales come first."""
     large = _sky(lines).smooth(lines.data)
     count = int(settings.nmodes if settings.finemodes is None else settings.finemodes)
-    first = fit_modes(replace(lines, data=large), int(settings.nmodes), settings.center).in_part(settings.shares)
-    second = fit_modes(replace(lines, data=lines.data - large), count, False).in_part(settings.fineshares)
+    first = fit_modes(replace(lines, data=large), int(settings.nmodes), settings.center).in_part(
+        settings.shares, lines.sources
+    )
+    second = fit_modes(replace(lines, data=lines.data - large), count, False).in_part(
+        settings.fineshares, lines.sources
+    )
     return Fit(
         np.hstack([first.amplitudes, second.amplitudes]),
         np.vstack([first.modes, second.modes]),
         first.spectra & second.spectra,
         first.channels & second.channels,
         np.r_[first.eigenvalues, second.eigenvalues],
-        shares=np.r_[first.shares, second.shares],
+        shares=np.hstack([np.broadcast_to(each.shares, each.amplitudes.shape) for each in (first, second)]),
     )
 
 

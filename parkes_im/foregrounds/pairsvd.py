@@ -25,4 +25,4 @@ def fit(lines: Sightlines, settings: CleanSettings) -> Fit:
         root = np.sqrt(weight.mean(0))[:, None]
         return Factors(data @ (vectors * root), vectors / root)
 
-    return fit_modes(lines, int(settings.nmodes), False, find).in_part(settings.shares)
+    return fit_modes(lines, int(settings.nmodes), False, find).in_part(settings.shares, lines.sources)

@@ -13,7 +13,7 @@ USES = ("nmodes", "center")
 
 
 def fit(lines: Sightlines, settings: CleanSettings) -> Fit:
-    return fit_modes(lines, int(settings.nmodes), settings.centred).in_part(settings.shares)
+    return fit_modes(lines, int(settings.nmodes), settings.centred).in_part(settings.shares, lines.sources)
 
 
 def fit_modes(

@@ -57,7 +57,7 @@ class CubeWeights:
             return plan
         if automatic or cleaner.masksources:
             most = MAX_MODES if automatic else int(cleaner.nmodes)
-            shares, by_pixel, by_channel = choose_depth(plan.sightlines(cube), cleaner.centred, sources, most)
+            shares, by_pixel, by_channel = choose_depth(plan.sightlines(cube), cleaner.centred, most)
             for weights in (noise, separable) if cleaner.masksources else ():
                 weights *= np.outer(by_pixel, by_channel)
             plan = replace(plan, depths={"nmodes": len(shares), "shares": shares} if automatic else {})
@@ -101,14 +101,14 @@ class CubeWeights:
         data, window = np.nan_to_num(cube.data[np.ix_(self.channels, self.pixels)].T), self.window[self.channels]
         freq = cube.freq if np.isfinite(cube.freq).all() else np.arange(float(cube.freq.size))
         if self.modes is None:
-            return Sightlines(data, self.noise, freq[self.channels], window, self.sky)
+            return Sightlines(data, self.noise, freq[self.channels], window, self.sky, self.sources)
         if self.modes.size and (rows := (self.noise < self.separable).any(1)).any():
             weight, basis = self.noise[rows] * window, self.modes.T
             normal, model = normal_matrices(weight, basis), np.zeros(weight.shape)
             for _ in range(2):  # the second step removes the damping's bias
                 model += solve_damped(normal, (weight * (data[rows] - model)) @ basis) @ self.modes
             data[rows] = model + np.sqrt(self.noise[rows] / self.separable[rows]) * (data[rows] - model)
-        return Sightlines(data, self.separable, freq[self.channels], window, self.sky)
+        return Sightlines(data, self.separable, freq[self.channels], window, self.sky, self.sources)
 
     def residual(self, cube: Cube, fit: Fit) -> Floats:
         """[channel, pixel], NaN where there is no model."""

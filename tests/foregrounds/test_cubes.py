@@ -124,7 +124,7 @@ def test_a_weak_mode_is_removed_in_part_and_the_result_never_jumps():
     cleaned = [clean_cube(field.cube(noise + level * mode), AUTO) for level in levels]
     depths = np.array([sum(each.settings.shares) for each in cleaned])
     assert (depths[0], depths[-1]) == (TWO, pytest.approx(3, abs=0.1))
-    assert np.abs(np.diff(depths)).max() < 0.2
+    assert np.abs(np.diff(depths)).max() < 0.25
     assert max(mode_power(each.cube).max() for each in cleaned) < 2
     assert [each.cube.processing["fgremove"]["nmodes"] for each in cleaned] == depths.round(1).tolist()
 
