@@ -14,7 +14,6 @@ from parkes_im.errors import TaskError, naming
 from parkes_im.formats.bandpowers import write_transfer
 from parkes_im.formats.cubes import is_cube, read_cube
 from parkes_im.imaging.gridding import Maps
-from parkes_im.parallel import ordered_map
 from parkes_im.pipeline.inject import Injection, LinearInjection
 from parkes_im.pipeline.measure import chain_measurement, sides_of
 from parkes_im.pipeline.parts import reader
@@ -23,13 +22,12 @@ from parkes_im.pipeline.steps import Steps
 from parkes_im.pipeline.survey import Reduction, describe_failure
 from parkes_im.pipeline.workdir import claimed
 from parkes_im.power.measure import Measurement
-from parkes_im.power.recovery import MockRun, Outcome, Share
+from parkes_im.power.recovery import MockRun, Share
 from parkes_im.power.settings import MockSettings
 from parkes_im.power.transfer import Transfer
 from parkes_im.provenance import beyond_flagging
 from parkes_im.runtime.call import has_run, history
 from parkes_im.runtime.output import staged
-from parkes_im.runtime.progress import progress
 from parkes_im.runtime.task import Summary
 from parkes_im.selection import Selection
 
@@ -86,14 +84,7 @@ def transfers(
     run = MockRun(full.cubes, measure, mocks, nmodes, survey.plan.sphere)
     with TemporaryDirectory(prefix=".parkes_im-", dir=survey.folder) as folder:
         injection = LinearInjection(full, Path(folder, "responses")) if mocks.injection == "linear" else full
-
-        def follow(number: int) -> list[list[Outcome]]:
-            mock = run.skies.draw(number)
-            return run.outcomes(mock, injection.changes(mock.signal, run.scale))
-
-        # A full injection has all the workers to itself.
-        with closing(ordered_map(follow, range(mocks.nmocks), 1 if injection is full else workers)) as results:
-            outcomes = list(progress(results, "mocks", mocks.nmocks))
+        outcomes = run.follow(injection.changes, 1 if injection is full else workers)  # that has its own workers
         return run.transfers(outcomes, _share_kept(run, injection, full))
 
 
@@ -103,7 +94,7 @@ def _share_kept(run: MockRun, injection: Injection | LinearInjection, full: Inje
     Each flag that a mock flips moves the maps by more than HI does, so this is one number for all scales, from a mock
     that is bright enough to show it but still well under the noise.
     """
-    signal, recovery = run.skies.draw(0).signal, run.recoveries[0]
+    signal, recovery = next(run.skies.draw(range(1))).signal, run.recoveries[0]
     expected = injection.changes(signal, run.scale)
     boost = max(_PROBE_OVER_NOISE / recovery.rms_over_noise(expected), 1)
     found = full.changes(signal, boost * run.scale, reflag=True)

@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
+from astropy import units
 
 from parkes_im import sky
 from parkes_im.errors import TaskError
@@ -20,14 +21,26 @@ _RANDOMS_PER_CELL = 25  # to tell where the galaxy survey ends
 _RANDOMS_PER_SLAB = 1000  # to know its mean density at a redshift
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Catalogue:
     """Galaxies or their randoms, as arrays [object]: ICRS positions in degrees, redshifts, and any weights."""
 
     ra: Floats
     dec: Floats
-    z: Floats | None  # randoms may have none
+    z: Floats | None = None  # randoms may have none
     weight: Floats | None = None
+
+    def __post_init__(self) -> None:
+        for name, values in vars(self).items():
+            if values is not None:
+                values = units.Quantity(values, "deg" if name in ("ra", "dec") else "", float, copy=None).value
+                if values.shape != (np.size(self.ra),):
+                    raise TaskError(f"a catalogue of {np.size(self.ra)} objects has {name} of shape {values.shape}")
+                object.__setattr__(self, name, values)
+
+    def __repr__(self) -> str:
+        span = f", z = {self.z.min():.4g}-{self.z.max():.4g}" if self.z is not None and self.z.size else ""
+        return f"<Catalogue: {self.ra.size} objects{span}{', weighted' * (self.weight is not None)}>"
 
 
 def galaxy_spectrum(

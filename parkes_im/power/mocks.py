@@ -1,6 +1,6 @@
 """Mock skies of HI behind a survey's maps, and galaxies that trace them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -22,6 +22,7 @@ from parkes_im.simulation.signal import Signal, Universe
 BAND = 50e6, 0.989 * HI_REST_HZ  # in which a mock can be drawn
 NOMINAL_TSYS = 50.0  # K, for data that are fractions of an unknown one
 _TILE_RADIUS = 30.0  # degrees
+_MANY = 20  # mocks, which may share boxes
 _DOPPLER = 2e-4  # the most by which the maps' frequencies differ from barycentric ones
 _STREAM = 1420  # keeps the mocks apart from a simulated survey's own sky of the same seed
 _DENSE, _LEAST_DENSE = 5, 20000  # a dense catalogue over the real one, and its least size
@@ -38,14 +39,10 @@ class MockSky:
     tracers: Catalogue | None  # far more galaxies than the real survey has, so that shot noise matters little
     galaxies: Catalogue | None  # as many as it has
 
-    @property
-    def nbytes(self) -> int:
-        return self.signal.nbytes + self.ideal.nbytes + (40 * self.tracers.ra.size if self.tracers else 0)
-
 
 @dataclass(frozen=True, eq=False)
 class MockSkies:
-    """Draws the skies of one survey, of which each depends on the seed and its number alone."""
+    """Draws the skies of one survey, in batches that depend on the seed and their numbers alone."""
 
     cubes: Sequence[Cube]  # as they are measured
     beam: Floats  # [channel], the telescope's FWHM in degrees, which cleaning may have widened in `cubes`
@@ -54,14 +51,21 @@ class MockSkies:
     seed: int = 0
     tilt: float = 0.0  # of the power spectrum
 
-    def draw(self, number: int, *, gridded: bool = False) -> MockSky:
-        """With `gridded`, its `signal` has been through the gridding window too, and can be added to maps."""
-        rng, first = np.random.default_rng([self.seed, _STREAM, number]), self.cubes[0]
-        universe, window = self._universe(rng), np.mean([cube.window for cube in self.cubes], 0)
-        signal = universe.through(_power_law(first.freq, self.beam), window if gridded else None)
-        ideal = universe.through(_power_law(first.freq, first.beam), window)
-        tracers, galaxies = self._catalogues(rng, universe) if self.catalogues else (None, None)
-        return MockSky(number, signal, ideal, tracers, galaxies)
+    def draw(self, numbers: range, *, gridded: bool = False) -> Iterator[MockSky]:
+        """The skies of one of `batches`. With `gridded`, each `signal` has been through the gridding window too."""
+        first, window = self.cubes[0], np.mean([cube.window for cube in self.cubes], 0)
+        whole = self._universe(np.random.default_rng([self.seed, _STREAM, numbers.start]))
+        for number, universe in zip(numbers, whole.views(), strict=False):
+            signal = universe.through(_power_law(first.freq, self.beam), window if gridded else None)
+            ideal = universe.through(_power_law(first.freq, first.beam), window)
+            rng = np.random.default_rng([self.seed, _STREAM, number, 1])
+            tracers, galaxies = self._catalogues(rng, universe) if self.catalogues else (None, None)
+            yield MockSky(number, signal, ideal, tracers, galaxies)
+
+    def batches(self, count: int) -> list[range]:
+        """The numbers of `count` skies, by the box that they are cut from. A few have a box each."""
+        size = sum(1 for _ in self._universe(np.random.default_rng(0)).views()) if count >= _MANY else 1
+        return [range(start, min(start + size, count)) for start in range(0, count, size)]
 
     def catalogue(self) -> Catalogue:
         """Galaxies like the real ones, which trace another sky."""

@@ -16,7 +16,7 @@ from parkes_im.power.splits import combined
 from parkes_im.scan import Floats
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class NullTest:
     """One statistic that should be zero. `probability` is that of a larger chi^2 if it is, and its errors are right."""
 
@@ -37,6 +37,11 @@ class NullTest:
         solution, _, rank, _ = np.linalg.lstsq(correlation, deviations, rcond=1e-6)
         result: dict[str, Any] = {"values": values, "covariance": covariance, "chi2": float(deviations @ solution)}
         return cls(name=name, kind=estimate.kind, bins=estimate.bins, dof=int(rank), **result)
+
+    def __repr__(self) -> str:
+        return (
+            f"<NullTest: {self.kind} of {self.name}, chi2 = {self.chi2:.1f} / {self.dof}, p = {self.probability:.2g}>"
+        )
 
     @property
     def err(self) -> Floats:

@@ -7,7 +7,8 @@ and its square is noise that no number of mocks averages away. So T keeps it to 
 """
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -24,7 +25,9 @@ from parkes_im.power.mocks import MockSkies, MockSky, per_kelvin, sampled
 from parkes_im.power.settings import MockSettings
 from parkes_im.power.splits import Statistic
 from parkes_im.power.transfer import Transfer
+from parkes_im.runtime.progress import progress
 from parkes_im.scan import Floats
+from parkes_im.simulation.signal import Signal
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +51,9 @@ class Share(NamedTuple):
 
 
 ALL = Share()
+Outcomes = list[list[Outcome]]  # [depth][statistic]
+# What a signal adds to each cube [channel, pixel], given the value of 1 K in their unit.
+Inject = Callable[[Signal, float], Sequence[Floats]]
 
 
 class MockRun:
@@ -82,12 +88,22 @@ class MockRun:
         cleaned = self.recoveries[0].cleaned
         self.skies = MockSkies(cleaned, first.beam, grid or first.grid, measure.galaxies, settings.seed, settings.tilt)
 
-    def outcomes(self, mock: MockSky, changes: Sequence[Floats]) -> list[list[Outcome]]:
-        """[depth][statistic], for a mock that at `scale` changes each cube by [channel, pixel]."""
-        with_errors = self.count >= _LEAST_FOR_COVARIANCE and mock.number < _WITH_ERRORS
-        return [each.outcomes(mock, changes, self.scale, with_errors) for each in self.recoveries]
+    def follow(self, inject: Inject, workers: int = 1, *, gridded: bool = False) -> list[Outcomes]:
+        """What becomes of every mock. With `gridded`, `inject` is given signals that need no more smoothing."""
 
-    def transfers(self, outcomes: Iterable[list[list[Outcome]]], kept: Share = ALL) -> tuple[Transfer, ...]:
+        def batch(numbers: range) -> list[Outcomes]:
+            found = []
+            for mock in self.skies.draw(numbers, gridded=gridded):
+                changes = inject(mock.signal, self.scale)
+                with_errors = self.count >= _LEAST_FOR_COVARIANCE and mock.number < _WITH_ERRORS
+                found.append([each.outcomes(mock, changes, self.scale, with_errors) for each in self.recoveries])
+            return found
+
+        batches = self.skies.batches(self.count)
+        with closing(ordered_map(batch, batches, workers)) as results:
+            return [each for found in progress(results, "mocks", len(batches)) for each in found]
+
+    def transfers(self, outcomes: Sequence[Outcomes], kept: Share = ALL) -> tuple[Transfer, ...]:
         """The tables from every mock's outcomes, where only the share `kept` of each change is real."""
         by_depth = zip(self.recoveries, zip(*outcomes, strict=True), strict=True)
         return _vetted([table for recovery, own in by_depth for table in recovery.transfers(own, kept)])
@@ -107,11 +123,10 @@ def transfer_of_maps(
         raise TaskError("mocks need a cube's frequencies and beam")
     run = MockRun(cubes, measure, settings, nmodes)
 
-    def one(number: int) -> list[list[Outcome]]:
-        mock = run.skies.draw(number, gridded=True)
-        return run.outcomes(mock, [run.scale * sampled(mock.signal, cube) for cube in cubes])
+    def inject(signal: Signal, scale: float) -> list[Floats]:
+        return [scale * sampled(signal, cube) for cube in cubes]
 
-    return run.transfers(ordered_map(one, range(run.count), measure.threads))
+    return run.transfers(run.follow(inject, measure.threads, gridded=True))
 
 
 class Recovery:

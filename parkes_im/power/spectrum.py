@@ -30,7 +30,7 @@ class NoBandsError(TaskError):
     """The maps are sound, but too small or too fine for a spectrum."""
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class Bandpowers:
     """C_l in the square of the data's unit, free of the mask, the beam and the gridding.
 
@@ -60,6 +60,11 @@ class Bandpowers:
     recipe: Processing  # all that a transfer function must share with it
     null: "Bandpowers | None" = None
     transfer: Floats | None = None  # [band], if it has been divided out
+
+    def __repr__(self) -> str:
+        bands = f"{self.cl.size} bands, l = {self.ell_min[0]}-{self.ell_max[-1]}"
+        corrected = ", corrected" * (self.transfer is not None)
+        return f"<Bandpowers: {self.estimator}, {bands}, {self.unit or 'no unit'}{corrected}>"
 
     @property
     def ell(self) -> Floats:

@@ -21,7 +21,7 @@ _LEAST, _WORST_ERROR = 0.01, 1 / 3  # of a T that is divided by; the error is re
 _NEARLY_NONE = 0.2  # a T that is surely below this is small, and not noise, whatever its relative error
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class Transfer:
     """T for one statistic and one way of processing. Arrays are [bin], and NaN where T could not be measured."""
 
@@ -35,6 +35,10 @@ class Transfer:
     injected: Floats | None = None  # the mocks' mean statistic
     recovered: Floats | None = None  # the same after processing
     excess: Floats | None = None  # [bin, bin]: the covariance of `recovered` that the estimator's own errors miss
+
+    def __repr__(self) -> str:
+        modes = f", nmodes={self.nmodes}" * (self.nmodes is not None)
+        return f"<Transfer: {self.kind}{modes}, {self.value.size} bins, {self.mocks} mocks>"
 
     @property
     def err(self) -> Floats:

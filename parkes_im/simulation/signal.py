@@ -1,6 +1,6 @@
 """Mock HI over any survey's footprint, to be added to its spectra."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,6 +14,8 @@ from parkes_im.simulation.hydrogen import Hydrogen
 from parkes_im.simulation.patch import Beam, Layer, Patch, multipoles
 from parkes_im.sky import lon_lat
 
+_ROOM_FOR_TWO = 1.45  # a box's side over its patch's, whose margins hold little of the survey's weight
+
 
 @dataclass(frozen=True, eq=False)
 class Signal:
@@ -23,10 +25,6 @@ class Signal:
     band: tuple[float, float]  # Hz
     tile: Ints  # [pixel]
     layers: Sequence[Layer]
-
-    @property
-    def nbytes(self) -> int:
-        return sum(layer.maps.nbytes for layer in self.layers)
 
     def observe(self, vectors: Floats, freq: Floats, channel_width: float) -> Floats:
         """Temperatures [position, channel] in K, at unit vectors in the grid's frame and within its pixels."""
@@ -59,6 +57,16 @@ class Universe:
             apart = KDTree(grid.vectors[members]).query(grid.vectors, distance_upper_bound=chord(2 * grid.cell))[0]
             boxes.append(Hydrogen.draw(rng, Patch.around(*lon_lat(grid.vectors[np.isfinite(apart)]), beam), band))
         return cls(grid, band, tile, boxes)
+
+    def views(self) -> Iterator["Universe"]:
+        """This sky, and those of any other parts of its periodic boxes that overlap it only at their edges."""
+        room = [
+            np.array(box.overdensity.shape[1:]) * box.cell / (box.patch.size * box.distance[-1]) for box in self.boxes
+        ]
+        for halves in np.ndindex(*np.where(np.min(room, 0) >= _ROOM_FOR_TWO, 2, 1)):
+            shifts = [np.multiply(halves, box.overdensity.shape[1:]) // 2 for box in self.boxes]
+            pairs = zip(self.boxes, shifts, strict=True)
+            yield replace(self, boxes=[replace(b, overdensity=np.roll(b.overdensity, by, (1, 2))) for b, by in pairs])
 
     def tilted(self, index: float) -> "Universe":
         """The same with its power spectrum times (k / 0.1 h/Mpc)^index."""
