@@ -126,6 +126,7 @@ def write_transfer(path: Path | str, transfers: Transfer | Sequence[Transfer], h
         for header in [hdu.header, hdus[0].header] if len(hdus) == 1 else [hdu.header]:
             header["NMOCKS"] = transfer.mocks, "mock skies injected"
             header["RECIPE"] = json.dumps(transfer.recipe)
+        hdu.header["UNFLAGGD"] = transfer.unflagged, "factor in T for HI that is taken for RFI"
         hdu.header["COMMERR"] = transfer.common_err, "relative error of T that all bins share"
         if transfer.nmodes is not None:
             hdu.header["NMODES"] = transfer.nmodes, "foreground modes removed"
@@ -156,6 +157,7 @@ def _transfer(hdu: fits.BinTableHDU, cards: Mapping[str, Any]) -> Transfer:
         value=value,
         scatter=scatter,
         mocks=cards["NMOCKS"],
+        unflagged=cards.get("UNFLAGGD", 1.0),
         common_err=cards.get("COMMERR", 0.0),
         recipe=json.loads(cards["RECIPE"]),
         **of_mocks,

@@ -1,7 +1,7 @@
 """The whole of `signal_loss`: mocks are followed from a survey's spectra into its statistics."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -28,12 +28,13 @@ from parkes_im.power.transfer import Transfer
 from parkes_im.provenance import beyond_flagging
 from parkes_im.runtime.call import has_run, history
 from parkes_im.runtime.output import staged
+from parkes_im.runtime.settings import Settings
 from parkes_im.runtime.task import Summary
 from parkes_im.selection import Selection
 
 log = logging.getLogger(__name__)
 
-_PROBE_OVER_NOISE = 0.2  # the rms, in the cleaned maps, of the mock that is flagged with the data
+_PROBE_OVER_NOISE = 0.1  # the rms, in the cleaned maps, of the mock that is flagged with the data
 
 
 def measure_loss(
@@ -63,7 +64,8 @@ def measure_loss(
             maps = survey.maps(workers)
             _refuse_failures(survey)
             with naming(infiles[0]):
-                tables = transfers(survey, maps, measure, mocks, workers, nmodes)
+                optional = replace(steps, statistics=("all",)).further(bool(measure.galaxies))
+                tables = transfers(survey, maps, measure, mocks, workers, nmodes, optional)
         write_transfer(draft, tables, [*survey.inputs[0].source.history, history()])
     return {"outfile": outfile, **summarise(tables)}
 
@@ -75,13 +77,16 @@ def transfers(
     mocks: MockSettings,
     workers: int = 0,
     nmodes: Sequence[Any] = (),
+    optional: Mapping[str, Settings] | None = None,
 ) -> tuple[Transfer, ...]:
     """T for each of the measurement's statistics, on a survey that has made these maps.
 
-    The same mocks serve each of `nmodes`, which replace the measurement's own.
+    The same mocks serve each of `nmodes`, which replace the measurement's own, and any `optional` statistics that
+    the maps allow.
     """
     full = Injection(survey, maps, not measure.galaxies, workers)
-    run = MockRun(full.cubes, measure, mocks, nmodes, survey.plan.sphere)
+    wider = replace(measure, further={**(optional or {}), **measure.further})
+    run = MockRun(full.cubes, wider, mocks, nmodes, survey.plan.sphere, wider.further.keys() - measure.further.keys())
     with TemporaryDirectory(prefix=".parkes_im-", dir=survey.folder) as folder:
         injection = LinearInjection(full, Path(folder, "responses")) if mocks.injection == "linear" else full
         outcomes = run.follow(injection.changes, 1 if injection is full else workers)  # that has its own workers
@@ -109,6 +114,7 @@ def summarise(tables: Sequence[Transfer]) -> Summary:
     return {
         "spectrum": next(iter(first.recipe.values())).get("estimator"),
         "mocks": first.mocks,
+        "unflagged": first.unflagged,
         "bands": [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)],
         "tables": [{"kind": t.kind, "nmodes": t.nmodes, "median_transfer": np.nanmedian(t.value)} for t in tables],
     }

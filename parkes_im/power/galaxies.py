@@ -33,7 +33,7 @@ class Catalogue:
     def __post_init__(self) -> None:
         for name, values in vars(self).items():
             if values is not None:
-                values = units.Quantity(values, "deg" if name in ("ra", "dec") else "", float, copy=None).value
+                values = units.Quantity(values, "deg" if name in ("ra", "dec") else "", float).value
                 if values.shape != (np.size(self.ra),):
                     raise TaskError(f"a catalogue of {np.size(self.ra)} objects has {name} of shape {values.shape}")
                 object.__setattr__(self, name, values)

@@ -7,8 +7,8 @@ and its square is noise that no number of mocks averages away. So T keeps it to 
 """
 
 import logging
-from collections.abc import Callable, Sequence
-from contextlib import closing
+from collections.abc import Callable, Collection, Sequence
+from contextlib import closing, suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -71,6 +71,8 @@ class MockRun:
         Depths of cleaning, in place of the measurement's own.
     grid
         Holds every pixel and pointing, if that of the first cube does not.
+    optional
+        Kinds of statistic to pass over in silence if they cannot be measured.
     """
 
     def __init__(
@@ -80,11 +82,12 @@ class MockRun:
         settings: MockSettings,
         nmodes: Sequence[Any] = (),
         grid: Grid | None = None,
+        optional: Collection[str] = (),
     ) -> None:
         first, measure = cubes[0], replace(measure, threads=1)  # mocks run side by side
         self.count, self.scale = settings.nmocks, settings.amplitude * per_kelvin(first.unit, first.freq, first.beam)
         depths = [replace(measure, cleaning=replace(measure.cleaning, nmodes=n)) for n in nmodes if measure.cleaning]
-        self.recoveries = [Recovery(cubes, each) for each in depths or [measure]]
+        self.recoveries, self.optional = [Recovery(cubes, each, optional) for each in depths or [measure]], optional
         cleaned = self.recoveries[0].cleaned
         self.skies = MockSkies(cleaned, first.beam, grid or first.grid, measure.galaxies, settings.seed, settings.tilt)
 
@@ -106,7 +109,7 @@ class MockRun:
     def transfers(self, outcomes: Sequence[Outcomes], kept: Share = ALL) -> tuple[Transfer, ...]:
         """The tables from every mock's outcomes, where only the share `kept` of each change is real."""
         by_depth = zip(self.recoveries, zip(*outcomes, strict=True), strict=True)
-        return _vetted([table for recovery, own in by_depth for table in recovery.transfers(own, kept)])
+        return _vetted([table for recovery, own in by_depth for table in recovery.transfers(own, kept)], self.optional)
 
 
 def transfer_of_maps(
@@ -135,12 +138,15 @@ class Recovery:
     What the measurement leaves to the data, such as the depth of cleaning, is held as the data chose it.
     """
 
-    def __init__(self, cubes: Sequence[Cube], measure: Measurement) -> None:
+    def __init__(self, cubes: Sequence[Cube], measure: Measurement, optional: Collection[str] = ()) -> None:
         self.cubes, self._fits = cubes, measure.clean(cubes)
         self.cleaned, self.galaxies = residuals(cubes, self._fits), measure.galaxies[0] if measure.galaxies else None
-        makers = measure.estimators(cubes[0].grid).values()
-        self.statistics = [Statistic(make, self.cleaned, self.galaxies) for make in makers]
-        self.estimates = [each.measure([replace(cube) for cube in self.cleaned]) for each in self.statistics]
+        self.statistics, self.estimates = [], []
+        for kind, make in measure.estimators(cubes[0].grid).items():
+            with suppress(*[TaskError] * (kind in optional)):
+                statistic = Statistic(make, self.cleaned, self.galaxies)
+                self.estimates.append(statistic.measure([replace(cube) for cube in self.cleaned]))
+                self.statistics.append(statistic)
         self._models = [cube.data - np.nan_to_num(left.data) for cube, left in zip(cubes, self.cleaned, strict=True)]
 
     def outcomes(self, mock: MockSky, changes: Sequence[Floats], scale: float, with_errors: bool) -> list[Outcome]:
@@ -225,7 +231,7 @@ class Recovery:
         return np.hstack([np.nan_to_num(data) * np.sqrt(cube.measured) for data, cube in pairs])
 
 
-def _vetted(transfers: Sequence[Transfer]) -> tuple[Transfer, ...]:
+def _vetted(transfers: Sequence[Transfer], optional: Collection[str]) -> tuple[Transfer, ...]:
     """The tables that are not mostly noise, with NaN in the bins that must not be divided by."""
     good, refusals = [], []
     for each in transfers:
@@ -233,12 +239,12 @@ def _vetted(transfers: Sequence[Transfer]) -> tuple[Transfer, ...]:
         try:
             usable = each.usable()
         except TaskError as error:
-            refusals.append(f"{name}: {error}")
+            refusals += [f"{name}: {error}"] * (each.kind not in optional)
             continue
-        if not usable.all():
+        if not usable.all() and each.kind not in optional:
             log.warning("%s: T is nearly zero or poorly known in %d of %d bins", name, (~usable).sum(), usable.size)
         good.append(replace(each, value=np.where(usable, each.value, np.nan)))
-    if not good:
+    if all(each.kind in optional for each in good):
         raise TaskError(refusals[0])
     for refusal in refusals:
         log.warning("%s; it is left out", refusal)
@@ -263,6 +269,7 @@ def _transfer(estimate: Estimate, outcomes: Sequence[Outcome], kept: Share) -> T
         scatter=scatter,
         mocks=len(outcomes),
         recipe=estimate.recipe,
+        unflagged=kept.value,
         common_err=kept.err,
         injected=mean,
         recovered=kept.value * recovered.mean(0),

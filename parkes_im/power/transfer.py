@@ -31,6 +31,7 @@ class Transfer:
     mocks: int
     recipe: Processing  # `Estimate.recipe` of data processed as the mocks were
     kind: str = "cl"
+    unflagged: float = 1.0  # the factor in T for the HI that goes when the data are flagged and fitted with it
     common_err: float = 0.0  # a further relative error, which all bins share
     injected: Floats | None = None  # the mocks' mean statistic
     recovered: Floats | None = None  # the same after processing
@@ -141,7 +142,7 @@ def _amplitude_weights(template: Floats, covariance: Floats, used: Mask) -> Floa
 
 def _matching(measured: Estimate, transfers: Sequence[Transfer]) -> Transfer:
     if not (candidates := [each for each in transfers if each.kind == measured.kind]):
-        raise TaskError(f"holds no T for {measured.kind}; give signal_loss the parameters that ask for it")
+        raise TaskError(f"holds no T for {measured.kind}; give signal_loss statistics=all to see why")
     found, nearest = min(((_unlike(each, measured), each) for each in candidates), key=lambda pair: len(pair[0]))
     if found:
         raise TaskError(f"was made with other settings than these data: {'; '.join(found)}")
