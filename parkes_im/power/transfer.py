@@ -46,10 +46,10 @@ class Transfer:
         return np.hypot(self.scatter / np.sqrt(self.mocks), self.common_err * self.value)
 
     @property
-    def nmodes(self) -> int | None:
+    def nmodes(self) -> float | None:
         """How many modes were removed, if a number was."""
         nmodes = self.recipe.get("fgremove", {}).get("nmodes")
-        return nmodes if isinstance(nmodes, int) else None
+        return nmodes if isinstance(nmodes, int | float) else None
 
     def usable(self) -> Mask:
         """The bins whose T may be divided by. Refuses a table in which most that could hold signal are noise."""
