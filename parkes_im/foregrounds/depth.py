@@ -14,7 +14,7 @@ from parkes_im.foregrounds.ceiling import ceiling
 from parkes_im.foregrounds.fit import Sightlines
 from parkes_im.foregrounds.svd import fit_modes
 from parkes_im.scan import Floats, Ints, Mask
-from parkes_im.stats import median_and_std
+from parkes_im.stats import mad_std, median_and_std
 
 MAX_MODES = 100
 _WHOLE = 6.0  # a mode this far above the ceiling is removed whole: it has little HI to give, and would bias it
@@ -25,6 +25,7 @@ _OUTLIER_SIGMAS = 5.0
 _ROUNDING = 1e-7  # of float32, in which most spectra are stored
 _EXAMINED = 24  # modes whose maps are searched for structure below the beam
 _LEAKAGE = 0.01  # the share of a smooth map's variance that its edges and uneven sampling put there
+_PEAK_SIGMAS, _HI_PEAKS = 4.0, 0.2  # lognormal HI has about half this share of its variance in peaks beyond that
 _STRIPES = 0.3  # what the stripes of scans put there, against noise of the same variance
 
 
@@ -125,7 +126,7 @@ def _principal_modes(white: Floats, count: int) -> tuple[Floats, Floats]:
 def _not_hi(lines: Sightlines, residual: Floats, root: Floats, modes: Floats) -> Floats:
     """[mode]: the part of its excess over the later modes that its map shows not to be HI.
 
-    HI has no structure finer than the beam, and does not gather at continuum sources.
+    HI has no structure finer than the beam, and does not gather in a few peaks or at continuum sources.
     """
     sky, sources = lines.sky, lines.sources
     if sky is None or modes.shape[1] < 6:
@@ -141,7 +142,9 @@ def _not_hi(lines: Sightlines, residual: Floats, root: Floats, modes: Floats) ->
         found += (
             ((fine - (share + _LEAKAGE) * total) / np.median(fine[later]).clip(1e-300) - 1).clip(0) * noise / _STRIPES
         )
+    gathered = (power - (_PEAK_SIGMAS * mad_std(maps * by_pixel, 0)) ** 2).clip(0).sum(0)
+    gathered = (gathered - _HI_PEAKS * total).clip(0)
     if sources is not None and 0 < sources.mean() < 0.5:
         chance = 3 * np.sqrt(2 * sky.area(sky.resolution) * sources.sum())  # in pixels
-        found += (power[sources].sum(0) - power[~sources].mean(0) * (sources.sum() + chance)).clip(0)
-    return np.minimum(found / np.maximum(total - noise, 1e-9 * noise), 1)
+        gathered = np.maximum(gathered, power[sources].sum(0) - power[~sources].mean(0) * (sources.sum() + chance))
+    return np.minimum((found + gathered) / np.maximum(total - noise, 1e-9 * noise), 1)

@@ -221,3 +221,13 @@ def test_a_waterfall_with_gaps_and_a_steep_bandpass(seed):
     usable = rng.random(data.shape) > 0.05
     usable[30:90, 40:55] = False
     assert len(Cleaner().fit(data, usable, x).modes) == 3
+
+
+def test_blobs_of_rfi_are_not_mistaken_for_hi_though_they_fall_as_gently():
+    field, (y, x) = Field(9, side=48), CELL * np.mgrid[:48, :48]
+    data = field.noise()
+    for number, (down, across) in enumerate(field.rng.uniform(1, 5, (12, 2))):
+        data[3 * number] += (
+            50 * 0.9**number * np.exp(-4 * np.log(2) * ((y - down) ** 2 + (x - across) ** 2) / RESOLUTION**2)
+        )
+    assert np.mean(clean_cube(field.cube(data, np.exp(0.01 * field.x)), AUTO).cube.data ** 2, 1).max() < 2
