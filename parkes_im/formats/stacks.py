@@ -33,8 +33,9 @@ def write_stack(path: Path | str, stack: Stack, history: Iterable[str] = ()) -> 
             cards["CDELT"] = offsets[1] - offsets[0]
             hdu.header.update({f"{key}{number}": value for key, value in cards.items()})
     images[0].header["NOISE"] = stack.image_err, "error of the central pixel"
+    profile = fits.ImageHDU(stack.profile, name="PROFILE")
     spectrum = [table("SPECTRUM", **columns), fits.ImageHDU(stack.covariance, name="COVARIANCE")]
-    fits.HDUList([fits.PrimaryHDU(header=header), *spectrum, *images]).writeto(path, overwrite=True)
+    fits.HDUList([fits.PrimaryHDU(header=header), *spectrum, *images, profile]).writeto(path, overwrite=True)
 
 
 def read_stack(path: Path | str) -> Stack:
@@ -55,6 +56,7 @@ def read_stack(path: Path | str) -> Stack:
             spectrum=columns["STACK"],
             covariance=np.array(hdus["COVARIANCE"].data, float),
             line=columns["LINE"],
+            profile=np.array(hdus["PROFILE"].data, float),
             aperture=header["APERTURE"],
             galaxies=header["NGAL"],
             centre_freq=header["CENFREQ"],

@@ -50,7 +50,7 @@ def measure_spatial_spectra(
         transfers = read_transfer(transfer) if transfer else ()
         (cube, *other), given = _read(request)
         cross, randoms = given.galaxies or (other[0] if other else None, None)
-        with naming(request.ancillary.cross[0] if cross else request.infiles[0]):
+        with naming(_subject(request)):
             spectra = [*spatial_spectra(cube, cross, randoms, settings, mask=given.mask and given.mask(cube.grid))]
         if transfer:
             with naming(transfer):
@@ -76,7 +76,7 @@ def measure_stack(
         transfers = read_transfer(transfer) if transfer else ()
         (cube,), given = _read(request)
         assert given.galaxies
-        with naming(request.ancillary.cross[0]):
+        with naming(_subject(request)):
             stack = stack_galaxies(cube, *given.galaxies, settings, mask=given.mask and given.mask(cube.grid))
         if transfer:
             with naming(transfer):
@@ -124,6 +124,10 @@ def summarise_stack(stack: Stack) -> dict[str, Any]:
         "peak_err": err,
         "significance": peak / err if err else None,
     }
+
+
+def _subject(request: Request) -> str:
+    return " x ".join(map(str, [*request.infiles, *request.ancillary.cross]))
 
 
 def _read(request: Request) -> tuple[Sequence[Cube], Measurement]:

@@ -55,6 +55,7 @@ def draw_cylindrical(axes: Axes, power: CylindricalSpectrum) -> None:
     mesh = axes.pcolormesh(*edges, power.pk.reshape(power.shape).T, **colours)
     axes.figure.colorbar(mesh, ax=axes).set_label(f"P [{_unit(power.unit, '³')}]", parse_math=False)
     axes.set(xlabel="k across the line of sight (h/Mpc)", ylabel="k along it (h/Mpc)")
+    axes.set_title(f"signal loss {loss_status(power)}")
 
 
 def stack_figure(stack: Stack) -> Figure:

@@ -113,7 +113,7 @@ def fit_amplitude(
 
     used = np.isfinite(power.values) & (np.diag(power.covariance) > 0) & (k <= settings.fitkmax)
     if not used.any():
-        raise NoFitError(f"no measured bin lies below fitkmax={settings.fitkmax:g} h/Mpc, so no amplitude is fitted")
+        raise NoFitError(f"no measured bin lies below fitkmax={settings.fitkmax:g} h/Mpc; raise it to fit an amplitude")
     err = np.sqrt(np.diag(power.covariance))[used]
     correlation = power.covariance[np.ix_(used, used)] / np.outer(err, err)
     inverse = np.linalg.pinv(correlation, 1e-6, hermitian=True) / np.outer(err, err)

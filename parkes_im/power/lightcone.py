@@ -22,7 +22,7 @@ from parkes_im.scan import Floats, Ints
 
 OVERSAMPLING = 1.5  # the mesh's Nyquist multipole over the highest that is used
 _PADDING = 250.0  # Mpc/h of zeros, beyond which nothing is correlated
-_SLAB, _MAX_SLABS = 0.12, 12  # a slab's depth in log distance
+_SLAB, _MAX_SLABS = 0.12, 40  # a slab's depth in log distance
 _EVEN_RINGS = 32  # rings one fundamental wide, beyond which their width grows with l
 _EXACT_LAGS = 16  # cells; longer lags are interpolated
 _CHUNK = 1 << 21
@@ -220,7 +220,9 @@ class LightCone:
 
     def _radial_correlation(self, slab: Slab, nodes: Floats) -> Floats:
         """[node, lag]: the correlation between channels that each node's k_par gives, aliases included."""
-        period = 2 * fft.next_fast_len(max(self.length, int(np.pi / (_K_STEP * slab.depth))))
+        period = 2 * fft.next_fast_len(
+            int(np.clip(np.pi / (_K_STEP * slab.depth), self.length, 4 * self.length + 4096))
+        )
         steps = np.arange(int(nodes[-1] * slab.depth * period / (2 * np.pi)) + 1)
         measure = np.sinc(steps / period) ** 2 * np.where(steps > 0, 2, 1) / (period * slab.depth)
         aliased = sparse.csr_array((measure, (steps % period, steps)), (period, steps.size))

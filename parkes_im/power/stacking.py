@@ -6,6 +6,7 @@ from typing import ClassVar
 import numpy as np
 from scipy import fft
 
+from parkes_im.cosmology import PLANCK18
 from parkes_im.errors import TaskError
 from parkes_im.imaging.cube import Cube
 from parkes_im.power.galaxies import Catalogue
@@ -13,8 +14,9 @@ from parkes_im.power.interface import NotApplicableError
 from parkes_im.power.mesh import Mesh, Modes
 from parkes_im.power.pk_settings import StackSettings
 from parkes_im.power.voxels import Tile, Voxels
+from parkes_im.power.wavenumbers import fiducial
 from parkes_im.provenance import Processing
-from parkes_im.scan import Floats, Ints
+from parkes_im.scan import HI_REST_HZ, Floats, Ints
 
 AUTOMATIC = StackSettings()
 MAX_SIDE, MAX_CHANNELS = 257, 1025
@@ -43,12 +45,13 @@ class Stack:
     spectrum: Floats
     covariance: Floats  # [channel, channel], of the spectrum
     line: Floats  # [channel], weights that sum to 1
+    profile: Floats  # [north, east]: the shape of modes that are smooth in frequency, 1 on average in the aperture
     aperture: float
     galaxies: int
     centre_freq: float  # Hz, the galaxies' weighted mean
     unit: str
     recipe: Processing  # all that a transfer function must share with it
-    transfer: Floats | None = None  # [channel], if it has been divided out
+    transfer: Floats | None = None  # [channel]: the part of the signal that was left, if the rest has been put back
 
     def __repr__(self) -> str:
         (peak, err), corrected = self.peak, ", corrected" * (self.transfer is not None)
@@ -76,17 +79,14 @@ class Stack:
         )
 
     def revised(self, values: Floats, covariance: Floats, transfer: Floats | None = None) -> "Stack":
-        """The same with another spectrum and covariance, and with the rest divided by any `transfer`."""
-        changed = replace(self, spectrum=values, covariance=covariance)
-        if transfer is None:
-            return replace(changed, image_err=self.image_err * changed.peak[1] / (self.peak[1] or 1))
-        kept = float(transfer[self.line > 0].mean())
+        """The same with another spectrum and covariance. The change is spread over each plane as `profile`."""
+        change = (values - self.spectrum)[:, None, None] * self.profile
+        new = replace(self, spectrum=values, covariance=covariance, cubelet=self.cubelet + change)
         return replace(
-            changed,
-            cubelet=self.cubelet / kept,
-            image=self.image / kept,
-            image_err=self.image_err / kept,
-            transfer=transfer,
+            new,
+            image=self.image + change[self.line > 0].mean(0),
+            image_err=self.image_err * new.peak[1] / (self.peak[1] or 1),
+            transfer=self.transfer if transfer is None else transfer,
         )
 
 
@@ -185,12 +185,22 @@ class Stacker:
             spectrum=sums[:, self._disc].sum(1) / self._total,
             covariance=covariance / np.outer(self._total, self._total),
             line=self._line,
+            profile=self._profile(),
             aperture=self._aperture,
             galaxies=self._voxels.count,
             centre_freq=self._centre,
             unit=first.unit,
             recipe=self._recipe,
         )
+
+    def _profile(self) -> Floats:
+        """Cleaning takes the modes near k_par = 0, so their correlation function is the shape of what it takes."""
+        mesh, cube = self._parts[0].mesh, self._voxels.cube
+        ell = np.arange(int(mesh.ell.max()) + 2)
+        response = self._voxels.response(ell)[np.abs(cube.freq - self._centre).argmin()]
+        power = fiducial(ell / PLANCK18.distance(HI_REST_HZ / self._centre - 1), np.zeros(1)) * response
+        shape = mesh.correlation(np.interp(mesh.ell.ravel(), ell, power))[np.ix_(self._steps, self._steps)]
+        return shape / shape[self._disc].mean()
 
     def _covered(self, weight: Floats) -> Floats:
         return np.where(weight > self._least, weight, np.nan)
@@ -201,7 +211,7 @@ class _Correlator:
 
     def __init__(self, tile: Tile, cell: float, steps: Ints, disc: Floats, length: int) -> None:
         self.tile, self._steps, self._length = tile, steps, length
-        self._mesh = mesh = Mesh(tile.offsets, cell, np.full(2, cell * steps.size / 2))
+        self.mesh = mesh = Mesh(tile.offsets, cell, np.full(2, cell * steps.size / 2))
         self._kept = np.flatnonzero(mesh.ell.ravel() < np.pi / cell)
         shapes = np.zeros((2, *mesh.shape))
         shapes[0][np.ix_(steps, steps)], shapes[1, 0, 0] = disc, 1
@@ -210,7 +220,7 @@ class _Correlator:
 
     def product(self, maps: Floats, galaxies: Floats) -> Modes:
         """[mode, delay]"""
-        a, b = (fft.fft(self._mesh.transform(side, self._kept), self._length) for side in (maps, galaxies))
+        a, b = (fft.fft(self.mesh.transform(side, self._kept), self._length) for side in (maps, galaxies))
         a *= np.conjugate(b, out=b)
         return a
 
@@ -218,9 +228,9 @@ class _Correlator:
         return fft.ifft((self._count * self._apertures[0]).astype("f4") @ product).real[lags].astype(float)
 
     def cubelet(self, product: Modes, lags: Ints) -> Floats:
-        planes = np.zeros((self._mesh.ell.size, lags.size), product.dtype)
+        planes = np.zeros((self.mesh.ell.size, lags.size), product.dtype)
         planes[self._kept] = fft.ifft(product)[:, lags]
-        return np.moveaxis(self._mesh.correlation(planes)[np.ix_(self._steps, self._steps)], -1, 0).astype(float)
+        return np.moveaxis(self.mesh.correlation(planes)[np.ix_(self._steps, self._steps)], -1, 0).astype(float)
 
     def covariances(self, product: Modes, fields: tuple[Floats, Floats], lags: Ints) -> Floats:
         """[aperture, lag, lag] of the sums, for the disc and for one pixel, if the modes are Gaussian.
@@ -232,7 +242,7 @@ class _Correlator:
         radial = [np.einsum("pc,pc->c", field, field, dtype=float) for field in fields]
         radial = [each / (each.sum() or 1) for each in radial]
         overlap = np.sqrt(np.prod(radial, 0)).sum() * np.sqrt(np.prod(angular, 0)).sum()
-        density = angular[0] @ (angular[1] / self.tile.areas) * self._mesh.spacing**2
+        density = angular[0] @ (angular[1] / self.tile.areas) * self.mesh.spacing**2
         pairs = fft.ifft(fft.fft(radial[0], self._length) * fft.fft(radial[1], self._length).conj()).real
         spread = np.sqrt(np.maximum(pairs[lags], 0) * density)
         weights, product = self._count * self._apertures**2, product.astype(complex)

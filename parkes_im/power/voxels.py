@@ -105,10 +105,11 @@ class Voxels:
 
     def recipe(self, task: str, **settings: Any) -> Processing:
         """The record that a transfer function must match."""
-        cube, seen = self.cube, self.cube.valid.any(0)
+        cube, seen, band = self.cube, self.cube.valid.any(0), self.cube.freq[self._band > 0] / 1e6
         area = float(np.degrees(np.degrees(self._angular**2 @ np.nan_to_num(cube.grid.areas))))
         mask = "none" if self._mask is None else f"{self._mask[seen].mean():.3f} of the field"
         used = {"estimator": self.estimator, "apodize": f"{self.apodize:.3g}", "mask": mask}
+        used["measured band"] = f"{band.min():.0f}-{band.max():.0f} MHz"
         return recipe_of(task, cube, self.sides[1] if self.estimator == "cross" else None, area, **settings | used)
 
     def weighted(self, first: Cube, second: Cube | Catalogue | None) -> list[tuple[Floats, Floats]]:

@@ -23,6 +23,8 @@ log = logging.getLogger(__name__)
 AUTOMATIC = PowerSettings()
 _LEAKS_FROM = 0.3  # h/Mpc: windows follow at least this far, whatever the bins
 _MOST_BINS, _MOST_ACROSS, _MOST_ALONG = 16, 8, 10  # by default
+_BIN_WIDTH = 1.5  # at least, in fundamental wavenumbers
+_LINEAR_KMAX = 1.5  # h/Mpc
 _SAMPLES = (np.arange(64) + 0.5) / 64
 
 
@@ -242,11 +244,15 @@ class _Scales:
                 raise NoBandsError(f"{name}={value:g}: this cube reaches only {limit:.3g} h/Mpc in that direction")
         perp, par = min(settings.kperpmax or beam, beam), min(settings.kparmax or nyquist, nyquist)
         lowest = max(settings.kmin or 0, float(np.hypot(settings.kperpmin, settings.kparmin)))
+        across = 2 * np.pi / np.sqrt(max(tile.areas.sum() for tile in voxels.tiles)) / (share @ distance)
+        along = 2 * np.pi / (np.ptp(distance) + depth.mean())
         # Beyond the beam's limit, modes near the line of sight still count, but ever less.
-        kmax = settings.kmax or _rounded(min(max(perp, min(0.7 * par, 3 * beam), 2 * lowest), np.hypot(perp, par)))
+        highest = max(perp, min(0.7 * par, 3 * beam))
+        if not settings.logbins:  # a fine beam must not make the bins so wide that the first holds all linear scales
+            highest = min(highest, max(_LINEAR_KMAX, _MOST_BINS * _BIN_WIDTH * np.cbrt(across**2 * along)))
+        kmax = settings.kmax or _rounded(min(max(highest, 2 * lowest), np.hypot(perp, par)))
         if kmax <= lowest:
             raise NoBandsError(f"kmin, kperpmin and kparmin leave nothing below {kmax:.3g} h/Mpc, where P(k) ends")
-        side = np.sqrt(max(tile.areas.sum() for tile in voxels.tiles)) * (share @ distance)
         return cls(
             redshift=float(share @ z),
             farthest=float(distance.max()),
@@ -254,8 +260,8 @@ class _Scales:
             perp=(settings.kperpmin, min(perp, kmax)),
             par=(settings.kparmin, min(par, kmax)),
             kmax=kmax,
-            across=2 * np.pi / side,
-            along=2 * np.pi / (np.ptp(distance) + depth.mean()),
+            across=across,
+            along=along,
         )
 
     def allow(self, perp: Floats, par: Floats) -> Any:
@@ -319,7 +325,7 @@ def _place(k: Floats, edges: Floats) -> Ints:
 
 def _count(span: float, fundamental: float, most: int) -> int:
     """How many bins keep their neighbours nearly independent."""
-    return int(np.clip(span / (1.5 * fundamental), 1, most))
+    return int(np.clip(span / (_BIN_WIDTH * fundamental), 1, most))
 
 
 def _rounded(k: float) -> float:

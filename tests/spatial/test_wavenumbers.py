@@ -167,6 +167,12 @@ def test_default_bins_are_all_measured(cones, nchan, logbins):
         assert (power.windows.weights.sum((1, 2)) > 0).all()
 
 
+def test_a_fine_beam_at_low_redshift_still_has_bins_on_linear_scales(cones):
+    cone = cones((8, 4), (1100e6, 1200e6), 128, cell=0.1, sigma=0.3)
+    cube = cone.cube(np.random.default_rng(7).standard_normal((128, cone.grid.size)))
+    assert np.count_nonzero(SpatialPower(cube).measure(cube).k < 0.3) >= 2
+
+
 def test_bins_beyond_the_cube_s_reach_are_blank(cone, skies, caplog):
     power = spatial_spectra(cone.cube(skies.maps[0]), settings=PowerSettings(kmin=0, kmax=2, nbins=2))[0]
     assert np.isfinite(power.pk).tolist() == [True, False]
