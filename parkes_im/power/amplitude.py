@@ -132,6 +132,8 @@ def fit_amplitude(
         value = error = limit = None
         note = f"the signal lost to {', '.join(lossy)} is not corrected; give transfer= from signal_loss"
         note = note if kelvin else f"the spectrum is in {power.unit or 'no unit'}, and the model in kelvin"
+    elif power.transfer is None:
+        note = "; ".join(filter(None, [note, "no loss of signal is recorded, and none is corrected"]))
     return Amplitude(
         statistic=power.kind,
         quantity="Omega_HI b" + (" r" if settings.galbias else " b_g r") * (order == 1),
