@@ -58,6 +58,8 @@ def write_bandpowers(path: Path | str, power: Bandpowers, history: Iterable[str]
         *([_mask_table(power.grid, power.mask)] if power.grid else []),
         table("EDGES", FIELD=field, ELL=np.concatenate(power.edges)),
     ]
+    if power.gaussian is not None:
+        hdus.append(fits.ImageHDU(power.gaussian, name="GAUSSIAN"))
     fits.HDUList(hdus).writeto(path, overwrite=True)
 
 
@@ -103,6 +105,7 @@ def read_bandpowers(path: Path | str) -> Bandpowers:
             edges=tuple(edges["ell"][edges["field"] == field] for field in np.unique(edges["field"])),
             recipe=json.loads(header["RECIPE"]),
             transfer=bands.get("transfer"),
+            gaussian=np.array(hdus["GAUSSIAN"].data, float) if "GAUSSIAN" in hdus else None,
         )
     if "cl_null" not in bands:
         return power

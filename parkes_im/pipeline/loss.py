@@ -35,6 +35,7 @@ from parkes_im.selection import Selection
 log = logging.getLogger(__name__)
 
 _PROBE_OVER_NOISE = 0.1  # the rms, in the cleaned maps, of the mock that is flagged with the data
+_SMALL_LOSS, _MOST_PROBES = 0.06, 5  # one such mock is enough, unless HI is brighter than that and loses more
 
 
 def measure_loss(
@@ -99,12 +100,19 @@ def _share_kept(run: MockRun, injection: Injection | LinearInjection, full: Inje
     Each flag that a mock flips moves the maps by more than HI does, so this is one number for all scales, from a mock
     that is bright enough to show it but still well under the noise.
     """
-    signal, recovery = next(run.skies.draw(range(1))).signal, run.recoveries[0]
-    expected = injection.changes(signal, run.scale)
-    boost = max(_PROBE_OVER_NOISE / recovery.rms_over_noise(expected), 1)
-    found = full.changes(signal, boost * run.scale, reflag=True)
-    expected = injection.changes(signal, boost * run.scale) if boost > 1 else expected
-    return recovery.share_kept(found, expected)
+    recovery, shares = run.recoveries[0], []
+    for number in range(_MOST_PROBES):
+        signal = next(run.skies.draw(range(number, number + 1))).signal
+        expected = injection.changes(signal, run.scale)
+        boost = max(_PROBE_OVER_NOISE / recovery.rms_over_noise(expected), 1)
+        expected = injection.changes(signal, boost * run.scale) if boost > 1 else expected
+        shares.append(recovery.share_kept(full.changes(signal, boost * run.scale, reflag=True), expected))
+        if not number and (boost > 1 or shares[0].value > 1 - _SMALL_LOSS):
+            return shares[0]
+    # HI so bright loses its peaks, of which each sky has its own. The real one is as uncertain as any mock.
+    values = np.array([share.value for share in shares])
+    log.warning("%.0f%% of HI as bright as the mocks goes with the flags and fills", 100 * (1 - values.mean()))
+    return Share(float(values.mean()), float(values.std(ddof=1) * np.sqrt(1 + 1 / values.size)))
 
 
 def summarise(tables: Sequence[Transfer]) -> Summary:

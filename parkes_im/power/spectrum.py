@@ -60,6 +60,7 @@ class Bandpowers:
     recipe: Processing  # all that a transfer function must share with it
     null: "Bandpowers | None" = None
     transfer: Floats | None = None  # [band], if it has been divided out
+    gaussian: Floats | None = None  # then `covariance` without the mocks' scatter and T's error: that of a detection
 
     def __repr__(self) -> str:
         bands = f"{self.cl.size} bands, l = {self.ell_min[0]}-{self.ell_max[-1]}"
@@ -100,6 +101,7 @@ class Bandpowers:
             channel_err=self.channel_err / transfer,
             null=null and null.revised(null.cl / transfer, null.covariance / np.outer(transfer, transfer), transfer),
             transfer=transfer,
+            gaussian=self.covariance / np.outer(transfer, transfer),
         )
 
 
