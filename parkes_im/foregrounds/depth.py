@@ -23,9 +23,10 @@ _AT_ONCE = 30.0  # weights and gaps turn a mode into false ones this much fainte
 _REFITS = 3  # at one depth, while outliers that had bent the modes come to light
 _OUTLIER_SIGMAS = 5.0
 _ROUNDING = 1e-7  # of float32, in which most spectra are stored
+_FEWEST = 8  # even a field of one beam has this many modes of noise that are worth comparing
 _EXAMINED = 24  # modes whose maps are searched for structure below the beam
 _LEAKAGE = 0.01  # the share of a smooth map's variance that its edges and uneven sampling put there
-_PEAK_SIGMAS, _HI_PEAKS = 4.0, 0.2  # lognormal HI has about half this share of its variance in peaks beyond that
+_PEAK_SIGMAS, _HI_PEAKS = 4.0, 0.2  # HI is not Gaussian, and may have this share of its variance in such peaks
 _STRIPES = 0.3  # what the stripes of scans put there, against noise of the same variance
 
 
@@ -54,7 +55,7 @@ def choose_depth(
     weight = np.asarray(lines.weight if lines.window.all() else lines.weight * lines.window, float)
     lines, sky, deepest = replace(lines, weight=weight), lines.sky, weight.max(0)
     spectra, channels = int(weight.any(1).sum()), int(np.count_nonzero(deepest))
-    independent = spectra / (sky.area(scale[1] if scale else sky.kernel_fwhm) if sky else 1)
+    independent = max(spectra / (sky.area(scale[1] if scale else sky.kernel_fwhm) if sky else 1), min(spectra, _FEWEST))
     beams = spectra / (sky.area(sky.resolution) if sky else 1)
     most = min(most, channels - 1, max(int(independent / 2), 1), spectra - 1 - center)
     chosen = ChosenDepth((), np.ones(len(weight)), np.ones(deepest.size))
@@ -135,16 +136,15 @@ def _not_hi(lines: Sightlines, residual: Floats, root: Floats, modes: Floats) ->
     maps = residual @ (modes * root.mean(0)[:, None] / root.mean())
     power = (maps * by_pixel) ** 2
     total, found = power.sum(0), np.zeros(modes.shape[1])
-    noise = np.median(total[later]).clip(1e-300)
+    least = _ROUNDING**2 * total.max() + 1e-300
+    noise = np.median(total[later]) + least
     if sky.kernel_fwhm < sky.resolution:
         finest, share = sky.below_beam(maps, by_pixel**2)
         fine = np.sum((finest * by_pixel) ** 2, 0)
-        found += (
-            ((fine - (share + _LEAKAGE) * total) / np.median(fine[later]).clip(1e-300) - 1).clip(0) * noise / _STRIPES
-        )
+        found += ((fine - (share + _LEAKAGE) * total) / (np.median(fine[later]) + least) - 1).clip(0) * noise / _STRIPES
     gathered = (power - (_PEAK_SIGMAS * mad_std(maps * by_pixel, 0)) ** 2).clip(0).sum(0)
     gathered = (gathered - _HI_PEAKS * total).clip(0)
     if sources is not None and 0 < sources.mean() < 0.5:
         chance = 3 * np.sqrt(2 * sky.area(sky.resolution) * sources.sum())  # in pixels
         gathered = np.maximum(gathered, power[sources].sum(0) - power[~sources].mean(0) * (sources.sum() + chance))
-    return np.minimum((found + gathered) / np.maximum(total - noise, 1e-9 * noise), 1)
+    return np.minimum((found + gathered) / np.maximum(total - noise, least), 1)

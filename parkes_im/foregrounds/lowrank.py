@@ -41,9 +41,10 @@ def factorise(data: Floats, weight: Floats | Mask, rank: int, center: bool = Fal
 
 def regress(data: Floats, weight: Floats, amplitudes: Floats) -> Floats:
     """The modes [channel, mode] that, with these amplitudes, fit each channel best."""
-    basis, triangle = np.linalg.qr(amplitudes)
+    scale = np.linalg.norm(amplitudes, axis=0).clip(1e-300)
+    basis, triangle = np.linalg.qr(amplitudes / scale)
     normal, projected = normal_matrices(weight.T, basis), (data * weight).T @ basis
-    return solve_damped(normal, projected) @ np.linalg.pinv(triangle, rcond=1e-14).T
+    return solve_damped(normal, projected) @ np.linalg.pinv(triangle, rcond=1e-14).T / scale
 
 
 def principal_axes(

@@ -12,7 +12,7 @@ from parkes_im.foregrounds.depth import MAX_MODES, choose_depth, outlier_factor
 from parkes_im.foregrounds.fit import Fit, Sightlines, normal_matrices, solve_damped
 from parkes_im.foregrounds.svd import constrained, fit_modes
 from parkes_im.imaging.cube import Cube
-from parkes_im.scan import Floats, Ints, Mask
+from parkes_im.scan import Floats, Mask
 from parkes_im.stats import median_and_std, quantile
 
 _SHALLOW = 0.4  # a voxel with less than this part of the weight expected of it counts for less
@@ -70,7 +70,8 @@ class CubeWeights:
         """Without the pixels and channels that have too few voxels for the modes, and ready to complete the others."""
         if not cleaner.finds_modes:
             return self
-        lines, count = self.sightlines(cube), int(cleaner.nmodes)
+        # Weak modes complete nothing: with many blanks their amplitudes can be large, and cancel only if all go whole.
+        lines, count = self.sightlines(cube), cleaner.shares.count(1) if cleaner.shares else int(cleaner.nmodes)
         rows, columns = constrained(self.noise > 0, lines.window, count, count + cleaner.centred)
         if not rows.any():
             raise TaskError(f"no pixel could be cleaned: {cleaner.needs}")
@@ -117,7 +118,7 @@ class CubeWeights:
         return values
 
 
-def _inverse_variances(cube: Cube, area: tuple[Ints, ...]) -> tuple[Floats, Floats]:
+def _inverse_variances(cube: Cube, area: tuple[Any, ...]) -> tuple[Floats, Floats]:
     """Two sets of weights [pixel, channel]: the separable ones, and before them the same but lower where shallow."""
     # Cubes without a record of their gridding averaged fills with measurements, and are no noisier for them.
     depth = cube.measured if "gridding" in cube.processing else cube.weight

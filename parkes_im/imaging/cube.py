@@ -115,8 +115,9 @@ class Cube:
         if (weight := details.get("weight")) is not None:
             details["weight"] = np.broadcast_to(weight, planes.shape).reshape(-1, grid.size)
         axis = _spectral_axis(wcs.spectral, planes.size // grid.size) if wcs.has_spectral else {"freq": freq}
-        unit = {"unit": str(getattr(data, "unit", ""))}
-        return cls.on_grid(grid, planes.reshape(-1, grid.size), **unit | axis | details)
+        unit, maps = {"unit": str(getattr(data, "unit", ""))}, planes.reshape(-1, grid.size)
+        maps[:, np.isnan(grid.vectors[:, 0])] = np.nan  # the corners of an all-sky projection
+        return cls.on_grid(grid, maps, **unit | axis | details)
 
     @classmethod
     def on_grid(

@@ -85,7 +85,7 @@ def test_noisy_channels_and_edges_are_not_taken_for_foreground(seed, known):
     assert depth(field.cube(sigma * field.noise(), sigma**-2 if known else None)) == TWO
 
 
-@pytest.mark.parametrize(("nchan", "side"), [(4, 40), (8, 40), (16, 12), (40, 8), (300, 16)])
+@pytest.mark.parametrize(("nchan", "side"), [(4, 40), (8, 40), (16, 12), (40, 8), (20, 3), (300, 16)])
 def test_few_channels_or_pixels(nchan, side):
     field = Field(0, nchan, side)
     assert depth(field.cube(field.noise())) == TWO
@@ -231,3 +231,13 @@ def test_blobs_of_rfi_are_not_mistaken_for_hi_though_they_fall_as_gently():
             50 * 0.9**number * np.exp(-4 * np.log(2) * ((y - down) ** 2 + (x - across) ** 2) / RESOLUTION**2)
         )
     assert np.mean(clean_cube(field.cube(data, np.exp(0.01 * field.x)), AUTO).cube.data ** 2, 1).max() < 2
+
+
+@pytest.mark.parametrize("method", ["svd", "mpca"])
+def test_pixels_that_lack_most_of_the_band_stay_at_the_noise_when_a_mode_goes_in_part(method):
+    field = Field(10)
+    data = field.noise() + 1.5 * field.mode(2)
+    data[8:, :6] = np.nan
+    cleaned = clean_cube(field.cube(data), CleanSettings(method))
+    assert 2 < cleaned.summary["nmodes"] < 3
+    assert np.nanstd(cleaned.cube.data[:, :240]) < 1
