@@ -9,6 +9,7 @@ Those sums are *cells*, [slab, ring, delay].
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import fft, sparse
@@ -39,7 +40,7 @@ class Slab:
 
 
 @dataclass(frozen=True)
-class Scatter:
+class ModeScatter:
     """What the covariance needs to know of the data."""
 
     level: Floats  # [ring, delay]: the standard deviation of one mode's power
@@ -102,7 +103,7 @@ class LightCone:
             sums.append(self._sum(fft.fft(part, overwrite_x=True), whole))
         return np.array(sums) * self._scale
 
-    def scatter(self, fields: tuple[Floats, Floats], first: Modes, second: Modes) -> Scatter:
+    def scatter(self, fields: tuple[Floats, Floats], first: Modes, second: Modes) -> ModeScatter:
         """The Gaussian scatter of the modes, from the data's own power and from how their variance is spread."""
         importance = self._rings.T @ self.weight[..., 0].mean(0)
         radial = [_normalised(importance @ (a.real**2 + a.imag**2)) for a in (first, second)]
@@ -120,9 +121,9 @@ class LightCone:
         spread = self.mesh.transform(angular)
         along = [self._lagged(radial[0], radial[1], slab.channels) for slab in self.slabs]
         level = np.sqrt(aa * bb + (ab / (overlap or 1)) ** 2)
-        return Scatter(level, (spread[:, 0] * spread[:, 1].conj()).real, fft.fft(along).real)
+        return ModeScatter(level, (spread[:, 0] * spread[:, 1].conj()).real, fft.fft(along).real)
 
-    def covariance(self, bins: Ints, count: int, scatter: Scatter) -> Floats:
+    def covariance(self, bins: Ints, count: int, scatter: ModeScatter) -> Floats:
         """[bin, bin], of the weighted sums of the cells in each bin. `bins` is each cell's, or -1."""
         north, east = (np.minimum(np.arange(size), size - np.arange(size)) for size in self.mesh.shape)
         folded = np.bincount(
@@ -194,7 +195,7 @@ class LightCone:
         """
         mesh, (one, other) = self.mesh, self._marginals.T[..., None]
         means = one / one[0], other / other[0]
-        cross = sum(
+        cross: Any = sum(
             mesh.fourier(mesh.correlation(rings * mean) * mesh.correlation(far)) * near.conj()
             for mean, near, far in ((means[0], one, other), (means[1], other, one))
         )

@@ -187,7 +187,7 @@ class Stacker:
             line=self._line,
             profile=self._profile(),
             aperture=self._aperture,
-            galaxies=self._voxels.count,
+            galaxies=self._voxels.galaxies.number if self._voxels.galaxies else 0,
             centre_freq=self._centre,
             unit=first.unit,
             recipe=self._recipe,

@@ -10,7 +10,7 @@ import numpy as np
 from parkes_im.cosmology import Cosmology
 from parkes_im.imaging.cube import Cube
 from parkes_im.power.galaxies import Catalogue
-from parkes_im.power.lightcone import OVERSAMPLING, LightCone, Scatter
+from parkes_im.power.lightcone import OVERSAMPLING, LightCone, ModeScatter
 from parkes_im.power.pk_settings import PowerSettings
 from parkes_im.power.spectrum import LEAST_RESPONSE, NoBandsError
 from parkes_im.power.voxels import Voxels
@@ -153,14 +153,14 @@ class SpatialPower:
         """The same with its Gaussian covariance and windows."""
         return self._result(self._modes(first, second))
 
-    def _modes(self, first: Cube, second: Cube | Catalogue | None) -> list[tuple[Floats, Scatter]]:
+    def _modes(self, first: Cube, second: Cube | Catalogue | None) -> list[tuple[Floats, ModeScatter]]:
         found = []
         for cone, fields in zip(self._cones, self._voxels.weighted(first, second), strict=True):
             modes = cone.transform(*fields)
             found.append((cone.cells(*modes), cone.scatter(fields, *modes)))
         return found
 
-    def _result(self, modes: list[tuple[Floats, Scatter]]) -> PowerSpectrum:
+    def _result(self, modes: list[tuple[Floats, ModeScatter]]) -> PowerSpectrum:
         cells, scatters = zip(*modes, strict=True)
         parts = zip(self._cones, self._index, scatters, strict=True)
         covariance = sum(cone.covariance(index, self._k.size, scatter) for cone, index, scatter in parts)
