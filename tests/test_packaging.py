@@ -45,3 +45,11 @@ def test_the_dependencies_are_those_that_are_imported_and_each_has_a_tested_vers
     assert {normal(owners.get(name, name)) for name in modules} == set(map(normal, declared))
     pinned = [line for line in (ROOT / "constraints.txt").read_text().splitlines() if "==" in line]
     assert set(map(normal, declared + development)) <= set(map(normal, pinned))
+
+
+def test_only_the_command_line_imports_the_tasks():
+    """import-linter checks the other layers, but cannot see tasks/."""
+    pattern = re.compile(r"^\s*(from|import) parkes_im(\.tasks| import .*\btasks\b)", re.MULTILINE)
+    package = ROOT / "parkes_im"
+    users = {path.relative_to(package).parts[0] for path in package.rglob("*.py") if pattern.search(path.read_text())}
+    assert users == {"runtime", "shell.py"}

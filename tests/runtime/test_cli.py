@@ -71,7 +71,7 @@ def test_main_tasks_are_commands(name):
         ("parkes-im flagdata infile = a mode = un", "unflag"),
         ("parkes-im flagdata mode = list inp", "inpfile="),
         ("parkes-im flagdata --mode su", "summary"),
-        ("fgremove method = p", "poly"),
+        ("fgremove method = po", "poly"),
     ],
 )
 def test_bash_completes(cli, words, offered):
