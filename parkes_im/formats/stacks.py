@@ -19,6 +19,9 @@ def write_stack(path: Path | str, stack: Stack, history: Iterable[str] = ()) -> 
     header["NGAL"] = stack.galaxies, "galaxies stacked"
     header["APERTURE"] = stack.aperture, "[deg] radius within which SPECTRUM is averaged"
     header["CENFREQ"] = stack.centre_freq, "[Hz] the galaxies' weighted mean frequency"
+    if stack.uncorrected:
+        header["RAWPEAK"] = stack.uncorrected[0], "mean in aperture and line, before correction"
+        header["RAWERR"] = stack.uncorrected[1], "its error"
     header["RECIPE"] = json.dumps(stack.recipe)
     columns: dict[str, Any] = {"OFFSET": (stack.freq, "Hz"), "STACK": (stack.spectrum, stack.unit)}
     columns |= {"STACK_ERR": (stack.err, stack.unit), "LINE": stack.line}
@@ -63,4 +66,5 @@ def read_stack(path: Path | str) -> Stack:
             unit=cards["BUNIT"],
             recipe=json.loads(header["RECIPE"]),
             transfer=columns.get("TRANSFER"),
+            uncorrected=(header["RAWPEAK"], header["RAWERR"]) if "RAWPEAK" in header else None,
         )

@@ -38,6 +38,7 @@ def write_spatial_spectra(
             cards["LENGTHS"] = "Mpc/h", "Mpc in a column's unit stands for this"
             cards["MAPUNIT"] = power.unit, "of the product of the two sides"
             cards["REDSHIFT"] = power.redshift, "weighted mean"
+            cards["LONGSTRN"] = "OGIP 1.0"
             cards["COSMO"] = str(power.cosmology)
             cards["RECIPE"] = json.dumps(power.recipe)
         hdus += [
@@ -46,6 +47,8 @@ def write_spatial_spectra(
             fits.ImageHDU(power.windows.weights, name=f"WINDOWS{suffix}"),
             table(f"NODES{suffix}", K_PERP=power.windows.k_perp[None], K_PAR=power.windows.k_par[None]),
         ]
+        if power.gaussian is not None:
+            hdus.append(fits.ImageHDU(power.gaussian, name=f"GAUSSIAN{suffix}"))
     fits.HDUList([*hdus, *([amplitude_table(fit)] if fit else [])]).writeto(path, overwrite=True)
 
 
@@ -115,4 +118,5 @@ def _read(hdus: fits.HDUList, kind: type[PowerSpectrum], suffix: str) -> PowerSp
         cosmology=Cosmology.of(header["COSMO"]),
         recipe=json.loads(header["RECIPE"]),
         transfer=columns.get("transfer"),
+        gaussian=np.array(hdus[f"GAUSSIAN{suffix}"].data, float) if f"GAUSSIAN{suffix}" in hdus else None,
     )

@@ -122,7 +122,7 @@ def summarise_stack(stack: Stack) -> dict[str, Any]:
         "linewidth_hz": np.count_nonzero(stack.line) * float(stack.freq[1] - stack.freq[0]),
         "peak": peak,
         "peak_err": err,
-        "significance": peak / err if err else None,
+        "significance": stack.significance,
     }
 
 

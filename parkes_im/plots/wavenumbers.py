@@ -77,7 +77,8 @@ def stack_figure(stack: Stack) -> Figure:
     right.set_xlabel("offset from the galaxy (MHz)")
     right.set_ylabel(f"mean within the aperture ({stack.unit})", parse_math=False)
     peak, err = stack.peak
-    title = f"{stack.galaxies} galaxies: {peak:.3g} +/- {err:.2g} {stack.unit}, signal loss {loss_status(stack)}"
+    title = f"{stack.galaxies} galaxies: {peak:.3g} +/- {err:.2g} {stack.unit} ({stack.significance:.1f} sigma)"
+    title += f", signal loss {loss_status(stack)}"
     figure.suptitle(title, fontsize="medium", parse_math=False)
     return figure
 

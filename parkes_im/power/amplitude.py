@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from astropy import units
@@ -16,7 +16,7 @@ from parkes_im.power.spectrum import Bandpowers
 from parkes_im.power.stacking import Stack
 from parkes_im.power.wavenumbers import PowerSpectrum
 from parkes_im.power.windows import Model, Windows, interpolation, nodes_to
-from parkes_im.scan import Floats
+from parkes_im.scan import Floats, Mask
 
 AUTOMATIC = FitSettings()
 CONFIDENCE = 0.95  # of an upper limit
@@ -40,7 +40,7 @@ class Amplitude:
     value: float | None
     error: float | None
     upper_limit: float | None  # at 95%, with a flat prior on a power that is not negative
-    significance: float | None  # the best fit over its error
+    significance: float | None  # the best fit over its Gaussian error
     chi2: float
     dof: int
     k_eff: float  # h/Mpc: the mean wavenumber, by its weight in the fit
@@ -50,7 +50,7 @@ class Amplitude:
     scale: float  # the factor on the model at unit amplitude, whatever the data's unit and loss of signal
     scale_err: float
     model: Floats  # [bin], the best fit
-    used: Any  # [bin], whether it was fitted
+    used: Mask  # [bin], whether it was fitted
 
     def summary(self) -> dict[str, Any]:
         """The figures to quote, as plain values."""
@@ -114,18 +114,14 @@ def fit_amplitude(
     used = np.isfinite(power.values) & (np.diag(power.covariance) > 0) & (k <= settings.fitkmax)
     if not used.any():
         raise NoFitError(f"no measured bin lies below fitkmax={settings.fitkmax:g} h/Mpc; raise it to fit an amplitude")
-    err = np.sqrt(np.diag(power.covariance))[used]
-    correlation = power.covariance[np.ix_(used, used)] / np.outer(err, err)
-    inverse = np.linalg.pinv(correlation, 1e-6, hermitian=True) / np.outer(err, err)
-    weights, data = inverse @ template[used], power.values[used]
-    variance = 1 / (weights @ template[used])
-    scale, sigma = float(variance * weights @ data), float(np.sqrt(variance))
-    residual = data - scale * template[used]
-    chi2, dof = float(residual @ inverse @ residual), int(np.linalg.matrix_rank(correlation, rtol=1e-6)) - 1
+    best = _least_squares(power.values, template, power.covariance, used)
+    # The sky's own scatter and T's error vanish if there is no HI, so they have no part in a detection.
+    detection = best if power.gaussian is None else _least_squares(power.values, template, power.gaussian, used)
+    significance = None if power.estimator == "auto" else detection.scale / detection.sigma
     moment = brightness * windows(lambda perp, par: model(perp, par) * np.hypot(perp, par))
 
-    value, error, limit, note = _quoted(scale, sigma, order, power.estimator)
-    if not note and dof and special.chdtrc(dof, chi2) < _POOR_FIT:
+    value, error, limit, note = _quoted(best.scale, best.sigma, order, significance)
+    if not note and best.dof and special.chdtrc(best.dof, best.chi2) < _POOR_FIT:
         note = "the model does not describe the data within their errors"
     lossy = uncorrected_steps(power)
     if lossy or not kelvin:
@@ -140,16 +136,16 @@ def fit_amplitude(
         value=value,
         error=error,
         upper_limit=limit,
-        significance=None if power.estimator == "auto" else scale / sigma,
-        chi2=chi2,
-        dof=dof,
-        k_eff=float(variance * weights @ moment[used]),
+        significance=significance,
+        chi2=best.chi2,
+        dof=best.dof,
+        k_eff=float(best.weights @ moment[used]),
         redshift=z,
         note=note,
         conventions=conventions | {"signal_loss": loss_status(power)},
-        scale=scale,
-        scale_err=sigma,
-        model=scale * template,
+        scale=best.scale,
+        scale_err=best.sigma,
+        model=best.scale * template,
         used=used,
     )
 
@@ -216,14 +212,34 @@ def _model(
     return model, conventions | ({"galbias": round(other, 4), "zerror": settings.zerror} if order == 1 else {})
 
 
-def _quoted(scale: float, sigma: float, order: int, estimator: str) -> tuple[Any, Any, Any, str]:
+class _LeastSquares(NamedTuple):
+    scale: float
+    sigma: float
+    chi2: float
+    dof: int
+    weights: Floats  # [used bin]: `scale` is their product with the data
+
+
+def _least_squares(values: Floats, template: Floats, covariance: Floats, used: Mask) -> _LeastSquares:
+    values, template, err = values[used], template[used], np.sqrt(np.diag(covariance))[used]
+    correlation = covariance[np.ix_(used, used)] / np.outer(err, err)
+    inverse = np.linalg.pinv(correlation, 1e-6, hermitian=True) / np.outer(err, err)
+    variance = 1 / (template @ inverse @ template)
+    weights = variance * inverse @ template
+    residual, dof = values - (weights @ values) * template, int(np.linalg.matrix_rank(correlation, rtol=1e-6)) - 1
+    return _LeastSquares(
+        float(weights @ values), float(variance**0.5), float(residual @ inverse @ residual), dof, weights
+    )
+
+
+def _quoted(scale: float, sigma: float, order: int, significance: float | None) -> tuple[Any, Any, Any, str]:
     """The value, error and upper limit of the amplitude whose `order`th power was fitted, and a note."""
     tail = np.log(1 - CONFIDENCE) + special.log_ndtr(scale / sigma)
     limit = float(scale - sigma * special.ndtri_exp(tail)) ** (1 / order)
-    if estimator == "auto":
+    if significance is None:
         return None, None, limit, "an auto-spectrum includes the noise"
     if order == 1:
         return scale, sigma, limit, ""
-    if scale < DETECTION * sigma:
+    if significance < DETECTION or scale <= 0:
         return None, None, limit, f"under {DETECTION:g} sigma"
     return scale**0.5, sigma / (2 * scale**0.5), limit, ""

@@ -52,6 +52,7 @@ class Stack:
     unit: str
     recipe: Processing  # all that a transfer function must share with it
     transfer: Floats | None = None  # [channel]: the part of the signal that was left, if the rest has been put back
+    uncorrected: tuple[float, float] | None = None  # then `peak` as it was measured
 
     def __repr__(self) -> str:
         (peak, err), corrected = self.peak, ", corrected" * (self.transfer is not None)
@@ -78,6 +79,12 @@ class Stack:
             np.sqrt(line @ self.covariance[np.ix_(inside, inside)] @ line)
         )
 
+    @property
+    def significance(self) -> float:
+        """The peak over its error, before any correction, which scales with the signal and so cannot detect it."""
+        peak, err = self.uncorrected or self.peak
+        return peak / err if err else np.nan
+
     def revised(self, values: Floats, covariance: Floats, transfer: Floats | None = None) -> "Stack":
         """The same with another spectrum and covariance. The change is spread over each plane as `profile`."""
         change = (values - self.spectrum)[:, None, None] * self.profile
@@ -87,6 +94,7 @@ class Stack:
             image=self.image + change[self.line > 0].mean(0),
             image_err=self.image_err * new.peak[1] / (self.peak[1] or 1),
             transfer=self.transfer if transfer is None else transfer,
+            uncorrected=self.uncorrected if transfer is None else self.peak,
         )
 
 

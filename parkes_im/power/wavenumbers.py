@@ -51,6 +51,7 @@ class PowerSpectrum:
     cosmology: Cosmology
     recipe: Processing  # all that a transfer function must share with it
     transfer: Floats | None = None  # [bin], if it has been divided out
+    gaussian: Floats | None = None  # then `covariance` without the mocks' scatter and T's error: that of a detection
 
     def __repr__(self) -> str:
         span = f"k = {np.nanmin(self.k):.2g}-{np.nanmax(self.k):.2g} h/Mpc, z = {self.redshift:.3g}"
@@ -67,7 +68,10 @@ class PowerSpectrum:
 
     def revised(self, values: Floats, covariance: Floats, transfer: Floats | None = None) -> Self:
         """The same with another `pk` and covariance, which have been divided by any `transfer` [bin]."""
-        return replace(self, pk=values, covariance=covariance, transfer=self.transfer if transfer is None else transfer)
+        if transfer is None:
+            return replace(self, pk=values, covariance=covariance)
+        gaussian = self.covariance / np.outer(transfer, transfer)
+        return replace(self, pk=values, covariance=covariance, transfer=transfer, gaussian=gaussian)
 
 
 class CylindricalSpectrum(PowerSpectrum):

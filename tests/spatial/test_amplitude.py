@@ -103,6 +103,10 @@ def test_uncorrected_data_give_a_significance_and_no_amplitude(crossed, step):
     assert "not corrected" in str(fit)
     corrected = fit_amplitude(cleaned.revised(2 * cleaned.pk, 4 * cleaned.covariance, np.full(cleaned.k.size, 0.5)))
     assert corrected.value == pytest.approx(2 * fit_amplitude(crossed).value)
+    uncertain = 4 * cleaned.covariance + np.outer(cleaned.pk, cleaned.pk)  # T is known only to a half
+    rough = fit_amplitude(cleaned.revised(2 * cleaned.pk, uncertain, np.full(cleaned.k.size, 0.5)))
+    assert rough.significance == pytest.approx(fit.significance)
+    assert rough.error > 0.4 * rough.value
     assert corrected.conventions["signal_loss"] == "corrected"
 
 

@@ -51,7 +51,9 @@ def test_cleaned_data_give_the_amplitude_only_with_their_transfer_function(surve
     assert lossy["bins"][0]["pk"] < 0.7 * truth["bins"][0]["pk"]
     fit = run(tasks.power_spectrum, survey, "clean.fits", transfer=survey / "loss.fits")["fit"]
     assert fit["value"] == pytest.approx(truth["fit"]["value"], abs=fit["error"])
-    assert all(each.transfer is not None for each in read_spatial_spectra(survey / "out.pk.fits"))
+    assert all(
+        each.transfer is not None and each.gaussian is not None for each in read_spatial_spectra(survey / "out.pk.fits")
+    )
     with pytest.raises(TaskError, match=r"loss\.fits: was made with other settings.*kparmin"):
         run(tasks.power_spectrum, survey, "clean.fits", transfer=survey / "loss.fits", kparmin=0.1)
 
@@ -64,6 +66,7 @@ def test_a_stack_s_loss_is_put_back(survey):
     assert lossy["peak"] < 0.7 * truth["peak"]
     assert corrected["peak"] == pytest.approx(truth["peak"], rel=0.15)
     stack = read_stack(survey / "out.stack.fits")
+    assert stack.significance == pytest.approx(lossy["significance"])
     disc = np.hypot(stack.angle[:, None], stack.angle) <= stack.aperture
     assert stack.image[disc] == pytest.approx(image[disc], abs=0.2 * image.max())
     assert stack.image[disc].mean() == pytest.approx(corrected["peak"], rel=0.01)
