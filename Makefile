@@ -44,4 +44,4 @@ lint: $(READY)
 
 # docs/tasks.md and parkes_im/cabs.yml
 docs: $(READY)
-	"$(BIN)/python" -m parkes_im.runtime.reference
+	"$(BIN)/python" -m parkes_im.cli.reference

@@ -1,5 +1,5 @@
 """`python -m parkes_im` is `parkes-im`."""
 
-from parkes_im.runtime.cli import main
+from parkes_im.cli.main import main
 
 main()

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 from hypothesis import settings
 
+from parkes_im.cli import main as command_line
 from parkes_im.formats.spectra import create, open_spectra
 from parkes_im.imaging.gridding import Accumulator, grid_block
 from parkes_im.imaging.plan import plan_maps
 from parkes_im.imaging.settings import MapSettings
 from parkes_im.provenance import Source
-from parkes_im.runtime import cli as command_line
 from parkes_im.scan import make_scan
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)

@@ -52,4 +52,4 @@ def test_only_the_command_line_imports_the_tasks():
     pattern = re.compile(r"^\s*(from|import) parkes_im(\.tasks| import .*\btasks\b)", re.MULTILINE)
     package = ROOT / "parkes_im"
     users = {path.relative_to(package).parts[0] for path in package.rglob("*.py") if pattern.search(path.read_text())}
-    assert users == {"runtime", "shell.py"}
+    assert users == {"cli", "shell.py"}

@@ -17,7 +17,7 @@ from parkes_im.tasks import flagdata
 STOPPED = """
 import os, resource, sys
 from parkes_im.formats import ms, sdhdf
-from parkes_im.runtime.cli import run
+from parkes_im.cli.main import run
 
 def stopping(write):
     return lambda *arguments: (write(*arguments), os.kill(os.getpid(), number))

@@ -8,8 +8,9 @@ from unittest.mock import Mock
 import pytest
 
 from parkes_im import shell, tasks
-from parkes_im.runtime import display, reference
-from parkes_im.runtime.cli import MAIN_TASKS
+from parkes_im.cli import reference
+from parkes_im.cli.main import MAIN_TASKS
+from parkes_im.runtime import display
 
 ROOT = Path(__file__).parents[2]
 BIN = Path(sys.executable).parent
@@ -53,7 +54,7 @@ def test_help_has_examples_that_parse(cli, name):
 
 
 def test_declarations_load_nothing_heavy(python):
-    done = python("import sys; from parkes_im.tasks import *; import parkes_im.runtime.cli; print(*sys.modules)")
+    done = python("import sys; from parkes_im.tasks import *; import parkes_im.cli.main; print(*sys.modules)")
     assert "parkes_im.tasks.fgremove" in done.stdout
     assert not {"numpy", "astropy", "torch", "casacore", "casatools"} & set(done.stdout.split())
 

@@ -11,7 +11,7 @@ from parkes_im.tasks import flagdata
 INTERRUPTED = """
 import os, sys
 from parkes_im.pipeline.hand_flags import Marks
-from parkes_im.runtime.cli import run
+from parkes_im.cli.main import run
 
 def stop(self, scan):
     if scan.layout.scan == 2:
@@ -23,7 +23,7 @@ run(sys.argv[2:])
 """
 DISK_FULL = """
 import resource, sys
-from parkes_im.runtime.cli import run
+from parkes_im.cli.main import run
 resource.setrlimit(resource.RLIMIT_FSIZE, (20000, 20000))
 run(sys.argv[1:])
 """

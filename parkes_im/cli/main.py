@@ -12,9 +12,9 @@ from click.shell_completion import get_completion_class
 
 import parkes_im.tasks as tasks
 from parkes_im import __version__, process, shell
+from parkes_im.cli.command import TaskCommand
 from parkes_im.errors import TaskError
 from parkes_im.runtime import display
-from parkes_im.runtime.command import TaskCommand
 
 MAIN_TASKS = ("flagdata_sigma", "extract_patches", "train_inpaint", "inpaint_spectra", "fgremove", "imaging_cl")
 

@@ -1,0 +1,1 @@
+"""The command line, and the reference that is derived from the tasks."""
