@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -57,6 +58,12 @@ class PowerSteps:
     def threshold(self) -> float:
         return max(FAINTEST, 5 * self.noise)
 
+    @cached_property
+    def jumps(self) -> tuple[Ints, Ints]:
+        """The rows at which the power suddenly rises, and those at which it falls."""
+        ups, downs = (np.flatnonzero(self._sudden(np.roll(r, 1), r, np.roll(r, -1))) for r in (self.rise, -self.rise))
+        return ups, downs
+
     def height(self, pattern: Pattern) -> float:
         """The usual step at the pattern's edges; 0 unless that is clear and sudden, in both directions."""
         heights = []
@@ -79,8 +86,7 @@ class PowerSteps:
 
     def search(self) -> Pattern:
         """The pattern that explains the most steps."""
-        count, best = self.rise.size, (0, NO_DIODE)
-        ups, downs = (np.flatnonzero(self._sudden(np.roll(r, 1), r, np.roll(r, -1))) for r in (self.rise, -self.rise))
+        count, best, (ups, downs) = self.rise.size, (0, NO_DIODE), self.jumps
         jumps = np.where(np.isin(np.arange(count), np.r_[ups, downs]), self.rise, 0)
         spacings = Counter(gap for rows in (ups, downs) for n in (1, 2, 3) for gap in (rows[n:] - rows[:-n]).tolist())
         for period in {count, *(gap for gap, _ in spacings.most_common(12))} - {1}:
@@ -101,10 +107,12 @@ class PowerSteps:
     def pattern(self, given: Pattern | None) -> Pattern:
         """The pattern that was given if the data bear it out, or else the one that they show."""
         found, count = self.search(), self.rise.size
-        if given is None:
-            if found == NO_DIODE and np.mean(np.abs(self.rise) > max(self.threshold, 0.02)) > 0.2:
-                raise TaskError("its power jumps in no regular pattern; give diode=DELAY,ON,OFF, or 0,0,1 for none")
-        elif given.on and (given.states(count) != found.states(count)).any() and self.score(given) <= self.score(found):
+        if (
+            given
+            and given.on
+            and (given.states(count) != found.states(count)).any()
+            and self.score(given) <= self.score(found)
+        ):
             shows = "no diode" if found == NO_DIODE else f"diode={found}"
             raise TaskError(f"diode={given} disagrees with the data, which show {shows}")
         pattern = given or found
@@ -113,6 +121,17 @@ class PowerSteps:
         if misses.max() == 2 * MAX_MISSES:
             row = rows[misses.argmax() - MAX_MISSES]
             raise TaskError(f"the diode leaves the pattern {pattern} at row {row}; import the files on each side apart")
+        # Before the first firing, or with no pattern at all, evenly spaced jumps are firings that were missed.
+        ups = self.jumps[0][self.jumps[0] < (pattern.delay - 1 if pattern.on else count)]
+        if (
+            given != NO_DIODE
+            and ups.size > MAX_MISSES
+            and np.bincount(np.diff(ups)).max() >= max(ups.size / 2, MAX_MISSES)
+        ):
+            raise TaskError(
+                f"the diode fires from row {ups[0]}, but not in one pattern; import the files on each side of the slip "
+                "apart, or give diode=0,0,1 if it is no diode"
+            )
         return pattern
 
     def leak(self, pattern: Pattern) -> float:

@@ -51,6 +51,14 @@ def test_a_slip_is_refused(given):
         steps(on).pattern(given)
 
 
+@pytest.mark.parametrize("row", [60, 350])
+def test_an_early_slip_is_not_taken_for_a_delay(row):
+    on = Pattern(1, 2, 8).states(ROWS.size)
+    on[row:] = np.roll(on, 3)[row:]
+    with pytest.raises(TaskError, match="import the files on each side"):
+        steps(on).pattern(None)
+
+
 @pytest.mark.parametrize(("late", "mixed"), [(0.2, [3, 6]), (-0.2, [2, 5])])
 def test_rows_in_which_the_diode_switches_are_known(late, mixed):
     pattern = Pattern(3, 3, 7)
