@@ -104,6 +104,13 @@ def test_an_earlier_mock_goes_with_its_truth_but_not_with_what_was_made_from_it(
     assert {path.name for path in tmp_path.iterdir()} == {"s.x", "s.truth.fits", "s.clean.x"}
 
 
+@pytest.mark.parametrize(("preset", "telescope", "middle"), [("wide", "ATPKSMB", 825e6), ("fast", "FAST", 1100e6)])
+def test_presets(tmp_path, preset, telescope, middle):
+    simulate(tmp_path / "s.sdfits", preset=preset, hi=False, nstrip=1, **TINY)
+    (scan,) = read(tmp_path / "s.sdfits")
+    assert (scan.layout.telescope, scan.layout.freq.mean()) == (telescope, pytest.approx(middle))
+
+
 def test_the_truth_names_faulty_receivers_and_sources(tmp_path):
     simulate(tmp_path / "s.sdfits", realistic=True, rippleperiod="3MHz", faults="stuck", hi=False, **TINY)
     receivers, sources = (fits.getdata(tmp_path / "s.truth.fits", name) for name in ("RECEIVERS", "SOURCES"))
