@@ -5,12 +5,11 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from parkes_im.flagging.search.robust import Findings
-from parkes_im.flagging.search.runs import MISSING, STEPS
+from parkes_im.flagging.search.runs import MISSING, STEPS, Scores
+from parkes_im.jit import compiled
 from parkes_im.scan import Ints, Mask
 
 Place = tuple[int, int]  # beam, polarisation
-
-SAMPLED = 1 << 14
 
 
 def share_flags(findings: Mapping[Place, Findings], signed: Sequence[bool]) -> dict[Place, Mask]:
@@ -43,14 +42,21 @@ def _count(masks: list[Mask], most: int) -> Ints:
 
 def _sees(findings: Findings, hint: Mask) -> bool:
     """Whether a waterfall has flags under the hint far more often than by chance, or excess power where it has none."""
-    stride = int((hint.size / SAMPLED) ** 0.5) | 1
-    some = np.s_[::stride, ::stride]
-    found, scores, hint = findings.found[some].ravel(), findings.scores[some].ravel(), hint[some].ravel()
-    measured = scores != MISSING
-    hinted = hint & measured
-    left = scores[hinted & ~found] / STEPS
-    if not left.size:
-        return bool(hinted.any())
-    chance = np.count_nonzero(found) / np.count_nonzero(measured)
-    overlap = 1 - left.size / np.count_nonzero(hinted)
-    return bool(overlap - chance > 0.5 * (1 - chance) or left.mean() > max(0.25, 5 / np.sqrt(left.size)))
+    measured, found, hinted, left, total = _overlap(findings.found, findings.scores, hint)
+    if not left:
+        return hinted > 0
+    chance = found / measured
+    return 1 - left / hinted - chance > 0.5 * (1 - chance) or total / left / STEPS > max(0.25, 5 / left**0.5)
+
+
+@compiled()
+def _overlap(found: Mask, scores: Scores, hint: Mask) -> tuple[int, int, int, int, int]:
+    """Counts of the measured samples: all, the flagged, the hinted, and the hinted alone and their total score."""
+    measured = flagged = hinted = left = total = 0
+    for cycle in range(len(found)):
+        for channel in range(found.shape[1]):
+            known, score = scores[cycle, channel] != MISSING, scores[cycle, channel]
+            alone = known & hint[cycle, channel] & (not found[cycle, channel])
+            measured, flagged = measured + known, flagged + (known & found[cycle, channel])
+            hinted, left, total = hinted + (known & hint[cycle, channel]), left + alone, total + alone * score
+    return measured, flagged, hinted, left, total

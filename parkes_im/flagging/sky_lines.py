@@ -12,7 +12,7 @@ import numpy as np
 
 from parkes_im import sky
 from parkes_im.errors import TaskError
-from parkes_im.flagging.search.constants import COMPACT, FAR_BEAM, JUMP, MASER_CHANNELS, MASER_WIDTH
+from parkes_im.flagging.search.constants import COMPACT, FAINTEST_MASER, FAR_BEAM, JUMP, MASER_CHANNELS, MASER_WIDTH
 from parkes_im.flagging.search.robust import SkyLine
 from parkes_im.flagging.search.transits import HALVING, line_candidates
 from parkes_im.scan import Floats, Layout, Mask
@@ -107,7 +107,7 @@ def _is_sky(
     nchan, template = values.shape[2], profile - profile.mean()
     fluxes, error = np.abs(values.sum(2) @ template), np.sqrt(nchan * template @ template)
     narrow = nchan <= max(MASER_CHANNELS, MASER_WIDTH * tracks.layout.freq[channel] / tracks.layout.channel_width)
-    if not narrow and fluxes.min() + 4 * error < fluxes.max() / 3:
+    if not (narrow and abs(height) > FAINTEST_MASER) and fluxes.min() + 4 * error < fluxes.max() / 3:
         return False
     # With no other beam to vouch for it, a line must look like a point source's. A rotating galaxy does not quite.
     return bool(4 * seen < far.size) or not (beams > COMPACT or _drifts(values.sum(0) / len(parts) ** 0.5, profile))
@@ -136,7 +136,10 @@ def _with_neighbours(
         for other in beams:
             if not (apart[other] < 2).any():
                 continue
-            nearest, reach = int(np.nanargmin(apart[other])), (line.cycles.stop - line.cycles.start) / 2 / line.fwhm
+            nearest, reach = (
+                int(np.nanargmin(apart[other])),
+                max(line.cycles.stop - cycle, cycle - line.cycles.start) / line.fwhm,
+            )
             if not any(
                 abs(known.centre - nearest) < line.fwhm and known.channels.start <= middle < known.channels.stop
                 for known in result[other]

@@ -132,6 +132,47 @@ def test_correlated_channels_do_not_pass_for_faint_rfi():
     assert flags(100 + noise[:, :-2] + 2 * noise[:, 1:-1] + noise[:, 2:]).mean() < 0.002
 
 
+@pytest.mark.parametrize("period", [4.3, 7.7, 13, 22, 61.3, 170])
+@pytest.mark.parametrize("reflection", [0.1, 0.25, 0.5])
+def test_a_strong_ripple_is_left_and_a_carrier_on_it_is_found(reflection, period):
+    ripple = np.abs(1 - reflection * np.exp(2j * np.pi * CHANNEL / period)) ** -2
+    assert flags(observe() * ripple.astype("f4")).mean() < 0.003
+    found = flags(observe(box(np.s_[:, 301], 60)) * ripple.astype("f4"))
+    assert found[:, 301].all()
+    assert found.mean() < 0.01
+
+
+@pytest.mark.parametrize("step", [1.8, 3, 6])
+@pytest.mark.parametrize("logarithmic", [False, True])
+def test_coarse_quantisation_is_not_rfi(step, logarithmic):
+    rfi = EVENTS["sweep"] * step
+    data = observe(rfi)
+    data = np.exp(np.round(300 * np.log(data) / step) * step / 300) if logarithmic else np.round(data / step)
+    found = flags(data.astype("f4"))
+    assert found[rfi > 0].all()
+    assert found[rfi == 0].mean() < 0.003
+
+
+@pytest.mark.parametrize("ncycle", [6, 12])
+@pytest.mark.parametrize(("height", "period"), [(3, 500), (10, 37), (30, 200)])
+def test_a_short_scan_with_a_drifting_ripple(ncycle, height, period):
+    ripple = height * np.cos(2 * np.pi * np.arange(1024) / period + 2 * CYCLE[:ncycle] / ncycle)
+    assert flags(observe(ripple, ripple.shape)).mean() < 0.005
+
+
+def test_a_channel_keeps_the_cycles_in_which_a_faint_carrier_is_off():
+    found = flags(observe(box(np.s_[:185, 230:236], 4)))[:, 230:236]
+    assert found[:185].all()
+    assert found[185:].mean() < 0.2
+
+
+def test_a_signal_far_below_the_noise_changes_few_flags():
+    rfi, signal = crowded(), 0.002 * np.sin(CYCLE / 5) * np.cos(CHANNEL / 3)
+    changed = np.array([flags(observe(rfi, seed=seed)) != flags(observe(rfi + signal, seed=seed)) for seed in range(6)])
+    assert changed.mean() < 5e-4
+    assert max(changed.mean(1).max(), changed.mean(2).max()) < 0.5
+
+
 def test_a_mock_without_noise():
     rng = np.random.default_rng(0)
     brightness, index = 3 + np.sin(CYCLE / 7), -2.8 + 0.1 * np.cos(CYCLE / 5)

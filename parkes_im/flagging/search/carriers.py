@@ -65,7 +65,7 @@ def _period(steps: Floats, measured: Mask) -> int:
 def _plateaus(steps: Floats, jumps: Floats, measured: Mask, widest: int, signed: bool) -> Floats:
     """Cancel jumps against their opposite neighbours, the nearest and most alike first, and mark what lies between.
 
-    The sum of the jumps across unknown channels is rough, so it can only be the partner of a measured jump.
+    The sum of the jumps across unknown channels is rough, so a plateau that rests on it must be clearer.
     """
     found = np.zeros(jumps.size + 1, f4)
     first, last, height = np.empty(jumps.size, np.int64), np.empty(jumps.size, np.int64), np.empty(jumps.size)
@@ -91,10 +91,11 @@ def _plateaus(steps: Floats, jumps: Floats, measured: Mask, widest: int, signed:
                 cost = (stop - start) * (4 if notch else 1) * min(high / low, 6.0)
                 if stop - start > widest or not cost <= allowed:
                     break
-                if not notch and _is_plateau(steps, jumps, measured, start, stop, low / high, low, widest):
+                sign = np.sign(height[left])
+                if not notch and _is_plateau(steps, jumps, measured, start, stop, low / high, sign * low, widest):
                     for channel in range(start, stop):
                         inside = height[left] + level[channel] - level[start]
-                        if inside * np.sign(height[left]) > 0.4 * low and abs(inside) > abs(found[channel]):
+                        if inside * sign > 0.4 * low and abs(inside) > abs(found[channel]):
                             found[channel] = inside
                 larger = left if abs(height[left]) == high else right
                 first[left], last[left], height[left] = first[larger], last[larger], height[left] + height[right]
@@ -111,12 +112,12 @@ def _is_plateau(
     width, edges = stop - start, int(measured[start - 1]) + int(measured[stop - 1])
     if edges == 2 and width <= NARROW:
         return True
-    slope = curve = bulge = 0.0
+    slope = curve = dome = dip = 0.0
     for k in range(start - 1, stop):
         slope += (steps[k] - jumps[k]) / (width + 1)
     for k in range(start - 1, stop):
-        curve += steps[k] - jumps[k] - slope
-        bulge = max(bulge, abs(curve))
-    return height > bulge / 2 and (
-        likeness > 0.4 if edges == 2 else edges == 1 and likeness > 0.6 and 2 * width <= widest
-    )
+        curve += (steps[k] - jumps[k] - slope) * np.sign(height)
+        dome, dip = max(dome, curve), max(dip, -curve)
+    height = abs(height)
+    alike = likeness > 0.4 if edges == 2 else likeness > 0.6 and 2 * width <= widest and (edges == 1 or height > 10)
+    return alike and height > max(0.7 * dome, min(2 * dip, 2 + dip / 2))  # a carrier may have a rounded top

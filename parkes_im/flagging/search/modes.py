@@ -91,69 +91,74 @@ def new_spectra(sample: Floats, known: Floats, sigma: float, least: float) -> li
     found, if it is broad and reaches `least` times the noise.
     """
     ncycle, nchan = sample.shape
-    floor = needed = sigma * (ncycle**0.5 + nchan**0.5)  # the largest singular value of noise
-    products, basis, unused, curves = sample @ sample.T, known, known[:1] == 0, known[0] * _polynomials(nchan)[1:]
-    powers = np.square(curves).sum(1)
+    floor = sigma * (ncycle**0.5 + nchan**0.5)  # the largest singular value of noise
+    strengths, series = _leading(sample @ sample.T, 1.2 * floor)
+    if not strengths.size:
+        return []
+    spectra, unused, curves = series @ sample, known[[0] * len(series)] == 0, known[0] * _polynomials(nchan)[1:]
+    directions, fitted = curves / np.sqrt(np.square(curves).sum(1, keepdims=True)), -1
     found: list[Floats] = []
-    for _ in range(CANDIDATES):
-        strength, series = _take_leading(products)
-        if not strength > max(1.2 * floor, needed):
-            break
-        needed = max(needed, 0.2 * strength)
-        spectrum = series @ sample
-        spectrum -= regress(spectrum[None], unused, np.ones(1, f4), basis)[0] @ basis
-        size = float(spectrum @ spectrum) ** 0.5
+    for k, strength in enumerate(strengths.tolist()):
+        if fitted < len(found):
+            basis, fitted = np.array([*known, *found]), len(found)
+            left = spectra - regress(spectra, unused, np.ones(len(spectra), f4), basis) @ basis
+            sizes, shares = np.sqrt(np.square(left).sum(1)).tolist(), np.square(left @ directions.T)
+            waves = np.abs(np.fft.rfft(left, 1 << (4 * nchan).bit_length()))
+        size = sizes[k]
         if size < 0.6:
             continue
-        shares = np.square(curves @ spectrum / size) / powers
-        strong = strength * size > max(2 * floor, least * sigma * sample.size**0.5)
-        if shares.sum() > 0.7:
-            found += list(curves[shares > 0.1]) if strong else [curves[0]] if shares[0] > 0.6 else []
-        elif turns := _ripple(spectrum / size):
+        strong, share = strength * size > max(2 * floor, least * sigma * sample.size**0.5), shares[k] / size**2
+        if sum(share.tolist()) > 0.7:
+            found += list(curves[share > 0.1]) if strong else [curves[0]] if share[0] > 0.6 else []
+        elif turns := _ripple(waves[k], size, nchan):
             phase = 2 * np.pi * turns * np.arange(nchan)
             found += [(2**0.5 * known[0] * wave(phase)).astype(f4) for wave in (np.cos, np.sin)]
         elif strong and not found:
-            typical = float(stats.quantile(np.abs(spectrum[~unused[0]])))
+            typical = float(stats.quantile(np.abs(left[k, ~unused[0]])))
             if typical * nchan**0.5 > BREADTH * size:
-                found.append(np.clip(spectrum, -5 * typical, 5 * typical) * f4(nchan**0.5 / size))
-        if len(basis) < len(known) + len(found):
-            basis = np.array([*known, *found])
+                found.append(np.clip(left[k], -5 * typical, 5 * typical) * f4(nchan**0.5 / size))
     return found
 
 
 @kernel
-def _take_leading(products: Floats) -> tuple[float, Floats]:
-    """A sample's largest singular value, and its series over that value, by power iteration. It leaves `products`."""
+def _leading(products: Floats, least: float) -> tuple[Floats, Floats]:
+    """A sample's largest singular values down to `least`, and their series over those values, by power iteration."""
     size, power = len(products), 0.0
+    strengths, result = np.empty(CANDIDATES, f4), np.empty((CANDIDATES, size), f4)
     series, image = np.empty(size, f4), np.empty(size, f4)
-    for row in range(size):
-        series[row] = np.sin(row * row + 1.0)
-    for _ in range(24):
-        power = 0.0
+    for count in range(CANDIDATES):
         for row in range(size):
-            total = ZERO
+            series[row] = np.sin(row * row + 1.0)
+        for _ in range(16):
+            for row in range(size):
+                image[row] = 0
             for column in range(size):
-                total += products[row, column] * series[column]
-            image[row], power = total, power + np.float64(total) ** 2
-        power = np.sqrt(power) + 1e-30
+                value = series[column]
+                for row in range(size):
+                    image[row] += products[column, row] * value
+            power = 1e-30
+            for row in range(size):
+                power += np.float64(image[row]) ** 2
+            power = np.sqrt(power)
+            for row in range(size):
+                series[row] = image[row] / power
+        strengths[count] = np.sqrt(power)
+        if not strengths[count] > max(least, 0.2 * strengths[0]):
+            return strengths[:count], result[:count]
         for row in range(size):
-            series[row] = image[row] / power
-    for row in range(size):
-        for column in range(size):
-            products[row, column] -= image[row] * series[column]
-        image[row] = series[row] / np.sqrt(power)
-    return np.sqrt(power), image
+            result[count, row] = series[row] / strengths[count]
+            for column in range(size):
+                products[row, column] -= image[row] * series[column]
+    return strengths, result
 
 
-def _ripple(spectrum: Floats) -> float:
-    """The turns per channel of the sine wave that holds much of a unit spectrum, or 0."""
-    length = 1 << (4 * spectrum.size).bit_length()
-    sizes = np.abs(np.fft.rfft(spectrum, length))
-    peak = int(sizes[:-1].argmax())
-    periods = peak * spectrum.size / length
-    if periods < 1.5 or sizes[peak] ** 2 * 2 < max((0.2 if periods > 4 else 0.55) * spectrum.size, 16):
+def _ripple(transform: Floats, size: float, nchan: int) -> float:
+    """The turns per channel of the sine wave that holds much of a spectrum of this size, or 0, from its padded FFT."""
+    peak, length = int(transform[:-1].argmax()), 2 * transform.size - 2
+    periods = peak * nchan / length
+    if periods < 1.5 or 2 * (float(transform[peak]) / size) ** 2 < max((0.2 if periods > 4 else 0.55) * nchan, 16):
         return 0
-    before, here, after = sizes[peak - 1 : peak + 2] ** 2
+    before, here, after = transform[peak - 1 : peak + 2] ** 2
     return float(peak + (before - after) / (2 * min(before - 2 * here + after, -1e-9))) / length
 
 

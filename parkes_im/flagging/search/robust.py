@@ -44,7 +44,7 @@ class Findings(NamedTuple):
     """The result of a search, as arrays [cycle, channel]."""
 
     found: Mask  # new flags
-    scores: Scores  # of the samples that have none
+    scores: Scores  # of the samples that have none; it may have further channels, which are missing
     residual: Floats  # in sigma; NaN where the data are missing
 
 
@@ -98,7 +98,7 @@ def find_rfi(
     if steady:
         mark_carriers(found, fit.residual, fit.missing, fit.carriers(), fit.by_channel)
     residual = _in_sigma(fit.residual, unused, fit.by_channel)
-    return Findings((found[:, :nchan] | unused) > missing, scores[:ncycle, :nchan], residual)
+    return Findings((found[:, :nchan] | unused) > missing, scores, residual)
 
 
 def _large_enough(unused: Mask) -> bool:

@@ -110,7 +110,7 @@ def _fit_patch(
         return 0.0, 0.0, 0.0
     reach = 3 + int(1.5 * crossing if crossing == crossing else stop - start)
     first, last, inner = max(start - reach, 0), min(stop + reach, len(found)), 0.0
-    profile, smooth = np.empty(last - first, f4), np.empty(last - first, f4)
+    profile, scratch = np.empty(last - first, f4), np.empty(last - first, f4)
     for cycle in range(first, last):
         total, count, inside = ZERO, ZERO, start <= cycle < stop
         for channel in range(low, high):
@@ -121,24 +121,26 @@ def _fit_patch(
         inner += float(total) * inside
     sign = 1.0 if inner > 0 else -1.0  # absorption has the beam's profile too
     for k in range(profile.size):
-        smooth[k] = profile[k - 1] - 2 * profile[k] + profile[k + 1] if 0 < k < profile.size - 1 else NAN
+        outside = 0 < k < start - first - 1 or stop - first < k < profile.size - 1
+        scratch[k] = profile[k - 1] - 2 * profile[k] + profile[k + 1] if outside else NAN
     error = sigma / np.sqrt(high - low)
-    error = min(max(scatter(smooth) / 6**0.5, error), 2 * error)  # adjacent channels may be correlated
+    if high - low > 2:  # adjacent channels may be correlated
+        error = min(max(scatter(scratch) / 6**0.5, error), 2 * error)
     for k in range(profile.size):
         profile[k] *= sign
     fwhm = crossing if crossing == crossing else (stop - start) / 5
     _drop_sudden(profile, error, fwhm, profile)
     for again in (False, True):
         for k in range(profile.size):
-            smooth[k] = profile[k]
-        centre, width, height = fit_transit(smooth, error, crossing, 0.2)
+            scratch[k] = profile[k]
+        centre, width, height = fit_transit(scratch, error, crossing, 0.2)
         if width or again:
             break
         dropped = False
         for channel in (low - 3, high + 2):  # beside the source, RFI that crosses it stands out better
             for k in range(profile.size):
-                smooth[k] = residual[first + k, min(max(channel, 0), residual.shape[1] - 1)]
-            dropped |= _drop_sudden(smooth, sigma, fwhm, profile)
+                scratch[k] = residual[first + k, min(max(channel, 0), residual.shape[1] - 1)]
+            dropped |= _drop_sudden(scratch, sigma, fwhm, profile)
         if not dropped:
             break
     if (first and first + centre < start - 1) or (last < len(found) and first + centre > stop):
@@ -175,36 +177,34 @@ def fit_transit(profile: Floats, error: float, crossing: float, spoilt: float) -
     known = crossing == crossing
     narrowest = max(NARROWEST_SOURCE * crossing, FASTEST) if known else FASTEST_UNKNOWN
     widest = min(WIDEST_SOURCE * crossing if known else profile.size / 2, profile.size)
-    start, stop, height, box = _fit_box(profile)
-    if not narrowest / 3 <= stop - start <= 2 * widest:
+    start, stop, height, box, variance = _fit_box(profile)
+    if not narrowest / 3 <= stop - start <= 2 * widest or height**2 * (stop - start) < (6 * error) ** 2:
         return 0.0, 0.0, 0.0
-    if stop - start >= 10:  # a sharp edge saves fitting
-        rise = profile[start + 1] - profile[start - 2] if start >= 2 else NAN
-        fall = profile[stop - 2] - profile[stop + 1] if stop + 1 < profile.size else NAN
-        if np.fmax(rise, fall) > 0.8 * height + 5 * error:
-            return 0.0, 0.0, 0.0
     centre, width = (start + stop - 1) / 2, float(stop - start)
+    if start > 0 and stop < profile.size and _fit_gaussian(profile, centre, width)[0] > 1.2 * box:
+        return 0.0, 0.0, 0.0  # as most RFI does, which saves fitting it
     for again in (False, True):
         centre, width, best, height, level = _refine(profile, centre, width)
-        misfit = count = power = raised = 0.0
+        misfit = count = squares = raised = 0.0
         first, last = max(int(centre - width - 0.5), 0), min(int(centre + width + 2.5), profile.size)
         for k in range(profile.size):
-            model = height * np.exp(-HALVING * ((k - centre) / width) ** 2)
-            offset = (profile[k] - level - model) / np.sqrt(
-                error**2 + (BEAM_ERROR * model) ** 2 + (SIDELOBES * height) ** 2
-            )
-            inside = first <= k < last and offset == offset
+            model = height * np.exp(-HALVING * ((k - centre) / width) ** 2) if abs(k - centre) < 2 * width else 0.0
+            left = profile[k] - level - model
+            offset = left / np.sqrt(error**2 + (BEAM_ERROR * model) ** 2 + (SIDELOBES * height) ** 2)
+            inside = first <= k < last and left == left
             if inside:
-                misfit, count, power = misfit + offset**2, count + 1, power + model**2
+                misfit, count, squares = misfit + offset**2, count + 1, squares + left**2
             if offset > 3.5 and spoilt and not again:
                 profile[k], raised = NAN, raised + inside
-        fits = count >= max(4, 0.55 * (last - first)) and misfit < count + 4 * np.sqrt(2 * count)
-        seen = height > 0 and power > (6 * error) ** 2 and -width / 2 < centre < profile.size - 1 + width / 2
-        if fits and seen and narrowest <= width <= widest and best + 2 * error**2 < box:
+        fits = count >= max(4, 0.6 * (last - first)) and misfit < count + 3 * np.sqrt(2 * count)
+        # A box misses a seventh of a Gaussian's variance. Much of that must show, and more than flicker's chance.
+        rounded = box - best > max(0.05 * (variance - best), 8 * squares / count)
+        seen = height > 0 and -width / 4 < centre < profile.size - 1 + width / 4
+        if fits and rounded and seen and narrowest <= width <= widest:
             return centre, width, height
         if not 0 < raised <= spoilt * count:
             break
-        box = _fit_box(profile)[3]
+        box, variance = _fit_box(profile)[3:]
     return 0.0, 0.0, 0.0
 
 
@@ -226,8 +226,8 @@ def _refine(profile: Floats, centre: float, width: float) -> tuple[float, float,
 
 
 @helper
-def _fit_box(profile: Floats) -> tuple[int, int, float, float]:
-    """The start, stop and height of the box that fits best above a constant, and the sum of squares that it leaves."""
+def _fit_box(profile: Floats) -> tuple[int, int, float, float, float]:
+    """The start, stop and height of the best box above a constant, and the sums of squares after and before it."""
     count = total = squares = 0.0
     top = before = -np.inf
     for value in profile:
@@ -248,19 +248,28 @@ def _fit_box(profile: Floats) -> tuple[int, int, float, float]:
         upper = threshold + best / inside
         lower = (total - upper * inside) / (count - inside)
         left = squares - inside * upper**2 - (count - inside) * lower**2
-        result, threshold = (start, stop, upper - lower, left) if left < result[3] else result, (upper + lower) / 2
-    return result
+        if not left < 0.999 * result[3]:
+            break
+        result, threshold = (start, stop, upper - lower, left), (upper + lower) / 2
+    return result[0], result[1], result[2], result[3], squares - total**2 / count
 
 
 @helper
 def _fit_gaussian(profile: Floats, centre: float, width: float) -> tuple[float, float, float]:
     """The sum of squares that is left, the height and the constant."""
     count = x = y = xx = xy = yy = 0.0
+    first, rate = max(int(centre - 2 * width), 0), HALVING / width**2
+    shape, ratio, bend = (
+        np.exp(-rate * (first - centre) ** 2),
+        np.exp(-rate * (2 * (first - centre) + 1)),
+        np.exp(-2 * rate),
+    )
     for k in range(profile.size):
-        value, offset = np.float64(profile[k]), (k - centre) / width
+        value, here = np.float64(profile[k]), 0.0
+        if first <= k <= centre + 2 * width + 1:
+            here, shape, ratio = shape, shape * ratio, ratio * bend
         if value == value:
-            shape = np.exp(-HALVING * offset**2) if abs(offset) < 2 else 0.0
-            count, x, y = count + 1, x + shape, y + value
-            xx, xy, yy = xx + shape * shape, xy + shape * value, yy + value * value
+            count, x, y = count + 1, x + here, y + value
+            xx, xy, yy = xx + here * here, xy + here * value, yy + value * value
     height = (xy - x * y / count) / (xx - x * x / count)
     return yy - y * y / count - height * (xy - x * y / count), height, (y - height * x) / count
