@@ -11,7 +11,8 @@ from parkes_im.flagging.faint import THRESHOLD, find_faint_rfi
 from parkes_im.flagging.search.constants import FAINT_SEARCH_SHAPE, NSIGMA, USUAL_CROSSING, WIDEST_LINE
 from parkes_im.flagging.search.robust import Findings, SkyLine, find_rfi
 from parkes_im.flagging.sharing import Place, share_flags
-from parkes_im.flagging.sky_lines import BeamTracks, find_sky_lines
+from parkes_im.flagging.sky_lines import find_sky_lines
+from parkes_im.flagging.tracks import BeamTracks
 from parkes_im.parallel import spare_map
 from parkes_im.scan import Floats, Mask, Scan
 from parkes_im.stats import quantile
@@ -27,8 +28,8 @@ def flag_block(scan: Scan, unused: Mask, nsigma: float | None) -> tuple[Mask, Ma
         # What a cross-product sees is in the total power too, where it is far easier to tell from the instrument.
         lenient = signed[pol] and not all(signed)
         return find_rfi(
-            scan.data[place],
-            unused[place],
+            tracks.spread(scan.data[place], 0),
+            tracks.spread(unused[place], True),
             signed=signed[pol],
             nsigma=(nsigma or NSIGMA) * (1.5 if lenient else 1),
             steady=not lenient,
@@ -57,11 +58,11 @@ def flag_block(scan: Scan, unused: Mask, nsigma: float | None) -> tuple[Mask, Ma
 
     found, searched = np.zeros(unused.shape, bool), np.zeros(unused.shape[:2], bool)
     for place, flags in share_flags(findings, signed).items():
-        np.greater(flags, unused[place], out=found[place])
+        np.greater(tracks.gather(flags), unused[place], out=found[place])
         searched[place] = True
     hidden = unused | found
     for place, result in findings.items():
-        if not _is_noise(scan.data[place], result):
+        if not _is_noise(tracks.spread(scan.data[place], 0), result):
             hidden[place] = True
     del findings, powers, residuals  # they are as large as the data
     found |= _faint_flags(scan, hidden, tracks, lines, (nsigma or NSIGMA) / NSIGMA)
@@ -86,8 +87,12 @@ def _faint_flags(
         return np.zeros_like(hidden)
     for beam, own in lines.items():
         for line in own:
-            hidden[beam, :, line.cycles, line.channels] = True
+            hidden[beam, :, slice(*tracks.slots.searchsorted([line.cycles.start, line.cycles.stop])), line.channels] = (
+                True
+            )
     pols = slice(None) if layout.total_power.all() else layout.total_power
-    crossing = float(np.nan_to_num(quantile(tracks.crossing(0)), nan=USUAL_CROSSING))
+    crossing = float(
+        np.nan_to_num(quantile(tracks.crossing(0)) * tracks.slots.size / (tracks.slots[-1] + 1), nan=USUAL_CROSSING)
+    )
     width = WIDEST_LINE * float(layout.freq.mean()) / layout.channel_width
     return find_faint_rfi(scan.data[:, pols], hidden[:, pols], crossing, width, THRESHOLD * scale)[:, None] > hidden

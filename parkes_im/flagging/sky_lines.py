@@ -5,44 +5,16 @@ They have the beam's profile in time, stay at one frequency, and are seen only b
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from functools import reduce
 
 import numpy as np
 
-from parkes_im import sky
-from parkes_im.errors import TaskError
-from parkes_im.flagging.search.constants import COMPACT, FAINTEST_MASER, FAR_BEAM, JUMP, MASER_CHANNELS, MASER_WIDTH
+from parkes_im.flagging.search.constants import COMPACT, FAINTEST_MASER, FAR_BEAM, MASER_CHANNELS, MASER_WIDTH
 from parkes_im.flagging.search.robust import SkyLine
 from parkes_im.flagging.search.transits import HALVING, line_candidates
-from parkes_im.scan import Floats, Layout, Mask
+from parkes_im.flagging.tracks import BeamTracks
+from parkes_im.scan import Floats, Mask
 from parkes_im.stats import quantile
-from parkes_im.telescopes import find_telescope
-
-
-class BeamTracks:
-    """Where the beams of a block point, and how fast they cross the sky. What is not known is NaN."""
-
-    def __init__(self, layout: Layout) -> None:
-        self.layout, self.vectors = layout, np.full((*layout.lon.shape, 3), np.nan)
-        with suppress(TaskError):
-            self.vectors = sky.pointing(layout)
-        telescope = find_telescope(layout.telescope)
-        self.fwhm = np.radians(telescope.fwhm(layout.freq)) if telescope else np.full(layout.freq.size, np.nan)
-        # The speed is taken over four cycles, since some telescopes do not record a new position in each.
-        cycles = np.arange(layout.mjd.size)
-        before, after = np.maximum(cycles - 2, 0), np.minimum(cycles + 2, cycles.size - 1)
-        moved = np.linalg.norm(self.vectors[:, after] - self.vectors[:, before], axis=-1)
-        self.cycles_per_radian = ((after - before) / np.maximum(moved, 1e-12)).astype(np.float32)
-        steps = np.linalg.norm(np.diff(self.vectors, axis=1, prepend=self.vectors[:, :1]), axis=-1)
-        beam = self.fwhm[self.fwhm.size // 2]
-        self.jumps = steps > (
-            JUMP * beam if beam > 0 else np.maximum(10 * quantile(steps)[:, None], np.radians(1 / 60))
-        )
-
-    def crossing(self, beam: int) -> Floats:
-        """[cycle], as in `search.transits`, at the middle of the band."""
-        return np.where(self.jumps[beam], 0, self.cycles_per_radian[beam] * float(self.fwhm[self.fwhm.size // 2]))
 
 
 def find_sky_lines(

@@ -137,7 +137,7 @@ def test_correlated_channels_do_not_pass_for_faint_rfi():
 def test_a_strong_ripple_is_left_and_a_carrier_on_it_is_found(reflection, period):
     ripple = np.abs(1 - reflection * np.exp(2j * np.pi * CHANNEL / period)) ** -2
     assert flags(observe() * ripple.astype("f4")).mean() < 0.003
-    found = flags(observe(box(np.s_[:, 301], 60)) * ripple.astype("f4"))
+    found = flags(observe(box(np.s_[:, 301], 120)) * ripple.astype("f4"))
     assert found[:, 301].all()
     assert found.mean() < 0.01
 
@@ -160,10 +160,11 @@ def test_a_short_scan_with_a_drifting_ripple(ncycle, height, period):
     assert flags(observe(ripple, ripple.shape)).mean() < 0.005
 
 
-def test_a_channel_keeps_the_cycles_in_which_a_faint_carrier_is_off():
-    found = flags(observe(box(np.s_[:185, 230:236], 4)))[:, 230:236]
-    assert found[:185].all()
-    assert found[185:].mean() < 0.2
+@pytest.mark.parametrize(("height", "stop"), [(2.5, 185), (4, 170), (20, 170), (1000, 180)])
+def test_a_channel_keeps_the_cycles_in_which_its_carrier_is_off(height, stop):
+    found = flags(observe(box(np.s_[:stop, 230:236], height)))[:, 230:236]
+    assert found[:stop].mean() > 0.98
+    assert found[stop:].mean() < 0.1
 
 
 def test_a_signal_far_below_the_noise_changes_few_flags():

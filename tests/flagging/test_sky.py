@@ -27,13 +27,13 @@ def line(width):
     return gaussian((CHANNEL - 60.2) / width)
 
 
-def flags(extra, crossing=16, shape=(1, 2), **layout):
+def flags(extra, crossing=16, shape=(1, 2), flagged=None, **layout):
     """Of a scan whose beams lie half a beam apart, with `extra` in units of the noise."""
     rng = np.random.default_rng(0)
     power = (300 + extra) * (1 + rng.standard_normal((*shape, CYCLE.size, CHANNEL.size)) / 300)
     data = 3e9 * np.exp(0.2 * np.sin(CHANNEL / 40)) * (1 + 0.003 * np.sin(CYCLE / 30)) * power
     pointing = {"lon": 20 + CYCLE[:, 0] * FWHM / crossing, "lat": FWHM / 2 * np.arange(shape[0])[:, None]}
-    return Flag()(make_scan(data.astype("f4"), **pointing | layout))[0].flagged
+    return Flag()(make_scan(data.astype("f4"), flagged, **pointing | layout))[0].flagged
 
 
 def lost(extra, found):
@@ -112,6 +112,20 @@ def test_a_continuum_source_keeps_its_flux(peak, crossing):
     freq = 1 + (CHANNEL - 64) / 3000
     source = peak * gaussian((CYCLE - 80.3) * freq / crossing) * freq**-2 * (1 + 0.02 * np.cos(CHANNEL / 5))
     assert lost(source, flags(source, crossing)) < 0.03
+
+
+@pytest.mark.parametrize("spectrum", [line(12), CHANNEL**0], ids=["line", "continuum"])
+@pytest.mark.parametrize("centre", [79.3, 81.5, 84.1, 86])
+def test_the_holes_that_a_diode_leaves_do_not_make_a_source_look_like_rfi(spectrum, centre):
+    slots = CYCLE + CYCLE // 4 * 4
+    source = 40 * gaussian((slots - centre) / 14) * spectrum
+    found = flags(source, mjd=57646.5 + slots[:, 0] / 86400, lon=20 + slots[:, 0] * FWHM / 14)
+    assert lost(source, found) < 0.03
+
+
+def test_nor_do_earlier_flags():
+    source, earlier = 40 * transit() * line(12), np.isin(CYCLE, [70, 78, 79, 87]) | (CHANNEL == 62)
+    assert lost(source * ~earlier, flags(source, flagged=earlier)) < 0.03
 
 
 def test_a_step_in_power_is_the_sky_only_if_the_pointing_jumps_with_it():

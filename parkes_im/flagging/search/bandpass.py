@@ -98,8 +98,9 @@ def channel_levels(
             strays[u8(k * nblock + block)] = (stats[1, k, block] - level[k]) * np.sqrt(stats[0, k, block])
     wander = max(scatter(strays), sigma)
     split = 5 * wander / np.sqrt(longest)
+    share = int(QUIETEST * (nblock - 1)) / max(nblock - 1, 1)  # of one block, since a blend of two is neither level
     for side in range(2 if signed else 1):
-        other = ranked(ordered, 1 - QUIETEST if side else QUIETEST)
+        other = ranked(ordered, 1 - share if side else share)
         for k in range(nchan):
             expected[k] = np.nan if abs(other[k] - level[k]) > split else bandpass[k] + level[k] * unit[k]
         bridge(expected)

@@ -69,7 +69,7 @@ def _plateaus(steps: Floats, jumps: Floats, measured: Mask, widest: int, signed:
     """
     found = np.zeros(jumps.size + 1, f4)
     first, last, height = np.empty(jumps.size, np.int64), np.empty(jumps.size, np.int64), np.empty(jumps.size)
-    level, count = np.zeros(jumps.size + 1), 0
+    level, count = np.zeros(jumps.size + 1, f4), 0
     for k in range(jumps.size):
         level[k + 1] = level[k] + jumps[k]
         if k and not measured[k] and not measured[k - 1]:
@@ -91,12 +91,15 @@ def _plateaus(steps: Floats, jumps: Floats, measured: Mask, widest: int, signed:
                 cost = (stop - start) * (4 if notch else 1) * min(high / low, 6.0)
                 if stop - start > widest or not cost <= allowed:
                     break
-                sign = np.sign(height[left])
-                if not notch and _is_plateau(steps, jumps, measured, start, stop, low / high, sign * low, widest):
+                sign, before, after = np.sign(height[left]), level[first[left]], level[last[right] + 1]
+                top = quantile(level[start:stop], 0.5) if not notch else np.nan
+                rise, fall = sign * (top - before), sign * (top - after)
+                base, least = before if rise < fall else after, min(rise, fall)
+                likeness = least / max(rise, fall)
+                if least > 0 and _is_plateau(steps, jumps, measured, start, stop, likeness, sign * least, widest):
                     for channel in range(start, stop):
-                        inside = height[left] + level[channel] - level[start]
-                        if inside * sign > 0.4 * low and abs(inside) > abs(found[channel]):
-                            found[channel] = inside
+                        if sign * (level[channel] - base) > max(0.4 * least, abs(found[channel])):
+                            found[channel] = level[channel] - base
                 larger = left if abs(height[left]) == high else right
                 first[left], last[left], height[left] = first[larger], last[larger], height[left] + height[right]
                 kept -= 1 if high - low > 0.3 * high else 2
@@ -120,4 +123,4 @@ def _is_plateau(
         dome, dip = max(dome, curve), max(dip, -curve)
     height = abs(height)
     alike = likeness > 0.4 if edges == 2 else likeness > 0.6 and 2 * width <= widest and (edges == 1 or height > 10)
-    return alike and height > max(0.7 * dome, min(2 * dip, 2 + dip / 2))  # a carrier may have a rounded top
+    return alike and height > max(min(0.7 * dome, 2 + dome / 3), min(2 * dip, 2 + dip / 2))  # a carrier may have a rounded top

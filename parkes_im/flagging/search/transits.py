@@ -12,11 +12,12 @@ from parkes_im.flagging.search.constants import (
     BEAM_ERROR,
     FASTEST,
     FASTEST_UNKNOWN,
+    LONGEST_BURST,
     NARROWEST_SOURCE,
     SIDELOBES,
     WIDEST_SOURCE,
 )
-from parkes_im.flagging.search.kernels import NAN, ONE, ZERO, helper, kernel, scatter
+from parkes_im.flagging.search.kernels import NAN, ONE, ZERO, bridge, helper, kernel, scatter
 from parkes_im.scan import Floats, Mask
 
 HALVING = 4 * np.log(2)  # a Gaussian is exp(-HALVING x^2) at x FWHM from its centre
@@ -25,30 +26,32 @@ HALVING = 4 * np.log(2)  # a Gaussian is exp(-HALVING x^2) at x FWHM from its ce
 @helper
 def continuum_sources(power: Floats, crossing: Floats, error: float, sigma: float) -> tuple[Floats, Mask]:
     """The brightness of the sources in each cycle's total power, and the cycles where they may pass for bursts."""
-    size = power.size
-    source, cores = np.zeros(size, f4), np.zeros(size, np.bool_)
+    size, measured = power.size, 0.0
+    source, cores, curve = np.zeros(size, f4), np.zeros(size, np.bool_), np.empty(size, f4)
+    for k in range(size):
+        curve[k], measured = power[k], measured + (power[k] == power[k]) / size
+    bridge(curve)
     for peak in range(size):
         top = power[peak]
-        if top != top or power[max(peak - 1, 0)] > top or power[min(peak + 1, size - 1)] > top:
+        if not top >= max(curve[max(peak - 1, 0)], curve[min(peak + 1, size - 1)]):
             continue
-        # Walk down each side for as long as it falls.
-        start = stop = peak
-        while start > 0 and not power[start - 1] > power[start] + error and not power[start - 1] > top:
+        start = stop = peak  # walk down each side for as long as it falls
+        while start > 0 and curve[start - 1] <= min(curve[start] + error, top):
             start -= 1
-        while stop < size - 1 and not power[stop + 1] > power[stop] + error and not power[stop + 1] >= top:
+        while stop < size - 1 and curve[stop + 1] < min(curve[stop] + error, top):
             stop += 1
-        lowest = np.fmax(power[start] if start else NAN, power[stop] if stop < size - 1 else NAN)
-        height = top - (lowest if lowest == lowest else np.fmin(power[start], power[stop]))
+        whole = start > 0 and stop < size - 1
+        height = top - (max(curve[start], curve[stop]) if whole else min(curve[start], curve[stop]))
         if not height > max(8 * error, 2 * sigma):
             continue
         reach = 0
         for k in range(start, stop + 1):
-            reach += power[k] > top - height / 2
+            reach += curve[k] > top - height / 2
         start, stop = max(peak - 2 * reach - 2, 0), min(peak + 2 * reach + 3, size)
-        centre, width, height = fit_transit(power[start:stop], error, np.float64(crossing[peak]), 0.0)
+        centre, width, height = fit_transit(power[start:stop], error, np.float64(crossing[peak]), measured, 0.0)
         for k in range(start, stop if width else 0):
             source[k] = max(source[k], height * np.exp(-HALVING * ((k - start - centre) / width) ** 2))
-            cores[k] |= width < 8 and abs(k - start - centre) < 2 * width
+            cores[k] |= width * measured < LONGEST_BURST + 2 and abs(k - start - centre) < 2 * width
     return source, cores
 
 
@@ -60,36 +63,32 @@ def line_candidates(residual: Floats, found: Mask, crossing: Floats, beam: Float
     and the FWHM in cycles, and the height.
     """
     ncycle, nchan = found.shape
-    result, count = np.empty((64, 5), f4), 0
+    result, count = np.empty((found.size // 64 + 1, 5), f4), 0
     # A patch is a run of flags along time in each of some adjacent channels, with much the same centre and length.
+    # Its row holds its first channel, the start and stop of its last run, and those of them all.
     patches, following, active = np.empty((ncycle, 5), f4), np.empty((ncycle, 5), f4), 0
     for channel in range(nchan + 1):
         cycle = started = 0
         while channel < nchan and cycle < ncycle:
-            start = cycle
-            while cycle < ncycle and found[u8(cycle), u8(channel)]:
-                cycle += 1
-            length, first, earliest, latest = cycle - start, f4(channel), f4(start), f4(cycle)
-            if length >= 2 and not 4 * length < crossing[start] * beam[channel]:
-                for k in range(active):
-                    before = patches[k, 2] - patches[k, 1]
-                    apart = abs(patches[k, 1] + patches[k, 2] - start - cycle) / 2
-                    if (
-                        patches[k, 0] >= 0
-                        and apart <= max(before, length) / 4
-                        and 0.4 * before <= length <= 2.5 * before
-                    ):
-                        first, earliest, latest = (
-                            patches[k, 0],
-                            min(patches[k, 3], earliest),
-                            max(patches[k, 4], latest),
-                        )
-                        patches[k, 0] = -1
-                        break
-                for column, value in enumerate((first, f4(start), f4(cycle), earliest, latest)):
-                    following[started, column] = value
-                started += 1
+            start = stop = cycle
             cycle += 1
+            if not found[u8(start), u8(channel)]:
+                continue
+            while cycle < ncycle and (found[u8(cycle), u8(channel)] or np.isnan(residual[u8(cycle), u8(channel)])):
+                stop, cycle = cycle if found[u8(cycle), u8(channel)] else stop, cycle + 1
+            stop += 1
+            length, first, earliest, latest = stop - start, f4(channel), f4(start), f4(stop)
+            if length < 2 or 4 * length < crossing[start] * beam[channel]:
+                continue
+            for k in range(active):
+                before, apart = patches[k, 2] - patches[k, 1], abs(patches[k, 1] + patches[k, 2] - start - stop) / 2
+                if patches[k, 0] >= 0 and 4 * apart <= max(before, length) <= 2.5 * min(before, length):
+                    first, patches[k, 0] = patches[k, 0], -1
+                    earliest, latest = min(patches[k, 3], earliest), max(patches[k, 4], latest)
+                    break
+            for column, value in enumerate((first, f4(start), f4(stop), earliest, latest)):
+                following[started, column] = value
+            started += 1
         for k in range(active):
             low, start, stop = int(patches[k, 0]), int(patches[k, 3]), int(patches[k, 4])
             if low >= 0 and count < len(result) and channel - low < 0.7 * nchan:  # or it is continuum
@@ -109,7 +108,7 @@ def _fit_patch(
     if NARROWEST_SOURCE * crossing > len(found):
         return 0.0, 0.0, 0.0
     reach = 3 + int(1.5 * crossing if crossing == crossing else stop - start)
-    first, last, inner = max(start - reach, 0), min(stop + reach, len(found)), 0.0
+    first, last, inner, measured = max(start - reach, 0), min(stop + reach, len(found)), 0.0, 0.0
     profile, scratch = np.empty(last - first, f4), np.empty(last - first, f4)
     for cycle in range(first, last):
         total, count, inside = ZERO, ZERO, start <= cycle < stop
@@ -119,6 +118,7 @@ def _fit_patch(
             total, count = total + (value if used else ZERO), count + (ONE if used else ZERO)
         profile[cycle - first] = total / count if 2 * count >= high - low else NAN
         inner += float(total) * inside
+        measured += (not np.isnan(residual[cycle, low])) / (last - first)
     sign = 1.0 if inner > 0 else -1.0  # absorption has the beam's profile too
     for k in range(profile.size):
         outside = 0 < k < start - first - 1 or stop - first < k < profile.size - 1
@@ -133,7 +133,7 @@ def _fit_patch(
     for again in (False, True):
         for k in range(profile.size):
             scratch[k] = profile[k]
-        centre, width, height = fit_transit(scratch, error, crossing, 0.2)
+        centre, width, height = fit_transit(scratch, error, crossing, measured, 0.2)
         if width or again:
             break
         dropped = False
@@ -168,11 +168,14 @@ def _drop_sudden(series: Floats, error: float, fwhm: float, profile: Floats) -> 
 
 
 @helper
-def fit_transit(profile: Floats, error: float, crossing: float, spoilt: float) -> tuple[float, float, float]:
+def fit_transit(
+    profile: Floats, error: float, crossing: float, measured: float, spoilt: float
+) -> tuple[float, float, float]:
     """The centre, FWHM and height of the source that a profile shows above a constant; zeros if it shows none.
 
     The profile must fit a Gaussian within `error` and the doubt about the beam, and better than it fits a box. If
     no more than the share `spoilt` of the crossing stands above the fit, that is set to NaN and the fit is repeated.
+    `measured` is the share of the cycles that held data before any RFI was left out.
     """
     known = crossing == crossing
     narrowest = max(NARROWEST_SOURCE * crossing, FASTEST) if known else FASTEST_UNKNOWN
@@ -181,7 +184,7 @@ def fit_transit(profile: Floats, error: float, crossing: float, spoilt: float) -
     if not narrowest / 3 <= stop - start <= 2 * widest or height**2 * (stop - start) < (6 * error) ** 2:
         return 0.0, 0.0, 0.0
     centre, width = (start + stop - 1) / 2, float(stop - start)
-    if start > 0 and stop < profile.size and _fit_gaussian(profile, centre, width)[0] > 1.2 * box:
+    if start > 0 and stop < profile.size and measured > 0.9 and _fit_gaussian(profile, centre, width)[0] > 1.2 * box:
         return 0.0, 0.0, 0.0  # as most RFI does, which saves fitting it
     for again in (False, True):
         centre, width, best, height, level = _refine(profile, centre, width)
@@ -196,9 +199,9 @@ def fit_transit(profile: Floats, error: float, crossing: float, spoilt: float) -
                 misfit, count, squares = misfit + offset**2, count + 1, squares + left**2
             if offset > 3.5 and spoilt and not again:
                 profile[k], raised = NAN, raised + inside
-        fits = count >= max(4, 0.6 * (last - first)) and misfit < count + 3 * np.sqrt(2 * count)
+        fits = count >= max(4, 0.6 * measured * (last - first)) and misfit < count + 3 * np.sqrt(2 * count)
         # A box misses a seventh of a Gaussian's variance. Much of that must show, and more than flicker's chance.
-        rounded = box - best > max(0.05 * (variance - best), 8 * squares / count)
+        rounded = box - best > max(0.05 * measured * (variance - best), 8 * squares / count)
         seen = height > 0 and -width / 4 < centre < profile.size - 1 + width / 4
         if fits and rounded and seen and narrowest <= width <= widest:
             return centre, width, height
