@@ -21,7 +21,8 @@ class FlagSettings(Settings):
     mode: Literal["robust", "paper"] | Callable[..., Any] = setting(
         "robust",
         """`robust` fits the bandpass, gain and standing waves, finds carriers, bursts and faint extended RFI in what is
-        left, and compares polarisations and beams. `paper` clips channel means, then each cycle (Li et al. 2025).""",
+        left, and compares polarisations and beams. It leaves sources that cross the beam. `paper` clips channel means,
+        then each cycle (Li et al. 2025).""",
     )
     nsigma: Positive | None = setting(
         None,

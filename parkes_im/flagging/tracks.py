@@ -36,7 +36,7 @@ class BeamTracks:
         # The speed is taken over four cycles, since some telescopes do not record a new position in each.
         before, after = np.maximum(cycles - 2, 0), np.minimum(cycles + 2, cycles.size - 1)
         moved = np.linalg.norm(vectors[:, after] - vectors[:, before], axis=-1)
-        self.cycles_per_radian = ((after - before) / np.maximum(moved, 1e-12)).astype(np.float32)
+        self.cycles_per_radian = np.ascontiguousarray((after - before) / np.maximum(moved, 1e-12), np.float32)
         expected = quantile(steps)[:, None] * (np.diff(self.slots, prepend=-1) - 1)  # of the cycles in each hole
         least = JUMP * self._beam if self._beam > 0 else np.maximum(10 * quantile(steps)[:, None], np.radians(1 / 60))
         self._jumps = np.zeros(moved.shape, bool)
@@ -55,7 +55,7 @@ class BeamTracks:
         return spread
 
     def gather(self, waterfall: NDArray[Any]) -> NDArray[Any]:
-        """The reverse of `spread`."""
+        """The reverse of `spread`, for any array whose first axis is the cycles."""
         return waterfall if self.slots.size > self.slots[-1] else waterfall[self.slots]
 
 

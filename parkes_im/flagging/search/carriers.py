@@ -123,4 +123,5 @@ def _is_plateau(
         dome, dip = max(dome, curve), max(dip, -curve)
     height = abs(height)
     alike = likeness > 0.4 if edges == 2 else likeness > 0.6 and 2 * width <= widest and (edges == 1 or height > 10)
-    return alike and height > max(min(0.7 * dome, 2 + dome / 3), min(2 * dip, 2 + dip / 2))  # a carrier may have a rounded top
+    # A carrier may have a rounded top, but not a hollow one.
+    return alike and height > max(min(0.7 * dome, 2 + dome / 3), min(2 * dip, 2 + dip / 2))

@@ -10,8 +10,10 @@ from parkes_im import stats
 from parkes_im.flagging.search import noise
 from parkes_im.flagging.search.background import Background, SearchInput, padded
 from parkes_im.flagging.search.constants import (
+    BRIGHT_SOURCE,
     CONTINUUM_TOLERANCE,
     CROWDED,
+    CURVED,
     FEWEST_CHANNELS,
     FEWEST_CYCLES,
     LATE_SHARE,
@@ -41,11 +43,13 @@ class SkyLine(NamedTuple):
 
 
 class Findings(NamedTuple):
-    """The result of a search, as arrays [cycle, channel]."""
+    """The result of a search. Arrays are [cycle, channel] unless stated."""
 
     found: Mask  # new flags
     scores: Scores  # of the samples that have none; it may have further channels, which are missing
     residual: Floats  # in sigma; NaN where the data are missing
+    white: Mask  # [cycle]: whether that averages down as noise does, unlike a bright source, the sky or quantisation
+    curved: bool  # whether the background needed a smooth surface besides its spectra
 
 
 def find_rfi(
@@ -55,7 +59,7 @@ def find_rfi(
     signed: bool = False,
     nsigma: float = NSIGMA,
     steady: bool = True,
-    crossing: Floats | None = None,
+    crossing: Floats | float = np.nan,
     lines: Sequence[SkyLine] = (),
 ) -> Findings | None:
     """Search one waterfall for RFI.
@@ -71,7 +75,7 @@ def find_rfi(
     steady
         Whether to look for carriers. If not, what never changes is taken to be the bandpass.
     crossing
-        [cycle]: the number of cycles in which the telescope moves by the beam's FWHM, if that is known.
+        The number of cycles in which the telescope moves by the beam's FWHM, for all cycles or for each.
     lines
         Spectral lines from the sky. Only RFI that stands out from them is flagged there.
 
@@ -80,6 +84,7 @@ def find_rfi(
     None if the waterfall is too small to search.
     """
     data = np.ascontiguousarray(data, "f4" if data.dtype.str[1:] == "f4" else "f8")
+    missing = np.ascontiguousarray(missing)
     unused, (ncycle, nchan) = _with_blanks(data, missing), data.shape
     hidden = unused.copy()
     for line in lines:
@@ -87,7 +92,7 @@ def find_rfi(
     if not _large_enough(hidden):
         return None
     data, floor = noise.dither(data, unused)
-    crossing = np.full(ncycle, NAN) if crossing is None else crossing.astype(f4)
+    crossing = np.full(ncycle, crossing, f4)
     fit, found, scores = _fit_and_search(SearchInput(data, unused, hidden, floor, crossing, signed, float(nsigma)))
     if lines:
         _subtract_lines(fit, unused, lines)
@@ -98,7 +103,9 @@ def find_rfi(
     if steady:
         mark_carriers(found, fit.residual, fit.missing, fit.carriers(), fit.by_channel)
     residual = _in_sigma(fit.residual, unused, fit.by_channel)
-    return Findings((found[:, :nchan] | unused) > missing, scores, residual)
+    white = fit.source < (BRIGHT_SOURCE * fit.sigma if fit.sigma < 2 and not floor.any() else 0)
+    curved = bool(2 * np.count_nonzero(np.abs(fit.surface) > CURVED * fit.sigma) > fit.surface.size)
+    return Findings((found[:, :nchan] | unused) > missing, scores, residual, white, curved)
 
 
 def _large_enough(unused: Mask) -> bool:
@@ -113,7 +120,7 @@ def _with_blanks(data: Floats, missing: Mask) -> Mask:
     """Add the cycles and channels that hold only zeros, which is how many back ends record a loss."""
     zero = data == 0
     if not np.count_nonzero(zero):
-        return missing.copy()
+        return missing.copy()  # which is writable, as the compiled loops expect
     zero |= missing
     return missing | zero.all(0) | zero.all(1, keepdims=True)
 
@@ -166,7 +173,7 @@ def _refit(fit: Background, masked: Mask, turn: int, outliers: Mask | None = Non
     fit.fit_bandpass(masked)
     if twice:
         fit.fit_coefficients(excluded | fit.noisy_channels, search=True)
-    fit.measure(excluded, fit.source > 10 * fit.sigma)
+    fit.measure(excluded, fit.source > BRIGHT_SOURCE * fit.sigma)
     return grown or fit.scatter * fit.sigma < 0.8 * before
 
 

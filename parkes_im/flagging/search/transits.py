@@ -68,7 +68,7 @@ def line_candidates(residual: Floats, found: Mask, crossing: Floats, beam: Float
     # Its row holds its first channel, the start and stop of its last run, and those of them all.
     patches, following, active = np.empty((ncycle, 5), f4), np.empty((ncycle, 5), f4), 0
     for channel in range(nchan + 1):
-        cycle = started = 0
+        cycle = started = oldest = 0
         while channel < nchan and cycle < ncycle:
             start = stop = cycle
             cycle += 1
@@ -80,7 +80,11 @@ def line_candidates(residual: Floats, found: Mask, crossing: Floats, beam: Float
             length, first, earliest, latest = stop - start, f4(channel), f4(start), f4(stop)
             if length < 2 or 4 * length < crossing[start] * beam[channel]:
                 continue
-            for k in range(active):
+            while oldest < active and patches[oldest, 2] <= start:
+                oldest += 1
+            for k in range(oldest, active):
+                if patches[k, 1] >= stop:
+                    break
                 before, apart = patches[k, 2] - patches[k, 1], abs(patches[k, 1] + patches[k, 2] - start - stop) / 2
                 if patches[k, 0] >= 0 and 4 * apart <= max(before, length) <= 2.5 * min(before, length):
                     first, patches[k, 0] = patches[k, 0], -1
