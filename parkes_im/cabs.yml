@@ -560,7 +560,8 @@ cabs:
         dtype: str
         required: false
         info: '`robust` fits the bandpass, gain and standing waves, finds carriers, bursts and faint extended RFI in what
-          is left, and compares polarisations and beams. `paper` clips channel means, then each cycle (Li et al. 2025).'
+          is left, and compares polarisations and beams. It leaves sources that cross the beam. `paper` clips channel means,
+          then each cycle (Li et al. 2025).'
         choices:
         - robust
         - paper
@@ -1451,7 +1452,8 @@ cabs:
         dtype: str
         required: false
         info: '`robust` fits the bandpass, gain and standing waves, finds carriers, bursts and faint extended RFI in what
-          is left, and compares polarisations and beams. `paper` clips channel means, then each cycle (Li et al. 2025).'
+          is left, and compares polarisations and beams. It leaves sources that cross the beam. `paper` clips channel means,
+          then each cycle (Li et al. 2025).'
         choices:
         - robust
         - paper
@@ -2033,7 +2035,8 @@ cabs:
         dtype: str
         required: false
         info: '`robust` fits the bandpass, gain and standing waves, finds carriers, bursts and faint extended RFI in what
-          is left, and compares polarisations and beams. `paper` clips channel means, then each cycle (Li et al. 2025).'
+          is left, and compares polarisations and beams. It leaves sources that cross the beam. `paper` clips channel means,
+          then each cycle (Li et al. 2025).'
         choices:
         - robust
         - paper
