@@ -10,6 +10,7 @@ import logging
 from collections.abc import Callable, Collection, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
+from math import comb
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,12 +29,14 @@ from parkes_im.power.transfer import Transfer
 from parkes_im.runtime.progress import progress
 from parkes_im.scan import Floats
 from parkes_im.simulation.signal import Signal
+from parkes_im.stats import mad_std
 
 log = logging.getLogger(__name__)
 
 _LEAST_FOR_COVARIANCE = 10  # mocks
 _WITH_ERRORS = 4  # mocks on which the estimator's own covariance is worked out
 _SHIFTS = 64
+_COHERENCE = 5e-4  # of the frequency: HI changes little within it
 
 
 class Outcome(NamedTuple):
@@ -175,9 +178,14 @@ class Recovery:
         return results
 
     def rms_over_noise(self, changes: Sequence[Floats]) -> float:
-        """The rms of what cleaning leaves of the changes, over that of what it leaves of the data."""
-        left, data = self._weighted(self._projected(changes)), self._weighted([cube.data for cube in self.cleaned])
-        return float(np.linalg.norm(left) / np.linalg.norm(data))
+        """The rms of what cleaning leaves of the changes over that of the noise, in channels that HI would fill."""
+        first, weight = self.cleaned[0], np.hstack([cube.measured for cube in self.cleaned])
+        order = min(len(weight) - 1, 2)  # differences along the band leave out any foreground that is left
+        rough = np.diff(np.hstack([cube.data for cube in self.cleaned]), order, 0) * np.sqrt(weight[order:])
+        noise = mad_std(np.where(weight[order:] > 0, rough, np.nan).ravel()) / np.sqrt(comb(2 * order, order))
+        noise *= np.sqrt(min(first.channel_width / first.freq.mean() / _COHERENCE, 1))
+        left = self._weighted(self._projected(changes))[weight > 0]
+        return float(np.sqrt(np.mean(left**2)) / noise) if noise > 0 else np.inf
 
     def share_kept(self, changes: Sequence[Floats], expected: Sequence[Floats]) -> Share:
         """The part of the `expected` changes that is found in `changes`, after cleaning.

@@ -77,9 +77,10 @@ def test_fills_dilute_a_plain_average_and_no_other(tmp_path, estimator, power):
 
 
 def test_hi_that_is_bright_enough_to_be_flagged_counts_as_lost(tmp_path):
-    settings = QUICK | {"skip": "restore,calibrate,clean", "split": "day", "amplitude": 100, "nmocks": 6}
+    settings = QUICK | {"skip": "restore,calibrate,clean", "split": "day", "amplitude": 100}
     summary = signal_loss([write(tmp_path / "s.fits")], tmp_path / "t.fits", **settings)
-    assert transfer(summary)[1:].mean() < 0.9
+    assert summary["unflagged"] < 0.97
+    assert transfer(summary)[1:].mean() == pytest.approx(summary["unflagged"], abs=0.05)
 
 
 @pytest.mark.parametrize(("unit", "expected"), [("K", 1), ("mK", 1e3), ("Jy/beam", 0.961), ("mJy", 961)])
@@ -94,6 +95,28 @@ def test_the_mock_goes_in_through_each_receivers_gain(tmp_path):
     kelvin, counts = (transfer(signal_loss([path], tmp_path / "t.fits", **settings, **QUICK)) for path in paths)
     assert counts[1:] == pytest.approx(kelvin[1:], abs=0.02)
     assert 0.5 < kelvin[1:].mean() < 0.9, "each scan's mean goes with the bandpass"
+
+
+def test_the_linear_response_is_that_of_the_whole_chain(tmp_path):
+    """With gaps, gain drifts and a drifting ripple, and with the same mocks."""
+    instrument = {"bandpass": True, "gain_drifts": True, "standing_waves": True, "foregrounds": True, "nchan": 64}
+    ripple = {"ripple_periods": (2e6,), "ripple_depths": (0.02,), "ripple_time": 300}
+    path = write(tmp_path / "s.fits", rfi=0.2, flag_rfi=True, **instrument, **ripple)
+    settings = QUICK | {"skip": "flag,restore", "split": "day", "width": 4, "amplitude": 5, "overwrite": True}
+    linear, full = (signal_loss([path], tmp_path / "t.fits", injection=how, **settings) for how in ("linear", "full"))
+    assert 0.88 < linear["unflagged"] < 1.02, "in scans this short, the measured weights follow the signal a little"
+    assert transfer(linear)[1:] == pytest.approx(transfer(full)[1:], rel=0.02)
+
+
+@pytest.mark.parametrize("estimator", ["galaxies"], indirect=True)
+def test_faint_hi_in_raw_counts_gives_a_steady_t_for_every_statistic(tmp_path, estimator):
+    """Narrow channels and the foreground that is left must not make the probe of the flagger too bright."""
+    path = write(tmp_path / "s.fits", bandpass=True, foregrounds=True, rfi=0.2, noise_scale=1, nchan=128)
+    settings = QUICK | {"skip": "restore,clean", "width": 1, "nmocks": 3, **estimator}
+    summary = signal_loss([path], tmp_path / "t.fits", **settings)
+    assert 0.9 < summary["unflagged"] <= 1.02
+    assert [table["kind"] for table in summary["tables"]] == ["cl", "pk", "pk2d", "stack"]
+    assert all(0.5 < band["transfer"] < 1 and band["scatter"] < 0.15 for band in summary["bands"][1:])
 
 
 def test_the_result_does_not_depend_on_the_workers(tmp_path):
