@@ -20,7 +20,7 @@ from parkes_im.formats import ms, sdhdf
 from parkes_im.cli.main import run
 
 def stopping(write):
-    return lambda *arguments: (write(*arguments), os.kill(os.getpid(), number))
+    return lambda *arguments, **options: (write(*arguments, **options), os.kill(os.getpid(), number))
 
 if (number := int(sys.argv[1])) > 64:
     resource.setrlimit(resource.RLIMIT_FSIZE, (number, number))
