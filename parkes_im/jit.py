@@ -9,12 +9,33 @@ from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 import numba
+from numba.core import event
 from numba.extending import overload
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 log = logging.getLogger(__name__)
+
+
+class _Notice(event.Listener):
+    """Says why nothing seems to happen, the first time that one of our loops is not found in the cache."""
+
+    def __init__(self) -> None:
+        self.loops: set[Any] = set()
+        self.given = False
+
+    def on_start(self, compiling: Any) -> None:
+        if not self.given and compiling.data["dispatcher"].py_func in self.loops:
+            self.given = True
+            log.info("compiling for this machine, which can take half a minute; the result is kept for later runs")
+
+    def on_end(self, compiling: Any) -> None:
+        pass
+
+
+_notice = _Notice()
+event.register("numba:compile", _notice)
 
 
 def compiled(**options: Any) -> Callable[[Callable[P, R]], Callable[P, R]]:
@@ -28,6 +49,8 @@ def compiled(**options: Any) -> Callable[[Callable[P, R]], Callable[P, R]]:
         # numba looks only at the loop's own file, though it takes in code and constants from others. It names the cache
         # after the loop, so a name that changes with the folder's source keeps stale code out.
         loop.__qualname__ += f"_{_checksum(Path(loop.__code__.co_filename).parent):08x}"
+
+        _notice.loops.add(loop)
 
         def dispatcher(cached: bool) -> Any:
             return numba.njit(cache=cached, nogil=True, **options)(loop)

@@ -5,6 +5,8 @@ import sys
 import numpy as np
 import pytest
 
+from parkes_im import jit
+
 LOOPS = """
 import numpy as np
 from parkes_im.jit import compiled
@@ -63,6 +65,14 @@ def test_a_cache_that_cannot_be_replaced_is_passed_over(load, tmp_path):
     index.unlink()
     index.mkdir()
     assert total(load()) == 5
+
+
+def test_compiling_is_announced_and_loading_is_not(load, caplog, monkeypatch):
+    caplog.set_level("INFO", "parkes_im.jit")
+    for _ in range(2):
+        monkeypatch.setattr(jit._notice, "given", False)
+        total(load())
+    assert caplog.text.count("compiling for this machine") == 1
 
 
 def test_a_loop_that_raises_runs_once(load):
