@@ -63,7 +63,7 @@ def amplitude_weights(result):
     if result.kind == "stack":
         return result.line
     fit, weights = pim.fit(result, cosmology="CRIME"), np.zeros(result.values.size)
-    weights[fit.used] = np.linalg.solve(result.covariance[np.ix_(fit.used, fit.used)], fit.model[fit.used])
+    weights[fit.used] = np.linalg.solve(result.gaussian[np.ix_(fit.used, fit.used)], fit.model[fit.used])
     return weights * fit.scale / (weights[fit.used] @ fit.model[fit.used])
 
 

@@ -114,10 +114,13 @@ def fit_amplitude(
     used = np.isfinite(power.values) & (np.diag(power.covariance) > 0) & (k <= settings.fitkmax)
     if not used.any():
         raise NoFitError(f"no measured bin lies below fitkmax={settings.fitkmax:g} h/Mpc; raise it to fit an amplitude")
-    best = _least_squares(power.values, template, power.covariance, used)
-    # The sky's own scatter and T's error vanish if there is no HI, so they have no part in a detection.
-    detection = best if power.gaussian is None else _least_squares(power.values, template, power.gaussian, used)
+    # The sky's own scatter and T's error vanish if there is no HI, so they have no part in a detection. Nor in the
+    # weights: they move all bins together, and would have the fit take differences, which a model's shape must not set.
+    full = _least_squares(power.values, template, power.covariance, used)
+    detection = full if power.gaussian is None else _least_squares(power.values, template, power.gaussian, used)
     significance = None if power.estimator == "auto" else detection.scale / detection.sigma
+    sigma = float(np.sqrt(detection.weights @ power.covariance[np.ix_(used, used)] @ detection.weights))
+    best = detection._replace(sigma=sigma, chi2=full.chi2, dof=full.dof)
     moment = brightness * windows(lambda perp, par: model(perp, par) * np.hypot(perp, par))
 
     value, error, limit, note = _quoted(best.scale, best.sigma, order, significance)

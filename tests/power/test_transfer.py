@@ -10,7 +10,9 @@ from parkes_im.foregrounds.settings import CleanSettings
 from parkes_im.formats.bandpowers import read_bandpowers, read_transfer, write_bandpowers, write_transfer
 from parkes_im.imaging.cube import Cube
 from parkes_im.imaging.grids import HealpixGrid, healpix
+from parkes_im.power.amplitude import fit_amplitude
 from parkes_im.power.measure import Measurement, residuals
+from parkes_im.power.pk_settings import FitSettings
 from parkes_im.power.recovery import transfer_of_maps
 from parkes_im.power.settings import MockSettings, SpectrumSettings
 from parkes_im.power.spectrum import cross_spectrum
@@ -91,3 +93,16 @@ def test_one_run_serves_each_number_of_modes(tmp_path):
         np.testing.assert_array_equal(corrected.transfer, each.value)
     with pytest.raises(TaskError, match="been through bandpass"):
         transfer_of_maps([half.processed("bandpass") for half in halves], measure, MockSettings())
+
+
+def test_a_shared_error_does_not_let_the_models_shape_set_the_amplitude(measured):
+    """Fitted with its weights, bands that are all above the model would give an amplitude below them all."""
+    settings = FitSettings(fitkmax=10)
+    measured = replace(measured, freq=np.array([8e8, 8.001e8]))
+    fit = fit_amplitude(measured, settings, cosmology="CRIME")
+    values = fit.model / fit.scale * np.linspace(1, 1.6, 5)
+    exact = replace(measured, cl=values, covariance=np.diag((0.05 * values) ** 2))
+    corrected = apply_transfer(exact, table(measured, [1.0] * 5, 0, common_err=0.3))
+    found = fit_amplitude(corrected, settings, cosmology="CRIME")
+    assert 1 < found.scale < 1.6
+    assert (found.scale_err / found.scale, found.significance) == pytest.approx((0.3, 44), rel=0.03)
