@@ -6,7 +6,6 @@ from typing import Any
 from parkes_im.foregrounds.depth import choose_depth
 from parkes_im.foregrounds.fit import Fit, Sightlines
 from parkes_im.foregrounds.settings import CleanSettings
-from parkes_im.foregrounds.settings import Method as Method
 from parkes_im.scan import Floats, Mask
 
 

@@ -51,6 +51,12 @@ class CleanSettings(Settings):
     shares: tuple[float, ...] = ()
     fineshares: tuple[float, ...] = ()
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name, count in (("shares", self.nmodes), ("fineshares", self.finemodes)):
+            if len(getattr(self, name)) != count:  # the number was changed after the data chose it
+                object.__setattr__(self, name, ())
+
     @property
     def module(self) -> Any:
         """The code of the method."""

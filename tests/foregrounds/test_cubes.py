@@ -136,6 +136,7 @@ def test_a_side_is_cleaned_as_it_would_be_alone_and_its_choice_can_serve_another
     assert first.summary["nmodes"] < 2.3 < second.summary["nmodes"] < 2.9
     np.testing.assert_array_equal(second.cube.data, clean_cube(halves[1], AUTO).cube.data)
     assert clean_cube(halves[0], second.settings).summary["removed"] == second.summary["removed"]
+    assert clean_cube(halves[0], replace(second.settings, nmodes=7)).summary["nmodes"] == 7
 
 
 def test_a_bright_source_neither_makes_modes_nor_dominates_but_a_galaxy_is_not_masked():
