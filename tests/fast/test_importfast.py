@@ -106,13 +106,13 @@ def test_later_files_of_a_series_can_be_imported_alone(raw, run, tmp_path):
     assert on.layout.mjd == pytest.approx(night.times[25:][night.fired[25:] == 1], abs=1e-8)
 
 
-@pytest.mark.parametrize("scale", ["diode", "calibrator"])
-def test_a_night_gives_a_source_its_flux(raw, tmp_path, scale):
+@pytest.mark.parametrize(("scale", "diode"), [("diode", (0, 4, 4)), ("calibrator", (2, 1, 7))])
+def test_a_night_gives_a_source_its_flux(raw, tmp_path, scale, diode):
     """With a gain that drifts, and that changes after the calibrator; which alone knows the main beam's efficiency."""
-    setup, efficiency = {"nchan": 128, "band": (1340e6, 1372e6), "diode": (2, 1, 7)}, 0.7 if scale != "diode" else 1
+    setup, efficiency = {"nchan": 128, "band": (1340e6, 1372e6), "diode": diode}, 0.7 if scale != "diode" else 1
     field = raw.RawObservation(rows=200, **setup)
     pointing = field.pointing()
-    place = pointing[0, 90].spherical_offsets_by(*(np.array([0, 0.4]) * raw.u.arcmin))
+    place = pointing[0, 97].spherical_offsets_by(*(np.array([0, 0.4]) * raw.u.arcmin))
     observed = [(field, raw.point_source(pointing, place, 0.2, field.freq), 1.1 + 0.02 * np.sin(np.arange(200) / 60))]
     if scale == "calibrator":
         visit = raw.RawObservation("3C48_1_MultiBeamCalibration", rows=20 * 8, mjd=raw.MJD + 0.15, **setup)
