@@ -7,7 +7,6 @@ from functools import partial
 from typing import Annotated, Literal
 
 from parkes_im.errors import TaskError
-from parkes_im.power.settings import SpectrumSettings as SpectrumSettings
 from parkes_im.runtime.kinds import Angle, Count, Extent, Fraction, Frequency, Range
 from parkes_im.runtime.settings import Settings, setting
 
