@@ -26,6 +26,18 @@ def test_the_script_detects_the_hi_under_foregrounds_a_million_times_stronger(tm
     assert Path("work/cl.png").stat().st_size
 
 
+def test_the_last_command_gives_the_amplitude_that_is_printed_and_the_true_one(tmp_path, monkeypatch):
+    page = (ROOT / "docs/tutorial.md").read_text()
+    given = dict(word.split("=", 1) for word in shlex.split(re.search(r"parkes-im reduce (.*)", page)[1]))
+    printed = [float(number) for number in re.search(r"Omega_HI b r = (\S+) \+/- (\S+)", page).groups()]
+    monkeypatch.chdir(ROOT)
+    fit = tasks.reduce(**given | {"outfile": tmp_path / "survey"}, workers=1)["fit"]["pk"]
+    assert abs(fit["value"] - 6.95e-4) < 2 * fit["error"] < 6.95e-4  # 0.142 mK times a bias of 1.25
+    assert abs(fit["value"] - printed[0]) < printed[1] / 2
+    assert fit["error"] == pytest.approx(printed[1], rel=0.3)
+    assert "Null tests" in (tmp_path / "survey.html").read_text("utf-8")
+
+
 @pytest.mark.parametrize("page", ["docs/tutorial.md", "docs/foregrounds.md", "example_data/README.md"])
 def test_the_shell_commands_name_real_tasks_and_valid_parameters(page):
     commands = re.findall(r"^    parkes-im (.*)", (ROOT / page).read_text(), re.MULTILINE)
