@@ -103,7 +103,7 @@ def power_spectrum(
 
 
 def fit(
-    power: PowerSpectrum | Bandpowers, *, cosmology: Any = "Planck18", matter: Any = None, **settings: Any
+    power: PowerSpectrum | Bandpowers, *, cosmology: Any = "Planck18", matter: Any = "linear", **settings: Any
 ) -> Amplitude:
     """Fit Omega_HI b r to a spectrum with galaxies, or Omega_HI b or its upper limit to one of maps alone.
 
@@ -114,7 +114,7 @@ def fit(
     cosmology
         For C_l: a name or one of astropy's. P(k) has its own.
     matter
-        In the place of CAMB's, your own spectrum `matter(k_perp, k_par)` at the survey's redshift, in (Mpc/h)^3.
+        `linear` or `halofit`, from CAMB; or your own `matter(k_perp, k_par)` at the survey's redshift, in (Mpc/h)^3.
     **settings
         Those of `FitSettings`, such as `galbias` and `fitkmax`.
 
@@ -125,9 +125,10 @@ def fit(
     """
     if not isinstance(power, PowerSpectrum | Bandpowers):
         raise TaskError(f"a fit takes what measure or power_spectrum gives, not {type(power).__name__}")
-    chosen = from_keywords(FitSettings, settings)
-    matter = read_matter(chosen.matterfile) if chosen.matterfile else matter
-    return fit_amplitude(power, chosen, cosmology=cosmology, matter=matter)
+    own = matter if callable(matter) else None
+    chosen = from_keywords(FitSettings, settings | ({} if own else {"matter": matter}))
+    own = read_matter(chosen.matterfile) if chosen.matterfile else own
+    return fit_amplitude(power, chosen, cosmology=cosmology, matter=own)
 
 
 def stack(

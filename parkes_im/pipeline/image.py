@@ -150,6 +150,7 @@ def summarise(cube: Cube, power: Bandpowers | None) -> dict[str, Any]:
     return summary | {
         "spectrum": power.estimator,
         "includes_noise": power.estimator == "auto",
+        "null_is": power.null and ("shuffled redshifts" if power.estimator == "galaxies" else "noise power"),
         "fields": power.fields,
         "channels_used": int(np.count_nonzero(power.channel_weight)),
         "cl_unit": power.unit,

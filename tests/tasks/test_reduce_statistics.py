@@ -67,6 +67,11 @@ def test_the_library_gives_the_same(folder, reduced, objects, tmp_path):
     stack = pim.stack(*objects, transfer=transfer)
     nulls = pim.null_tests(cube, galaxies, randoms=randoms, workers=1)
     assert fit.value == pytest.approx(reduced["fit"]["pk"]["value"], rel=1e-4)
+    assert pim.fit(power, matter=lambda perp, par: 200 * np.hypot(perp, par) ** -1.5, **MODEL).value == pytest.approx(
+        fit.value / 2, rel=1e-3
+    )
+    with pytest.raises(TaskError, match="one of linear, halofit"):
+        pim.fit(power, matter="nonlinear")
     assert stack.peak[0] == pytest.approx(reduced["stack"]["peak"], rel=1e-4)
     assert nulls[0].chi2 == pytest.approx(reduced["nulls"][0]["chi2"], rel=1e-4)
     assert "Omega_HI b r" in pim.plot(power, fit).get_suptitle()
