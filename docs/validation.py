@@ -32,9 +32,9 @@ SURVEY = {
 }
 GALAXIES = 2e-3
 MAPS = {"width": 4, "split": "day", "workers": 1}
-BANDS = {"deltaell": 96, "lmax": 481}
+BANDS = {"deltaell": 96, "lmax": 385}
 SHELLS = {"kmin": 0.05, "kmax": 0.3, "nbins": 4, "cosmology": "CRIME"}
-NMOCKS, TILT, TILTED_SKIES = 12, 0.5, 10
+NMOCKS, TILT, TILTED_SKIES = 10, 0.5, 8
 HALVES, CROSS, TILTED = "half x half", "HI x galaxies", "HI x galaxies, tilted mocks"
 NAMES = {"cl": "C_l", "pk": "P(k)", "stack": "stack"}
 

@@ -32,9 +32,9 @@ class BandpassResponse:
         # The normal matrices stay those of the spectra's own channels, in which a short ripple is still resolved.
         self.solver, self.stiffness, depth = copy(fit.solver), fit.stiffness, fit.solver.depth
         self.solver.weight, self.solver.depth = summed(fit.solver.weight), summed(depth)
-        self.fitted, depth = self.solver.depth > 0, depth + 1e-6 * depth.max()
+        self.fitted, weight = self.solver.depth > 0, depth + 1e-6 * depth.max()
         self.solver.modes, self.waves = (
-            summed(depth * modes) / np.maximum(summed(depth), 1e-30)
+            (summed(weight * modes) / np.maximum(summed(weight), 1e-30)).astype(np.float32)
             for modes in (fit.solver.modes, fit.basis.standing_waves(np.eye(fit.basis.size)))
         )
 

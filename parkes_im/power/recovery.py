@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 
 _LEAST_FOR_COVARIANCE = 10  # mocks
 _WITH_ERRORS = 4  # mocks on which the estimator's own covariance is worked out
-_SHIFTS = 64
+_SHIFTS, _USUAL_LOSS = 64, 0.05
 _COHERENCE = 5e-4  # of the frequency: HI changes little within it
 
 
@@ -190,7 +190,7 @@ class Recovery:
     def share_kept(self, changes: Sequence[Floats], expected: Sequence[Floats]) -> Share:
         """The part of the `expected` changes that is found in `changes`, after cleaning.
 
-        A difference counts only as far as it stands out from the chance agreement with shifted copies of `expected`.
+        Its error is the chance agreement with shifted copies of `expected`. A loss that is poorly known counts less.
         """
         due = self._weighted(self._projected(expected))
         lost = due - self._weighted(self._projected(changes))
@@ -198,8 +198,8 @@ class Recovery:
         chance = [np.vdot(lost, np.roll(due, shift, (0, 1))) for shift in shifts]
         loss, err = np.array([np.vdot(lost, due), np.std(chance)]) / np.vdot(due, due)
         log.debug("a loss of %.4f +- %.4f", loss, err)
-        trust = max(1 - (2 * err / loss) ** 2, 0) if loss else 0
-        return Share(float(1 - trust * loss), float(trust * err))
+        trust = 1 / (1 + err**2 / max(loss**2 - err**2, _USUAL_LOSS**2))
+        return Share(float(1 - trust * loss), float(np.sqrt(trust) * err))
 
     def transfers(self, outcomes: Sequence[Sequence[Outcome]], kept: Share) -> list[Transfer]:
         """Each statistic's T from `outcomes` [mock][statistic], where `kept` of the amplitude reaches the maps."""
