@@ -9,7 +9,14 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from parkes_im.flagging.faint import THRESHOLD, find_faint_rfi
-from parkes_im.flagging.search.constants import FAINT_SEARCH_SHAPE, NSIGMA, USUAL_CROSSING, WIDEST_LINE
+from parkes_im.flagging.search.constants import (
+    FAINT_SEARCH_SHAPE,
+    NSIGMA,
+    USUAL_CROSSING,
+    WIDE_PATCH,
+    WIDEST_LINE,
+    WITNESSES,
+)
 from parkes_im.flagging.search.robust import Findings, SkyLine, find_rfi
 from parkes_im.flagging.sharing import Place, share_flags
 from parkes_im.flagging.sky_lines import find_sky_lines
@@ -26,18 +33,17 @@ def flag_block(scan: Scan, unused: Mask, nsigma: float | None) -> tuple[Mask, Ma
     tracks, nsigma = BeamTracks(scan.layout), nsigma or NSIGMA
     findings, lines = _search_each(scan, unused, tracks, nsigma)
     found, searched = np.zeros(unused.shape, bool), np.zeros(unused.shape[:2], bool)
-    hidden, curved = np.ones(unused.shape, bool), np.zeros(len(unused), bool)
+    hidden = np.ones(unused.shape, bool)
     for place, flags in share_flags(findings, (~scan.layout.total_power).tolist()).items():
         np.greater(tracks.gather(flags), unused[place], out=found[place])
         np.logical_or(found[place], unused[place], out=hidden[place])
         hidden[place][~tracks.gather(findings[place].white)] = searched[place] = True
-        curved[place[0]] |= findings[place].curved
     del findings  # they are as large as the data
     for beam, own in lines.items():
         for line in own:
             cycles = tracks.slots.searchsorted([line.cycles.start, line.cycles.stop])
             hidden[beam, :, slice(*cycles), line.channels] = True
-    found |= _search_together(scan, hidden, curved, tracks, nsigma)[:, None] > hidden
+    found |= _search_together(scan, hidden, tracks, nsigma)[:, None] > hidden
     return found, searched
 
 
@@ -77,14 +83,10 @@ def _search_each(scan: Scan, unused: Mask, tracks: BeamTracks, nsigma: float) ->
     return findings | search(again, lines), lines
 
 
-def _search_together(scan: Scan, hidden: Mask, curved: Mask, tracks: BeamTracks, nsigma: float) -> Mask:
-    """The flags [beam, cycle, channel] of faint RFI in the total powers.
-
-    That search has a stiffer model, so the beams that are `curved` take only what most beams agree on.
-    """
-    layout, nbeam = scan.layout, len(hidden)
-    futile = not layout.total_power.any() or (nbeam < 3 and curved.all())
-    if futile or np.less(layout.shape[2:], FAINT_SEARCH_SHAPE).any():
+def _search_together(scan: Scan, hidden: Mask, tracks: BeamTracks, nsigma: float) -> Mask:
+    """The flags [beam, cycle, channel] of faint RFI in the total powers."""
+    layout = scan.layout
+    if not layout.total_power.any() or np.less(layout.shape[2:], FAINT_SEARCH_SHAPE).any():
         return np.zeros_like(hidden[:, 0])
     pols = slice(None) if layout.total_power.all() else layout.total_power
     crossing = quantile(tracks.crossing(0)) * tracks.slots.size / (tracks.slots[-1] + 1)
@@ -96,6 +98,11 @@ def _search_together(scan: Scan, hidden: Mask, curved: Mask, tracks: BeamTracks,
         width,
         THRESHOLD * nsigma / NSIGMA,
     )
-    if curved.any():
-        flags[curved] &= flags.sum(0, np.uint16) > max(nbeam // 2, 2)
+    lone = flags.sum(0, np.uint16) < WITNESSES
+    for beam in flags:
+        if (own := beam & lone).any():
+            edges = np.flatnonzero(np.diff(own, prepend=False, append=False, axis=1)).reshape(-1, 2)
+            for start, stop in edges[edges[:, 1] - edges[:, 0] >= WIDE_PATCH].tolist():
+                cycle, channel = divmod(start, own.shape[1] + 1)
+                beam[cycle, channel : channel + stop - start] = False
     return flags

@@ -33,7 +33,7 @@ def find_sky_lines(
             total, flags[beam], tracks.cycles_per_radian[beam], fwhm, len(parts) ** 0.5
         ).tolist():
             line = _line(centre, width, 1.5, slice(int(low), int(high)), len(total))
-            if _is_sky(tracks, beam, line, height, residuals):
+            if _is_sky(tracks, beam, line, height, residuals, flags[beam]):
                 reach = np.sqrt(np.log(max(20 * abs(height), 50)) / HALVING)  # to where it is lost in the noise
                 lines[beam].append(_line(centre, width, reach, _whole_width(line, flags[beam]), len(total)))
     return _with_neighbours(tracks, lines, list(flags))
@@ -50,17 +50,16 @@ def _middle(line: SkyLine) -> int:
 
 def _whole_width(line: SkyLine, flags: Mask) -> slice:
     """The line's channels, with their flagged neighbours, where RFI may have hidden it, and with its wings."""
-    clear = np.flatnonzero(np.average(flags[line.cycles], 0, line.profile() ** 4) < 0.5)
-    low, high = (
-        clear[clear < line.channels.start].max(initial=-1) + 1,
-        clear[clear >= line.channels.stop].min(initial=flags.shape[1]),
-    )
+    start, stop = line.channels.start, line.channels.stop
+    clear, most = np.flatnonzero(np.average(flags[line.cycles], 0, line.profile() ** 4) < 0.5), 2 * (stop - start)
+    low = clear[clear < start].max(initial=start - most - 1) + 1
+    high = clear[clear >= stop].min(initial=stop + most)
     wings = 2 + (high - low) // 4
     return slice(int(max(low - wings, 0)), int(min(high + wings, flags.shape[1])))
 
 
 def _is_sky(
-    tracks: BeamTracks, beam: int, line: SkyLine, height: float, residuals: Mapping[int, Sequence[Floats]]
+    tracks: BeamTracks, beam: int, line: SkyLine, height: float, residuals: Mapping[int, Sequence[Floats]], flags: Mask
 ) -> bool:
     cycle, channel, profile, parts = _middle(line), line.channels.start, line.profile(), residuals[beam]
     beams, others = line.fwhm / (tracks.cycles_per_radian[beam, cycle] * tracks.fwhm[channel]), list(residuals)
@@ -70,8 +69,11 @@ def _is_sky(
     best = tracks.vectors[others[heights.argmax()], cycle]
     apart = np.linalg.norm(tracks.vectors[others, cycle] - best, axis=-1) / tracks.fwhm[channel]
     far = np.delete(heights, np.append(np.flatnonzero(apart < max(FAR_BEAM, 0.8 * beams)), heights.argmax()))
-    seen = np.count_nonzero(far > max(heights.max() / 4, 3 / cores[0].size ** 0.5))
-    if seen >= max(far.size / 2, 2):  # one may lie on the source's other side
+    least = max(heights.max() / 6, 3 / cores[0].size ** 0.5)
+    seen, lit = np.count_nonzero(far > least), tracks.vectors[others, cycle][heights > least]
+    span = np.linalg.norm(lit[:, None] - lit, axis=-1).max(initial=0) / tracks.fwhm[channel]
+    # Two beams may lie on either side of a source, however far apart.
+    if seen >= max(far.size / 2, 2) or (len(lit) > 2 and span > 1.5 * FAR_BEAM * np.fmax(0.9 * beams, 1)):
         return False
 
     values, model = np.array([part[line.cycles, line.channels] for part in parts]), height * profile[:, None]
@@ -81,8 +83,12 @@ def _is_sky(
     narrow = nchan <= max(MASER_CHANNELS, MASER_WIDTH * tracks.layout.freq[channel] / tracks.layout.channel_width)
     if not (narrow and abs(height) > FAINTEST_MASER) and fluxes.min() + 4 * error < fluxes.max() / 3:
         return False
-    # With no other beam to vouch for it, a line must look like a point source's. A rotating galaxy does not quite.
-    return bool(4 * seen < far.size) or not (beams > COMPACT or _drifts(values.sum(0) / len(parts) ** 0.5, profile))
+    if 4 * seen < far.size:
+        return True
+    # With no other beam to vouch for it, a line must look like a point source's, in channels that are otherwise quiet.
+    rest = flags[np.abs(np.arange(len(flags)) - line.centre) > 2.5 * line.fwhm]
+    busy = rest.size and rest[:, line.channels].mean() > 0.2 + quantile(rest.mean(0))
+    return not (busy or beams > COMPACT or _drifts(values.sum(0) / len(parts) ** 0.5, profile))
 
 
 def _drifts(values: Floats, profile: Floats) -> bool:
@@ -105,8 +111,9 @@ def _with_neighbours(
     for beam, line in ((beam, line) for beam, own in lines.items() for line in own):
         cycle, middle = _middle(line), (line.channels.start + line.channels.stop) // 2
         apart = np.linalg.norm(tracks.vectors - tracks.vectors[beam, cycle], axis=-1) / tracks.fwhm[middle]
+        size = line.fwhm / (tracks.cycles_per_radian[beam, cycle] * tracks.fwhm[middle])
         for other in beams:
-            if not (apart[other] < 2).any():
+            if not (apart[other] < 2 * size).any():
                 continue
             nearest, reach = (
                 int(np.nanargmin(apart[other])),

@@ -1,4 +1,4 @@
-"""The table in docs/flagging.md: mistakes on mock surveys, beside AOFlagger and sigma clipping. It needs aoflagger.
+"""Tables of docs/flagging.md: mistakes beside AOFlagger and sigma clipping, and what sources keep. Needs aoflagger.
 
 python tests/benchmarks/flagging_accuracy.py
 """
@@ -15,6 +15,7 @@ from parkes_im.scan import make_scan
 from parkes_im.simulation.instrument import wander
 from parkes_im.simulation.mock import Mock
 from parkes_im.simulation.survey import Survey
+from parkes_im.telescopes import find_telescope
 
 SURVEY = Survey(nbeam=4, npol=1, ncycle=256, nchan=1080, hi=False, rfi=0.15, seed=11)
 NOISE = 0.0035  # of a sample, at a noise scale of 1
@@ -74,7 +75,29 @@ def flag(data, flagged=None, mode="robust"):
     return Flag(mode)(make_scan(data[:, None], None if flagged is None else flagged[:, None]))[0].flagged[:, 0]
 
 
-def main():
+def kept(peak, width, crossing, nbeam, rfi, seed):
+    """The share of a line's flux outside RFI that stays unflagged. `peak` is in sigma, and the widths are FWHMs."""
+    data, clean, interference = observed(nbeam=nbeam, nchan=216, rfi=rfi, seed=seed)
+    fwhm = find_telescope("Parkes").fwhm(np.array([802e6]))[0]
+    across, along, channel = np.ogrid[: nbeam / 2 : 0.5, : data.shape[1], : data.shape[2]]
+    squares = (across - nbeam // 2 / 2) ** 2 + ((along - 128.3) / crossing) ** 2 + ((channel - 100.2) / width) ** 2
+    line = peak * 0.5 ** (4 * squares)
+    data = (data + clean * NOISE * line).astype("f4")
+    scan = make_scan(data[:, None], lon=20 + fwhm * along[..., 0] / crossing, lat=fwhm * across[..., 0])
+    return np.average(~Flag()(scan)[0].flagged[:, 0], weights=line * (interference == 0))
+
+
+def sources():
+    print("| Line | One beam | Fast | Slow | 15% RFI | Six beams, 15% RFI |\n" + "|---" * 6 + "|")
+    scans = (20, 1, 0), (3, 1, 0), (60, 1, 0), (20, 1, 0.15), (20, 6, 0.15)
+    for peak, width in (1.5, 20), (13, 20), (500, 2):
+        shares = (np.mean([kept(peak, width, *scan, seed) for seed in range(8)]) for scan in scans)
+        print(
+            f"| {peak} sigma, {width} channels |", " | ".join(f"{100 * share:.0f}" for share in shares), "|", flush=True
+        )
+
+
+def mistakes():
     print("| Scene | AOFlagger | Sigma clipping | `paper` | One beam | Four | Bright missed | Second run | No RFI |")
     print("|---" * 9 + "|")
     for name, settings in SCENES.items():
@@ -92,4 +115,5 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    mistakes()
+    sources()

@@ -135,6 +135,13 @@ def test_a_step_in_power_is_the_sky_only_if_the_pointing_jumps_with_it():
     assert lost(source, flags(source, lon=20)) > 0.99
 
 
+def test_a_gain_that_curves_differently_in_each_beam_is_not_faint_rfi_but_a_narrow_line_is():
+    curves = np.sin(CYCLE / 17 + np.arange(4)[:, None, None, None]) * np.cos(CHANNEL / 14)
+    assert flags(0.25 * curves, shape=(4, 2)).mean() < 0.003
+    rfi = (np.abs(CYCLE - 70) < 35) & (np.abs(CHANNEL - 60) < 2)
+    assert lost(rfi, flags(0.6 * rfi, 6)) > 0.7
+
+
 def test_a_protected_line_stays_unflagged_as_the_tuning_drifts():
     width = 1e5
     freq, offset = HI_REST_HZ + width * (CHANNEL[0] - 80.0), 30 * width * CYCLE.T / CYCLE.size

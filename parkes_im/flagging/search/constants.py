@@ -11,6 +11,9 @@ BRIGHT, FAINT = 3.0, 1.5  # heights of the runs that are sought, the bright firs
 FAINTEST = 1.2  # and of patches, which add up along both axes
 MISFIT_MARGIN = 3.0  # times the model's own rms error, taken off the residual before it is searched
 
+# A faint patch of this many channels may be a change of one receiver's gain, unless so many beams show it.
+WIDE_PATCH, WITNESSES = 8, 3
+
 # The model.
 CELL = 16  # channels averaged for the smooth surface; a constant, so that the loops over it are vectorised
 CLIP = 3.0  # times the scatter, beyond which a sample pulls no harder on a fit
@@ -22,7 +25,6 @@ NOISE_WINDOW = 41  # channels over which the noise, as a share of the power, is 
 SAMPLED_CYCLES, SAMPLED_CHANNELS = 48, 128  # enough for a first guess, and for a cycle's noise to a tenth
 # Standard deviations of the kernels that build the surface, in (cycles, cells), from stiff to flexible.
 SURFACE_SCALES = ((48, 6), (24, 3), (12, 2), (12, 1), (5, 2), (5, 1), (0, 4), (0, 2))
-CURVED = 0.06  # median size of a surface that would pass for faint RFI in a model that lacks it
 
 # When to fit again.
 MOST_ROUNDS = 7  # of fitting and searching; two are usual
@@ -47,6 +49,6 @@ BEAM_ERROR, SIDELOBES = 0.1, 0.025  # how far a real beam strays from a Gaussian
 LINE_TOLERANCE = 0.25  # of a line's peak: RFI on top of a line must be brighter, since galaxies are not points
 CONTINUUM_TOLERANCE = 0.2, 0.03  # the same for a continuum source, while its spectrum is being learnt and afterwards
 BRIGHT_SOURCE = 30.0  # a continuum source above this raises the noise, and leaves a residual that is not RFI
-FAR_BEAM = 1.2  # beams from the one that sees a source best, beyond which a beam sees under a quarter of that
+FAR_BEAM = 1.2  # beams from the one that sees a source best, beyond which a beam sees under a sixth of that
 FAINTEST_MASER = 10.0  # a fainter line in one polarisation alone is more likely RFI
 MASER_CHANNELS, MASER_WIDTH = 5, 1e-4  # up to so many channels or this share of the frequency, a line may be polarised

@@ -13,7 +13,6 @@ from parkes_im.flagging.search.constants import (
     BRIGHT_SOURCE,
     CONTINUUM_TOLERANCE,
     CROWDED,
-    CURVED,
     FEWEST_CHANNELS,
     FEWEST_CYCLES,
     LATE_SHARE,
@@ -49,7 +48,6 @@ class Findings(NamedTuple):
     scores: Scores  # of the samples that have none; it may have further channels, which are missing
     residual: Floats  # in sigma; NaN where the data are missing
     white: Mask  # [cycle]: whether that averages down as noise does, unlike a bright source, the sky or quantisation
-    curved: bool  # whether the background needed a smooth surface besides its spectra
 
 
 def find_rfi(
@@ -104,8 +102,7 @@ def find_rfi(
         mark_carriers(found, fit.residual, fit.missing, fit.carriers(), fit.by_channel)
     residual = _in_sigma(fit.residual, unused, fit.by_channel)
     white = fit.source < (BRIGHT_SOURCE * fit.sigma if fit.sigma < 2 and not floor.any() else 0)
-    curved = bool(2 * np.count_nonzero(np.abs(fit.surface) > CURVED * fit.sigma) > fit.surface.size)
-    return Findings((found[:, :nchan] | unused) > missing, scores, residual, white, curved)
+    return Findings((found[:, :nchan] | unused) > missing, scores, residual, white)
 
 
 def _large_enough(unused: Mask) -> bool:

@@ -15,6 +15,7 @@ from parkes_im.flagging.search.constants import (
     LONGEST_BURST,
     NARROWEST_SOURCE,
     SIDELOBES,
+    WIDE_PATCH,
     WIDEST_SOURCE,
 )
 from parkes_im.flagging.search.kernels import NAN, ONE, ZERO, bridge, helper, kernel, scatter
@@ -147,6 +148,8 @@ def _fit_patch(
             dropped |= _drop_sudden(scratch, sigma, fwhm, profile)
         if not dropped:
             break
+    if high - low < WIDE_PATCH and width < 1.5 * NARROWEST_SOURCE * crossing:  # no fit absorbs a narrow line's wings
+        return 0.0, 0.0, 0.0
     if (first and first + centre < start - 1) or (last < len(found) and first + centre > stop):
         return 0.0, 0.0, 0.0
     return first + centre, np.fmax(width, crossing) if width else 0.0, sign * height
@@ -206,7 +209,8 @@ def fit_transit(
         fits = count >= max(4, 0.6 * measured * (last - first)) and misfit < count + 3 * np.sqrt(2 * count)
         # A box misses a seventh of a Gaussian's variance. Much of that must show, and more than flicker's chance.
         rounded = box - best > max(0.05 * measured * (variance - best), 8 * squares / count)
-        seen = height > 0 and -width / 4 < centre < profile.size - 1 + width / 4
+        alone = not spoilt or level < 0.1 * height + error  # or it is the crest of some RFI
+        seen = alone and height > 0 and -width / 4 < centre < profile.size - 1 + width / 4
         if fits and rounded and seen and narrowest <= width <= widest:
             return centre, width, height
         if not 0 < raised <= spoilt * count:
