@@ -67,7 +67,8 @@ def test_a_transfer_function_is_refused_after_a_change_of_method(night, loss, tm
 
 def test_no_output_holds_the_users_folders(night, loss, tmp_path):
     tasks.flagdata_sigma(night, tmp_path / "flagged.fits", mode="paper", workers=1)
-    outputs = tasks.reduce(tmp_path / "flagged.fits", tmp_path / "out", transfer=loss, **CHAIN)["outfiles"]
+    rest = CHAIN | {"skip": "flag,restore"}
+    outputs = tasks.reduce(tmp_path / "flagged.fits", tmp_path / "out", transfer=loss, **rest)["outfiles"]
     for path in [loss, tmp_path / "flagged.fits", *(path for path in outputs if path.endswith(".fits"))]:
         history = "".join(fits.getheader(path)["HISTORY"]).replace("&", "")
         assert "night.sdfits" in history
