@@ -67,7 +67,7 @@ def python():
 @pytest.fixture(scope="session")
 def grid():
     def maps_of(*scans, **settings):
-        settings = MapSettings(**{"outframe": "TOPO", "beamfwhm": 0.4, "beamindex": 0} | settings)
+        settings = MapSettings(**{"outframe": "TOPO", "beamfwhm": 0.4, "beamindex": 0, "avoid": 0} | settings)
         total = Accumulator(plan := plan_maps([Source("mock", [scan.layout for scan in scans])], settings))
         for scan in scans:
             total.add(grid_block(plan, scan, "mock"))

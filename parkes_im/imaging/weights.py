@@ -9,9 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from parkes_im.baseline.model import Baseline, fit_baseline
-from parkes_im.baseline.modes import Basis, polynomials
+from parkes_im.baseline.modes import CHANNELS_PER_MODE, Basis, polynomials
 from parkes_im.baseline.noise import Noise
-from parkes_im.baseline.solver import fit_rows
+from parkes_im.baseline.outliers import ROUNDING
+from parkes_im.baseline.solver import CONTINUUM, fit_rows
 from parkes_im.imaging.axis import band
 from parkes_im.scan import Floats, Layout, Mask
 from parkes_im.stats import bridge, quantile
@@ -19,6 +20,7 @@ from parkes_im.stats import bridge, quantile
 LEAST_FILL_WEIGHT = 0.02  # a voxel that holds only fills then has their value, and others are hardly diluted
 HEADER_TOLERANCE = 2.0  # in variance. A bright source raises the noise as much, and weights must not follow it.
 TSYS_RANGE = 2.5  # a Tsys this far under the usual is a mistake
+MEAN_ORDER = 6  # the highest, of the polynomial that continues the mean spectrum across dead channels
 _RANGE = 1e16  # of the noise, whose inverse square must fit in single precision
 _SPARSE = 0.25  # cycles with less of the band measured take their model from their fills too
 
@@ -50,7 +52,8 @@ def radiometer_weights(layout: Layout, usable: Mask, typical_tsys: float) -> Flo
     tsys = _filled(np.where(TSYS_RANGE * tsys > quantile(tsys)[..., None], tsys, np.nan), typical_tsys)
     exposure = _filled(np.where((layout.exposure > 0) & np.isfinite(layout.exposure), layout.exposure, np.nan), 1.0)
     usable = usable | ~usable.any(1, keepdims=True)
-    return exposure * band(layout)[1] * usable.sum(1) ** 2 / np.sum(usable * tsys**2, 1)
+    hands = 2 if layout.pols[layout.stokes_i[0]] == "I" else 1  # in each product
+    return hands * exposure * band(layout)[1] * usable.sum(1) ** 2 / np.sum(usable * tsys**2, 1)
 
 
 def plain_waterfall(data: Floats, measured: Mask, restored: Mask, radiometer: Floats) -> Waterfall:
@@ -65,7 +68,7 @@ def model_waterfall(data: Floats, measured: Mask, restored: Mask, radiometer: Fl
     ncycle, nchan = data.shape
     fit = fit_baseline(data, measured, total_power=False, others=True)
     if fit:
-        spectrum, amplitudes, modes = _mean_spectrum(fit), fit.amplitudes * fit.response[0], fit.basis.modes
+        spectrum, amplitudes, modes = _mean_spectrum(fit), _shrunk(fit) * fit.response[0], fit.basis.modes
         sparse = np.flatnonzero(fit.solver.normal[:, 0, 0] < _SPARSE * fit.solver.normal[:, 0, 0].max())
         sparse = sparse[restored[sparse].any(1)]
     else:
@@ -87,15 +90,36 @@ def _filled(values: Floats, default: float) -> Floats:
     return np.where(known, values, np.median(values[known]) if known.any() else default).astype(float)
 
 
+def _shrunk(fit: Baseline) -> Floats:
+    """The amplitudes [cycle, mode], with each further mode held to its usual size where gaps leave it free."""
+    modes, normal = fit.basis.modes, fit.solver.normal
+    if len(modes) <= CONTINUUM:
+        return fit.amplitudes
+    projected = (fit.solver.weight * fit.residual) @ modes.T + np.einsum("tij,tj->ti", normal, fit.amplitudes)
+    # Each mode's size is judged with the continuum alone taken out, so that modes which gaps make alike do not swell.
+    free = np.linalg.solve(normal[:, :CONTINUUM, :CONTINUUM], normal[:, :CONTINUUM, CONTINUUM:])
+    depth = np.einsum("tkk->tk", normal)[:, CONTINUUM:] - np.sum(free * normal[:, :CONTINUUM, CONTINUUM:], 1)
+    power = (projected[:, CONTINUUM:] - np.einsum("ti,tik->tk", projected[:, :CONTINUUM], free)) ** 2 / depth
+    noise = max(fit.noise.level**2, ROUNDING**2)
+    excess = np.sum(power - noise * (normal[:, :1, 0] > 1), 0) / depth.sum(0)
+    ridge = np.r_[np.zeros(CONTINUUM), noise / np.maximum(excess, 1e-6 * noise)]
+    return np.linalg.solve(normal + np.diag(ridge), projected[..., None])[..., 0]
+
+
 def _mean_spectrum(fit: Baseline) -> Floats:
     """The mean spectrum, continued across dead channels, and smooth wherever its detail could be noise.
 
     A channel's mean may rest on a few cycles, and would then bring their noise into all the others.
     """
     known, depth = np.isfinite(fit.spectrum), fit.solver.depth
-    curves = polynomials(known.size)[: fit.basis.order + 1]
-    smooth = fit_rows(np.where(known, fit.spectrum, 0)[None], (depth * known)[None], curves)[0] @ curves
-    detail = np.where(known, fit.spectrum - smooth, 0)
+    values, best = np.where(known, fit.spectrum, 0), np.inf
+    for order in range(Basis.first(known).order, min(MEAN_ORDER, known.sum() // CHANNELS_PER_MODE) + 1):
+        curves = polynomials(known.size)[: order + 1]
+        curve = fit_rows(values[None], (depth * known)[None], curves)[0] @ curves
+        if not (misfit := (depth * known) @ (values - curve) ** 2) < best / 4:  # a higher order extrapolates worse
+            break
+        smooth, best = curve, misfit
+    detail = (values - smooth) * known
     variance = (fit.noise.level * fit.response) ** 2 / np.maximum(depth, 1e-9)
     return smooth + bridge(detail * np.maximum(1 - 9 * variance / (detail**2 + 1e-200), 0), known)
 

@@ -37,6 +37,19 @@ def test_gaps_leak_no_foreground_or_gain_drift(grid):
     assert rough(grid(*scans, weighting="plain").sphere) > 100 * quiet
 
 
+def test_a_dead_band_edge_does_not_make_the_model_swing(grid):
+    rng, curves = np.random.default_rng(3), np.polynomial.legendre.legvander(X, 8).T
+    wobble = 0.3 * SIGMA * rng.standard_normal((NBEAM, 1, NCYCLE, 9)) @ curves
+    whole, cut = (grid(observe(wobble, flagged=np.abs(X) > edge), observe(0, 1)).sphere for edge in (1, 0.7))
+    assert np.nanstd(cut.data[[0, -1]]) < 2 * np.nanstd(whole.data[[0, -1]])
+
+
+def test_stokes_i_counts_as_two_hands(grid):
+    both = observe()
+    summed = make_scan(both.data.mean(1, keepdims=True), lon=LON, lat=LAT, unit="K", pols=("I",))
+    assert grid(summed).noise[0].ratio == pytest.approx(1, abs=0.05)
+
+
 def test_fills_do_not_dilute_a_signal_that_they_cannot_know(grid):
     signal = 0.1 * SIGMA * np.cos(40 * X)
     gaps = np.random.default_rng(0).random((NBEAM, 1, NCYCLE, NCHAN)) < 0.4
@@ -54,7 +67,7 @@ def test_a_channel_of_fills_holds_them_and_has_no_measured_weight(grid):
     scan = observe(restored=np.arange(NCHAN) == 20)
     scan.data[..., 20] = 7
     cube = grid(scan).sphere
-    assert cube.data[20, cube.valid.any(0)] == pytest.approx(7, abs=2e-3)
+    assert cube.data[20, cube.valid.any(0)] == pytest.approx(7, abs=0.05 * SIGMA)
     assert not cube.measured[20].any()
 
 
@@ -136,8 +149,8 @@ def test_a_scan_too_short_to_measure_is_weighted_like_the_others(grid):
 def test_the_sun_and_the_moon_are_left_out_unless_they_are_the_target(grid, body, beams):
     place = get_body(body, Time(57646.5, format="mjd"), PARKES.to_location())
     scan = observe(lon=place.ra.deg + 0.05 * np.arange(NCYCLE), lat=place.dec.deg)
-    whole, maps = grid(scan, avoid=0), grid(scan)
+    whole, maps = grid(scan), grid(scan, avoid=None)
     assert maps.sphere.weight.sum() / whole.sphere.weight.sum() == pytest.approx(1 - (0.27 + 0.4 * beams) / 6, abs=0.04)
     assert body in summarise(maps.noise)["faults"][0].lower()
     target = replace(scan, layout=replace(scan.layout, field=body.title()))
-    assert np.array_equal(grid(target).sphere.weight, whole.sphere.weight)
+    assert np.array_equal(grid(target, avoid=None).sphere.weight, whole.sphere.weight)
