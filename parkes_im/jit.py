@@ -41,7 +41,7 @@ event.register("numba:compile", _notice)
 def compiled(**options: Any) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """`numba.njit(cache=True, nogil=True, **options)`. The result can be called from Python or from another such loop.
 
-    The cache is written anew when it is damaged, or a module in the loop's folder has changed.
+    The cache is written anew when it is damaged, or `kernels.py` or a module in the loop's folder has changed.
     Where none can be written, each process compiles for itself.
     """
 
@@ -86,7 +86,8 @@ def compiled(**options: Any) -> Callable[[Callable[P, R]], Callable[P, R]]:
 
 @cache
 def _checksum(folder: Path) -> int:
-    return zlib.crc32(b"".join(path.read_bytes() for path in sorted(folder.glob("[!.]*.py"))))
+    sources = [*sorted(folder.glob("[!.]*.py")), Path(__file__).with_name("kernels.py")]
+    return zlib.crc32(b"".join(path.read_bytes() for path in sources))
 
 
 def _is_the_loops_own(error: Exception, dispatcher: Any, args: tuple[Any, ...]) -> bool:

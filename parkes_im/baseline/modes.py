@@ -7,11 +7,11 @@ from functools import cached_property, lru_cache
 import numpy as np
 from numpy.polynomial import legendre
 from scipy import fft, special
-from scipy.ndimage import median_filter
 
 from parkes_im.baseline.solver import Solver
-from parkes_im.scan import Floats, Mask
-from parkes_im.stats import bridge, quantile
+from parkes_im.kernels import kernel, quantile, running_quantile
+from parkes_im.scan import Floats, Ints, Mask
+from parkes_im.stats import bridge
 
 FIRST_ORDER, MAX_ORDER = 2, 8
 MAX_RIPPLES, MAX_OTHERS = 16, 6
@@ -55,16 +55,19 @@ class Basis:
         """[mode, channel]: the first polynomials, the standing waves, the further polynomials and the others."""
         curves, start = polynomials(self.nchan)[: self.order + 1], self.waves.start
         waves = [wave for turns in self.ripples for wave in _wave(self.nchan, turns)]
-        return np.vstack([curves[:start], *waves, curves[start:], *self.others])
+        return np.array([*curves[:start], *waves, *curves[start:], *self.others])
 
     @cached_property
     def modes(self) -> Floats:
         """The spectra made orthogonal in turn, with a mean square of 1, so that their amplitudes are independent."""
-        orthogonal, triangle = np.linalg.qr(self.spectra.T.astype(float))
-        return (orthogonal * np.copysign(np.sqrt(self.nchan), triangle.diagonal())).T.astype(np.float32, order="C")
+        if self.ripples or self.others:
+            return _orthogonal(self.spectra)
+        return _orthogonal_polynomials(self.nchan, self.order)
 
     def of_waves(self, amplitudes: Floats) -> Floats:
         """The part of amplitudes [cycle, mode] that is the standing waves', which have some in the polynomials."""
+        if not self.ripples:
+            return np.zeros_like(amplitudes)
         overlap = self.spectra[self.waves] @ self.modes.T / self.nchan
         return amplitudes[:, self.waves] @ (np.linalg.pinv(overlap[:, self.waves], 1e-4) @ overlap)
 
@@ -80,19 +83,24 @@ def polynomials(nchan: int) -> Floats:
     return (legendre.legvander(np.linspace(-1, 1, nchan), orders[-1]) * np.sqrt(2 * orders + 1)).T.astype(np.float32)
 
 
+def _orthogonal(spectra: Floats) -> Floats:
+    orthogonal, triangle = np.linalg.qr(spectra.T.astype(float))
+    return (orthogonal * np.copysign(np.sqrt(spectra.shape[1]), triangle.diagonal())).T.astype(np.float32, order="C")
+
+
+@lru_cache(32)
+def _orthogonal_polynomials(nchan: int, order: int) -> Floats:
+    return _orthogonal(polynomials(nchan)[: order + 1])
+
+
 @lru_cache(64)
 def _wave(nchan: int, turns: float) -> Floats:
     phase = 2 * np.pi * turns * (np.arange(nchan) - (nchan - 1) / 2)
     return (np.sqrt(2) * np.array([np.cos(phase), np.sin(phase)])).astype(np.float32)
 
 
-def enlarge(basis: Basis, amplitudes: Floats, residual: Floats, weight: Floats, sigma: float, *, others: bool) -> Basis:
-    """The basis with whatever its fit still demands; the same object if that is nothing.
-
-    The residual [cycle, channel] has the white noise `sigma` at a weight of 1. With `others`, spectra of any shape may
-    be added.
-    """
-    averages = _Averages(basis, amplitudes / sigma, weight * residual, weight, sigma)
+def enlarge(basis: Basis, averages: "Averages", *, others: bool) -> Basis:
+    """The basis with whatever the averages still demand. With `others`, spectra of any shape may be added."""
     room = np.count_nonzero(averages.weight.any(0)) // CHANNELS_PER_MODE + 1
     basis = averages.tuned(basis, range(len(basis.ripples)))
     while basis.size < room:
@@ -106,25 +114,21 @@ def enlarge(basis: Basis, amplitudes: Floats, residual: Floats, weight: Floats, 
     return basis
 
 
-class _Averages:
-    """A few averages over time, and a few single cycles, of the residual and the waves, in units of the noise."""
+class Averages:
+    """A few averages over time, and a few single cycles, of the residual and the waves, in units of the noise.
 
-    def __init__(self, basis: Basis, amplitudes: Floats, weighted: Floats, weight: Floats, sigma: float) -> None:
+    The residual [cycle, channel] has the white noise `sigma` at a weight of 1.
+    """
+
+    def __init__(self, basis: Basis, amplitudes: Floats, residual: Floats, weight: Floats, sigma: float) -> None:
         depth = weight @ np.ones(weight.shape[1], np.float32)
-        live = np.flatnonzero(depth)
-        counts = [count for count in TIME_BINS if 2 * count <= live.size]
-        single = live[np.linspace(0, live.size - 1, min(SINGLE_CYCLES, live.size)).astype(int)]
-        members = np.zeros((sum(counts), len(weight)), np.float32)
-        starts = np.cumsum([0, *counts, single.size])
-        for start, count in zip(starts, counts, strict=False):
-            members[start + np.arange(live.size) * count // live.size, live] = 1
-        self.weight = np.vstack([members @ weight, weight[single]])
-        self.values = np.vstack([members @ weighted, weighted[single]]) / (np.maximum(self.weight, 1e-9) * sigma)
+        live = depth.nonzero()[0]
+        self.sizes, members = _members(live.size)  # the rows in each group
+        self.weight, self.values = _sum_rows(residual, weight, live, members)
+        self.values /= np.maximum(self.weight, 1e-9) * sigma
         if basis.ripples:
-            means = members @ (depth[:, None] * amplitudes) / (members @ depth)[:, None]
-            self.values += basis.standing_waves(np.vstack([means, amplitudes[single]]))
-        self.sizes = np.diff(starts)  # the rows in each group
-        self.groups = np.repeat(np.eye(self.sizes.size) / self.sizes, self.sizes, 1).astype(np.float32)
+            shares = members * depth[live]
+            self.values += basis.standing_waves(shares @ amplitudes[live] / (sigma * shares.sum(1, keepdims=True)))
         self.scale = 1 / np.sqrt(self.weight.sum(1, keepdims=True))
         self._last: tuple[Basis, tuple[Floats, Floats, Solver]] | None = None
 
@@ -137,8 +141,8 @@ class _Averages:
 
     def tuned(self, basis: Basis, numbers: Iterable[int]) -> Basis:
         """With the periods of these waves refined by least squares, where that fits significantly better."""
-        offsets = (2 * np.pi * (np.arange(basis.nchan) - (basis.nchan - 1) / 2)).astype(np.float32)
         for number in numbers:
+            offsets = (2 * np.pi * (np.arange(basis.nchan) - (basis.nchan - 1) / 2)).astype(np.float32)
             (left, amplitudes, solver), at = self.fit(basis), basis.waves.start + 2 * number
             turned = np.array([-basis.spectra[at + 1], basis.spectra[at]]) * offsets
             slope = self._without(solver, amplitudes[:, at : at + 2].astype(np.float32) @ turned)[0]
@@ -149,28 +153,61 @@ class _Averages:
                 basis = replace(basis, ripples=tuple(ripples))
         return basis
 
-    def threshold(self, freedom: int, trials: int) -> Floats:
-        """[group, 1]: the mean power that noise seldom reaches, with that many degrees of freedom in a row."""
-        total = freedom * self.sizes[:, None]
-        return special.chdtri(total, FALSE_ALARM / trials / self.sizes.size) / total
-
     def _without(self, solver: Solver, values: Floats) -> tuple[Floats, Floats]:
-        mean, amplitudes = solver.solve(self.weight * values)
-        return values - mean.astype(np.float32) - amplitudes.astype(np.float32) @ solver.modes, amplitudes
+        mean, amplitudes = solver.fit(values)
+        return values - mean - amplitudes.astype(np.float32) @ solver.modes, amplitudes
 
 
-def _with_smooth_mode(basis: Basis, averages: _Averages, left: Floats) -> Basis | None:
+@lru_cache(32)
+def _members(ncycle: int) -> tuple[tuple[int, ...], Mask]:
+    """The number of rows in each group of averages, the last being single cycles, and each row's cycles."""
+    cycle, counts = np.arange(ncycle), [count for count in TIME_BINS if 2 * count <= ncycle]
+    groups = [np.arange(count)[:, None] == cycle * count // ncycle for count in counts]
+    groups.append(np.linspace(0, ncycle - 1, min(SINGLE_CYCLES, ncycle)).astype(int)[:, None] == cycle)
+    return tuple(map(len, groups)), np.vstack(groups)
+
+
+@kernel
+def _sum_rows(residual: Floats, weight: Floats, cycles: Ints, members: Mask) -> tuple[Floats, Floats]:
+    """The sums [row, channel] of the weights and the weighted residual over each row's members among the cycles."""
+    shape = len(members), weight.shape[1]
+    weights, values = np.zeros(shape, np.float32), np.zeros(shape, np.float32)
+    for k in range(cycles.size):
+        t = cycles[k]
+        for row in range(len(members)):
+            if members[row, k]:
+                for c in range(shape[1]):
+                    weights[row, c] += weight[t, c]
+                    values[row, c] += weight[t, c] * residual[t, c]
+    return weights, values
+
+
+@lru_cache(32)
+def _group_means(sizes: tuple[int, ...]) -> Floats:
+    """The matrix [group, row] that averages each group's rows."""
+    return np.repeat(np.eye(len(sizes)) / sizes, sizes, 1).astype(np.float32)
+
+
+@lru_cache(32)
+def _threshold(sizes: tuple[int, ...], freedom: int, trials: int) -> Floats:
+    """[group]: the mean power that noise seldom reaches, with that many degrees of freedom in a row."""
+    total = freedom * np.array(sizes)
+    return special.chdtri(total, FALSE_ALARM / trials / len(sizes)) / total
+
+
+def _with_smooth_mode(basis: Basis, averages: Averages, left: Floats) -> Basis | None:
     """With the standing wave or the further polynomials that explain most, if any is significant."""
     weighted, length = left * averages.weight * averages.scale, fft.next_fast_len(_PADDING * basis.nchan, real=True)
-    spectra = fft.rfft(weighted, length)
-    power = averages.groups @ (spectra.real**2 + spectra.imag**2)  # [group, delay]
-    floor = np.maximum(quantile(power), 1)[:, None]  # gaps spread what is not yet fitted over all delays
-    curves = averages.groups @ (weighted @ polynomials(basis.nchan)[basis.order + 1 : basis.order + 3].T) ** 2
-    demanded = (curves > 1.2 * floor * averages.threshold(1, 2)).any(0)[: MAX_ORDER - basis.order]
-    lowest = int(FEWEST_PERIODS * length / basis.nchan)
-    place, peak = _highest_peak(power, averages.threshold(2, basis.nchan), lowest)
+    groups, lowest = _group_means(averages.sizes), int(FEWEST_PERIODS * length / basis.nchan)
+    parts = fft.rfft(weighted, length).view(np.float32)
+    parts = groups @ np.square(parts, parts)
+    power = parts[:, ::2] + parts[:, 1::2]  # [group, delay]
+    floor, place, peak = _highest_peak(power, _threshold(averages.sizes, 2, basis.nchan), lowest)
+    curves = groups @ (weighted @ polynomials(basis.nchan)[basis.order + 1 : basis.order + 3].T) ** 2
+    # Gaps spread what is not yet fitted over all delays, and so raise the floor.
+    demanded = (1.2 * floor * _threshold(averages.sizes, 1, 2) < curves.T).any(1)[: MAX_ORDER - basis.order]
     if demanded.any() and curves.sum(1).max() > 1.6 * peak:  # a wave has two modes
-        return replace(basis, order=basis.order + 1 + int(np.flatnonzero(demanded)[0]))
+        return replace(basis, order=basis.order + 1 + int(demanded.argmax()))
     if not peak or len(basis.ripples) == MAX_RIPPLES:
         return None
     ripples = (*basis.ripples, place / length)
@@ -178,30 +215,35 @@ def _with_smooth_mode(basis: Basis, averages: _Averages, left: Floats) -> Basis 
     return averages.tuned(replace(basis, ripples=ripples), 2 * near)
 
 
-def _highest_peak(power: Floats, threshold: Floats, lowest: int) -> tuple[float, float]:
-    """The place and the height of the highest narrow peak in power [group, delay]; no height if there is none."""
-    if not (power[:, lowest:] > threshold).any():
-        return 0, 0
-    # The sky and the gain have power at all low delays, so a wave must stand above both its sides.
-    delay = np.arange(power.shape[1]) // _PADDING
-
-    def beside(width: int, side: int) -> Floats:
-        medians = np.array([median_filter(row[::_PADDING], width, mode="mirror") for row in power])
-        return medians[:, np.clip(delay + side * (width // 2 + 2), 0, delay[-1])]
-
-    background = np.where(delay < _NEARBY, beside(_NEARBY // 2, 1), np.maximum(beside(_NEARBY, -1), beside(_NEARBY, 1)))
-    peaks = power * (power > threshold + CONTRAST * np.maximum(background - 1, 0))
-    peaks[:, :lowest] = peaks[:, -1] = 0
-    group, place = np.unravel_index(peaks.argmax(), peaks.shape)
-    before, here, after = power[group, place - 1 : place + 2] if peaks.any() else (0, 0, 0)
+@kernel
+def _highest_peak(power: Floats, threshold: Floats, lowest: int) -> tuple[Floats, float, float]:
+    """The floor [group] of power [group, delay], and the place and the height of its highest narrow peak, or zeros."""
+    floor, last = np.empty(len(power)), (power.shape[1] - 1) // _PADDING
+    coarse, before, here, after, place = np.empty(last + 1, np.float32), 0.0, 0.0, 0.0, 0
+    for group in range(len(power)):
+        floor[group] = max(quantile(power[group], 0.5), 1.0)
+        for delay in range(last + 1):
+            coarse[delay] = power[group, delay * _PADDING]
+        wide = running_quantile(coarse, _NEARBY, 0.5, True)
+        narrow = running_quantile(coarse[: 2 * _NEARBY], _NEARBY // 2, 0.5, True)
+        for at in range(lowest, power.shape[1] - 1):
+            if power[group, at] > max(threshold[group], here):
+                # The sky and the gain have power at all low delays, so a wave must stand above both its sides.
+                delay, reach = at // _PADDING, _NEARBY // 2 + 2
+                if delay < _NEARBY:
+                    background = narrow[min(delay + _NEARBY // 4 + 2, last)]
+                else:
+                    background = max(wide[delay - reach], wide[min(delay + reach, last)])
+                if power[group, at] > threshold[group] + CONTRAST * max(background - 1, 0.0):
+                    before, here, after, place = power[group, at - 1], power[group, at], power[group, at + 1], at
     if not here > max(before, after):
-        return 0, 0
-    return float(place + (before - after) / (2 * (before - 2 * here + after))), float(here)
+        return floor, 0.0, 0.0
+    return floor, place + (before - after) / (2 * (before - 2 * here + after)), here
 
 
-def _with_other_mode(basis: Basis, averages: _Averages, left: Floats) -> Basis | None:
+def _with_other_mode(basis: Basis, averages: Averages, left: Floats) -> Basis | None:
     """With the strongest pattern that is left, if it is well beyond the largest that noise gives."""
-    rows = np.s_[averages.sizes[0] * (averages.sizes.size > 1) :]  # the longest averages repeat the others
+    rows = np.s_[averages.sizes[0] * (len(averages.sizes) > 1) :]  # the longest averages repeat the others
     weight, left = averages.weight[rows], left[rows]
     scaled = left * np.sqrt(weight)
     powers, vectors = np.linalg.eigh((scaled @ scaled.T).astype(float))

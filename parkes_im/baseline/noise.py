@@ -3,11 +3,11 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.ndimage import median_filter
+from numpy import float32 as f4
 
-from parkes_im.jit import compiled
+from parkes_im.kernels import NAN, ZERO, bridge, helper, kernel, quantile, running_quantile
 from parkes_im.scan import Floats, Mask
-from parkes_im.stats import bridge, mad_std
+from parkes_im.stats import mad_std
 
 FEWEST_DIFFERENCES, FEWEST_CHANNELS = 64, 16
 SMOOTH_CHANNELS = 15  # over which the noise is pooled, but for channels that stand out
@@ -30,27 +30,45 @@ class Noise(NamedTuple):
         return float(np.median(self.by_channel))
 
 
-def measure_noise(residual: Floats, measured: Mask) -> Noise:
-    """The noise of a waterfall [cycle, channel] from which changes of gain have been removed."""
-    ncycle, nchan = residual.shape
-    sizes, counts = np.zeros((2, nchan), np.float32)
-    _sum_by_channel(residual, measured, sizes, counts)
-    known = (counts > 0) & (sizes > 0)
-    if not known.any():
-        return Noise(np.zeros(nchan), np.ones(ncycle), np.full(ncycle, np.inf), False)
-    own = _ABSOLUTE_TO_SIGMA * sizes / np.maximum(counts, 1).astype(float)
-    by_channel = pooled(own, known & (counts >= np.median(counts[known]) / 4), _error(counts))
-    sums = np.zeros((4, ncycle))
-    _sum_by_cycle(residual, measured, (_ABSOLUTE_TO_SIGMA / by_channel).astype(np.float32), sums)
-    is_white = counts.sum() >= FEWEST_DIFFERENCES and sums[2].sum() < WHITE_CORRELATION * sums[3].sum()
+def measure_noise(residual: Floats, measured: Mask, by_channel: Floats) -> Noise:
+    """The noise of a waterfall [cycle, channel] from which changes of gain are removed, given its `channel_noise`."""
+    if not by_channel.any():
+        return Noise(by_channel.astype(float), np.ones(len(residual)), np.full(len(residual), np.inf), False)
+    sums = np.zeros((4, len(residual)))
+    _sum_by_cycle(residual, measured, f4(_ABSOLUTE_TO_SIGMA) / by_channel, sums)
+    count, product, square = sums[1:].sum(1)
+    is_white = count >= FEWEST_DIFFERENCES and product < WHITE_CORRELATION * square
     by_cycle = np.where(sums[1] > 0, sums[0] / np.maximum(sums[1], 1), 1)
-    return Noise(by_channel, by_cycle, _error(sums[1]), bool(is_white))
+    with np.errstate(divide="ignore"):
+        return Noise(by_channel.astype(float), by_cycle, _RELATIVE_ERROR / np.sqrt(sums[1]), bool(is_white))
 
 
-def pooled(sigma: Floats, known: Mask, error: Floats | float) -> Floats:
-    """Each channel's scatter, taken from its neighbours unless its own is higher by several times its `error`."""
-    smooth = median_filter(bridge(sigma, known), SMOOTH_CHANNELS, mode="mirror")
-    return np.fmax(smooth, sigma / (1 + 4 * error))
+@kernel
+def channel_noise(residual: Floats, measured: Mask) -> Floats:
+    """The noise of each channel; zero in all if it cannot be measured."""
+    nchan = residual.shape[1]
+    own, counts, least = np.zeros(nchan, f4), np.zeros(nchan, f4), np.empty(nchan, f4)
+    for t in range(len(residual) - 2):
+        for c in range(nchan):
+            whole = f4(measured[t, c] & measured[t + 1, c] & measured[t + 2, c])
+            own[c] += whole * abs(residual[t, c] + residual[t + 2, c] - residual[t + 1, c] - residual[t + 1, c])
+            counts[c] += whole
+    for c in range(nchan):
+        counts[c] = counts[c] if own[c] > 0 else NAN
+    fewest = quantile(counts, 0.5) / 4
+    for c in range(nchan):
+        sigma = _ABSOLUTE_TO_SIGMA * own[c] / counts[c]
+        own[c], least[c] = sigma if counts[c] >= fewest else NAN, sigma / (1 + 4 * _RELATIVE_ERROR / np.sqrt(counts[c]))
+    return pooled(own, least)
+
+
+@helper
+def pooled(sigma: Floats, least: Floats) -> Floats:
+    """Each channel's scatter, taken from its neighbours unless it is known to be at `least` higher."""
+    smooth = running_quantile(bridge(sigma), SMOOTH_CHANNELS, 0.5, True)
+    for c in range(smooth.size):
+        smooth[c] = least[c] if least[c] > smooth[c] else smooth[c]
+    return smooth
 
 
 def quick_noise(data: Floats, measured: Mask) -> float:
@@ -79,32 +97,18 @@ def repeated_cycles(data: Floats, flagged: Mask, restored: Mask) -> Mask:
     return stuck
 
 
-def _error(count: Floats) -> Floats:
-    with np.errstate(divide="ignore"):
-        return _RELATIVE_ERROR / np.sqrt(count, dtype=float)
-
-
-@compiled(fastmath=True)
-def _sum_by_channel(residual: Floats, measured: Mask, sizes: Floats, counts: Floats) -> None:
-    for t in range(1, len(residual) - 1):
-        for c in range(sizes.size):
-            whole = np.float32(measured[t - 1, c] & measured[t, c] & measured[t + 1, c])
-            sizes[c] += whole * abs(residual[t - 1, c] + residual[t + 1, c] - residual[t, c] - residual[t, c])
-            counts[c] += whole
-
-
-@compiled(fastmath=True)
+@kernel
 def _sum_by_cycle(residual: Floats, measured: Mask, scale: Floats, sums: Floats) -> None:
     """Fill [4, cycle] with the sizes of second differences, their count, their product with the last, and squares."""
-    last, limit = np.zeros(scale.size, np.float32), np.float32(6)
-    for t in range(1, len(residual) - 1):
-        size = count = product = square = np.float32(0)
+    last, limit = np.zeros(scale.size, f4), f4(6)
+    for t in range(len(residual) - 2):
+        size = count = product = square = ZERO
         for c in range(scale.size):
-            whole = np.float32(measured[t - 1, c] & measured[t, c] & measured[t + 1, c])
-            bend = whole * scale[c] * (residual[t - 1, c] + residual[t + 1, c] - residual[t, c] - residual[t, c])
+            whole = f4(measured[t, c] & measured[t + 1, c] & measured[t + 2, c])
+            bend = whole * scale[c] * (residual[t, c] + residual[t + 2, c] - residual[t + 1, c] - residual[t + 1, c])
             size, count = size + abs(bend), count + whole
             bend = min(max(bend, -limit), limit)
             product += bend * last[c]
-            square += bend * bend * np.float32(last[c] != 0)
+            square += bend * bend * f4(last[c] != 0)
             last[c] = bend
-        sums[0, t], sums[1, t], sums[2, t], sums[3, t] = size, count, product, square
+        sums[0, t + 1], sums[1, t + 1], sums[2, t + 1], sums[3, t + 1] = size, count, product, square

@@ -1,8 +1,12 @@
 """A matched filter for boxes of any size in time and frequency that stand above their channels' level."""
 
-import numpy as np
+from typing import Any
 
-from parkes_im.jit import compiled
+import numpy as np
+from numpy import float32 as f4
+from numpy import uint64 as u8
+
+from parkes_im.kernels import NAN, ONE, ZERO, helper, kernel, quantile
 from parkes_im.scan import Floats, Ints, Mask
 
 WIDEST = 1 / 3  # of the band; a wider box is like a change of gain
@@ -19,101 +23,131 @@ def find_boxes(total: Floats, count: Floats, nsigma: float, least_area: int = 1)
 
     `total` [cycle, channel] holds sums of `count` values of unit variance. Both are set to zero in the boxes found.
     """
-    tables = np.zeros((len(total) + 1, total.shape[1] + 1, 2))
-    _integrate(total, count, tables)
-    candidates = np.reshape(_candidates(tables, nsigma, least_area), (-1, 6))
+    candidates = np.reshape(_candidates(total, count, nsigma, least_area), (-1, 6))
     candidates = candidates[np.argsort(-candidates[:, 0], kind="stable")]
     bounds = candidates[:, 2:].astype(np.int64)
     return bounds[_confirm(total, count, bounds, candidates[:, 1].copy())]
 
 
-@compiled()
-def _integrate(total: Floats, count: Floats, tables: Floats) -> None:
-    """Summed-area tables of both."""
-    for t in range(len(total)):
-        sums = counts = 0.0
-        for c in range(total.shape[1]):
-            sums, counts = sums + total[t, c], counts + count[t, c]
-            tables[t + 1, c + 1, 0], tables[t + 1, c + 1, 1] = tables[t, c + 1, 0] + sums, tables[t, c + 1, 1] + counts
+@helper
+def _contrast(inside: Any, count: Any, whole: Any, depth: Any) -> tuple[Any, Any]:
+    """A box's sum less its share of the sum over the whole of its channels, and the variance of that or NaN."""
+    share = count / max(depth, ONE)
+    variance = count * (ONE - share)
+    return inside - share * whole, variance if (share > 0) & (share < f4(LONGEST)) else NAN
 
 
-@compiled(inline="always", error_model="numpy")
-def _contrast(inside: float, count: float, whole: float, depth: float) -> tuple[float, float]:
-    """A box's sum less its share of the sum over the whole of its channels, and the variance of that."""
-    share = count / max(depth, 1.0)
-    return inside - share * whole, count * (1 - share) if 0 < share < LONGEST else 1e300
+@kernel
+def _candidates(total: Floats, count: Floats, nsigma: float, least_area: int) -> list[tuple[float, ...]]:
+    """The significance, the threshold and the bounds of each high or low box whose sides are powers of 2.
 
-
-@compiled(inline="always")
-def _table_contrast(tables: Floats, t0: int, t1: int, c0: int, c1: int) -> tuple[float, float]:
-    end = len(tables) - 1
-    return _contrast(
-        tables[t1, c1, 0] - tables[t0, c1, 0] - tables[t1, c0, 0] + tables[t0, c0, 0],
-        tables[t1, c1, 1] - tables[t0, c1, 1] - tables[t1, c0, 1] + tables[t0, c0, 1],
-        tables[end, c1, 0] - tables[end, c0, 0],
-        tables[end, c1, 1] - tables[end, c0, 1],
-    )
-
-
-@compiled(error_model="numpy")
-def _candidates(tables: Floats, nsigma: float, least_area: int) -> list[tuple[float, ...]]:
-    """The significance, the threshold and the bounds of each high or low box whose sides are powers of 2."""
-    ncycle, nchan, found = len(tables) - 1, tables.shape[1] - 1, []
-    for i in range(int(np.log2(ncycle)) + 1):
-        for j in range(int(np.log2(max(WIDEST * nchan, 1))) + 1):
-            length, width = 1 << i, 1 << j
-            if length * width < least_area:
-                continue
-            threshold = nsigma * _scatter(tables, length, width)
-            least, step, stride = (FAINTER * threshold) ** 2, max(length // 2, 1), max(width // 2, 1)
-            for t in range(0, ncycle - length + step, step):
-                stop = min(t + length, ncycle)
-                for c in range(0, nchan - width + stride, stride):
-                    end = min(c + width, nchan)
-                    excess, variance = _table_contrast(tables, t, stop, c, end)
-                    if excess * excess > least * variance and abs(excess) > LEAST_HEIGHT / 2 * variance:
-                        rank = max(excess, -DIP_RANK * excess) / np.sqrt(variance)
-                        found.append((rank, threshold, 1.0 * t, 1.0 * stop, 1.0 * c, 1.0 * end))
+    Boxes overlap by half, so each is made of cells of half its sides, which are summed in pairs for the next size.
+    """
+    (ncycle, nchan), found, length = total.shape, [], 1
+    scores, columns = np.empty((2, ncycle, nchan), f4), np.zeros((2, nchan), f4)
+    _sum_cycles(total, count, 0, ncycle, 0, nchan, columns)
+    while length <= ncycle:
+        if length > 2:
+            total, count = _paired_cycles(total), _paired_cycles(count)
+        sums, counts, whole, width = total, count, columns, 1
+        while width <= max(WIDEST * nchan, 1):
+            if width > 2:
+                sums, counts, whole = _paired_channels(sums), _paired_channels(counts), _paired_channels(whole)
+            if length * width >= least_area:
+                step, stride = max(length // 2, 1), max(width // 2, 1)
+                nrow, ncolumn = len(sums) - (length > 1), sums.shape[1] - (width > 1)
+                _score(sums, counts, whole, nrow, ncolumn, scores)
+                threshold = nsigma * _scatter(scores, nrow, ncolumn, (ncycle / length) * (nchan / width))
+                for row in range(nrow):
+                    if _any_beyond(scores, row, ncolumn, f4(FAINTER * threshold)):
+                        for column in range(ncolumn):
+                            score, t, c = scores[0, row, column], 1.0 * row * step, 1.0 * column * stride
+                            if abs(score) > max(FAINTER * threshold, LEAST_HEIGHT / 2 * scores[1, row, column]):
+                                rank = max(score, -DIP_RANK * score)
+                                found.append((rank, threshold, t, min(t + length, ncycle), c, min(c + width, nchan)))
+            width *= 2
+        length *= 2
     return found  # type: ignore[return-value]
 
 
-@compiled(error_model="numpy")
-def _scatter(tables: Floats, length: int, width: int) -> float:
+@helper
+def _paired_cycles(cells: Floats) -> Floats:
+    paired = np.zeros(((len(cells) + 1) // 2, cells.shape[1]), f4)
+    for t in range(len(cells)):
+        for c in range(cells.shape[1]):
+            paired[t >> 1, c] += cells[t, c]
+    return paired
+
+
+@helper
+def _paired_channels(cells: Floats) -> Floats:
+    paired = np.empty((len(cells), (cells.shape[1] + 1) // 2), f4)
+    for t in range(len(cells)):
+        paired[t, -1] = cells[t, -1]
+        for c in range(cells.shape[1] // 2):
+            paired[t, c] = cells[t, u8(2 * c)] + cells[t, u8(2 * c + 1)]
+    return paired
+
+
+@helper
+def _score(sums: Floats, counts: Floats, whole: Floats, nrow: int, ncolumn: int, out: Floats) -> None:
+    """Fill [2, row, column] with each box's significance, and the standard deviation of its sum."""
+    down, right = len(sums) - nrow, sums.shape[1] - ncolumn
+    # Where a box has only one cell along an axis, that is counted twice.
+    once, part = f4(1 / (2 - right)), f4(1 / (2 - right) / (2 - down))
+    for t in range(nrow):
+        below = u8(t + down)
+        for c in range(ncolumn):
+            beside = u8(c + right)
+            excess, variance = _contrast(
+                part * (sums[t, c] + sums[t, beside] + sums[below, c] + sums[below, beside]),
+                part * (counts[t, c] + counts[t, beside] + counts[below, c] + counts[below, beside]),
+                once * (whole[0, c] + whole[0, beside]),
+                once * (whole[1, c] + whole[1, beside]),
+            )
+            out[0, t, c], out[1, t, c] = excess / np.sqrt(variance), np.sqrt(variance)
+
+
+@helper
+def _any_beyond(scores: Floats, row: int, ncolumn: int, least: f4) -> bool:
+    beyond = False
+    for c in range(ncolumn):
+        beyond |= abs(scores[0, row, c]) > least
+    return beyond
+
+
+@helper
+def _scatter(scores: Floats, nrow: int, ncolumn: int, independent: float) -> float:
     """By how much the sky and the gain widen the scatter of boxes of one size. RFI only adds, so the low side tells."""
-    ncycle, nchan = len(tables) - 1, tables.shape[1] - 1
-    independent = (ncycle / length) * (nchan / width)
-    histogram, size = np.zeros(801), 0
-    for n in range(int(min(SAMPLED, 4 * independent))):
-        t, c = int(n * 0.7548776662 % 1 * (ncycle - length + 1)), int(n * 0.5698402910 % 1 * (nchan - width + 1))
-        excess, variance = _table_contrast(tables, t, t + length, c, c + width)
-        if variance < 1e300:
-            histogram[int(400.5 + 50 * min(max(np.arcsinh(excess / np.sqrt(variance)), -8.0), 8.0))] += 1
-            size += 1
-    below = low = middle = 0.0
-    for place in range(histogram.size):
-        low = place if below < 0.16 * size else low
-        middle = place if below < 0.5 * size else middle
-        below += histogram[place]
-    scatter = np.sinh((middle - 400) / 50) - np.sinh((low - 400) / 50)
-    return max(scatter / (1 + 1.5 / np.sqrt(min(size + 1.0, independent))), 1.0)
+    sample, size = np.empty(min(SAMPLED, nrow * ncolumn), f4), 0
+    for n in range(sample.size):
+        t, c = n // ncolumn, n % ncolumn
+        if sample.size == SAMPLED:
+            t, c = (n * 49471 & 65535) * nrow >> 16, (n * 37345 & 65535) * ncolumn >> 16  # evenly over the plane
+        sample[n] = scores[0, t, c]
+        size += sample[n] == sample[n]
+    scatter = (quantile(sample, 0.5) - quantile(sample, 0.16)) / (1 + 1.5 / np.sqrt(min(size + 1.0, independent)))
+    return scatter if scatter > 1 else 1.0
 
 
-@compiled(error_model="numpy")
+@kernel
 def _confirm(total: Floats, count: Floats, bounds: Ints, thresholds: Floats) -> Mask:
     """Fit each box's edges in turn, and if it then passes its threshold, take it out of the arrays."""
     ncycle, nchan = total.shape
-    kept, by_cycle, by_channel = np.zeros(len(bounds), np.bool_), np.empty((2, ncycle)), np.empty((2, nchan))
-    columns = np.zeros((2, nchan))
+    kept, by_cycle, by_channel = np.zeros(len(bounds), np.bool_), np.empty((2, ncycle), f4), np.empty((2, nchan), f4)
+    columns = np.zeros((2, nchan), f4)
     _sum_cycles(total, count, 0, ncycle, 0, nchan, columns)
     for number in range(len(bounds)):
         t0, t1, c0, c1 = bounds[number, 0], bounds[number, 1], bounds[number, 2], bounds[number, 3]
         taken = False
         for turn in range(4):
             _sum_cycles(total, count, t0, t1, c0, c1, by_channel)
-            inside, size = by_channel[0, c0:c1].sum(), by_channel[1, c0:c1].sum()
-            whole, depth = columns[0, c0:c1].sum(), columns[1, c0:c1].sum()
+            inside = size = whole = depth = 0.0
+            for c in range(c0, c1):
+                inside, size = inside + by_channel[0, c], size + by_channel[1, c]
+                whole, depth = whole + columns[0, c], depth + columns[1, c]
             excess, variance = _contrast(inside, size, whole, depth)
-            if abs(excess) < (FAINTER if turn < 3 else 1) * thresholds[number] * np.sqrt(variance):
+            if not abs(excess) >= (FAINTER if turn < 3 else 1) * thresholds[number] * np.sqrt(variance):
                 break
             level, height = (whole - inside) / (depth - size), excess / variance
             if turn == 3:
@@ -139,23 +173,26 @@ def _confirm(total: Floats, count: Floats, bounds: Ints, thresholds: Floats) -> 
     return kept
 
 
-@compiled(fastmath=True)
+@helper
 def _sum_cycles(total: Floats, count: Floats, t0: int, t1: int, c0: int, c1: int, out: Floats) -> None:
     for c in range(c0, c1):
         out[0, c] = out[1, c] = 0
     for t in range(t0, t1):
-        for c in range(c0, c1):
+        for c in range(u8(c0), u8(c1)):
             out[0, c] += total[t, c]
             out[1, c] += count[t, c]
 
 
-@compiled(fastmath=True)
+@helper
 def _sum_channels(total: Floats, count: Floats, c0: int, c1: int, out: Floats) -> None:
     for t in range(len(total)):
-        out[0, t], out[1, t] = total[t, c0:c1].sum(), count[t, c0:c1].sum()
+        sums = counts = ZERO
+        for c in range(u8(c0), u8(c1)):
+            sums, counts = sums + total[t, c], counts + count[t, c]
+        out[0, t], out[1, t] = sums, counts
 
 
-@compiled()
+@helper
 def _best_run(sums: Floats, start: int, stop: int, level: float, sign: float) -> tuple[int, int]:
     """The run, within two of its lengths of a first guess, that is most beyond `level` on the side of `sign`."""
     reach, best, gain = 2 * (stop - start) + 2, 0.0, 0.0

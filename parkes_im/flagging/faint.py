@@ -10,15 +10,17 @@ import numpy as np
 from parkes_im.baseline.model import fit_baseline
 from parkes_im.baseline.solver import CONTINUUM, Solver
 from parkes_im.flagging.boxes import find_boxes
-from parkes_im.jit import compiled
+from parkes_im.kernels import kernel
 from parkes_im.parallel import spare_map
 from parkes_im.scan import Floats, Ints, Mask
+from parkes_im.stats import mad_std
 
 THRESHOLD = 5.0  # sigma of a box's sum; noise reaches it about once in a few million samples
 CLIP = 4.0  # sigma of a sample, so that a bright line in one beam cannot pass for RFI in all
 WIDE = 1 / 32  # of the band: such a box pulls a model that is fitted through it
 COMMON = 0.4  # RFI that all beams see has at least this share of its mean in the weaker half of them
 LEAST_AREA = 16  # samples, in one beam; the first search has found what is smaller
+FAINT_CURVATURE = 0.1  # sigma of a sample
 TRANSIT = 0.3, 3.0  # a source stays this many beam crossings in a beam
 
 
@@ -38,7 +40,7 @@ class _Residuals(NamedTuple):
     def refit(self, total: Floats, clear: Floats) -> None:
         """Take out of `total` what the modes come to when fitted only where it is `clear`."""
         solver = Solver(self.count * clear, self.modes)
-        mean, rough = solver.solve(total * clear)
+        mean, rough = solver.fit(total / np.maximum(self.count, 1))
         amplitudes = solver.smoothed(rough, self.stiffness).astype(np.float32)
         total -= self.count * (
             amplitudes @ solver.modes + (mean + solver.mean_of(rough - amplitudes)).astype(np.float32)
@@ -126,17 +128,19 @@ def _residuals(data: Floats, unused: Mask) -> _Residuals:
         if fit and fit.noise.is_white:
             by_channel = np.where(np.isfinite(fit.spectrum), 1 / fit.noise.by_channel, 0).astype(np.float32)
             by_cycle = 1 / np.maximum(fit.noise.by_cycle / (1 + 4 * fit.noise.cycle_error), 1).astype(np.float32)
-            # The curves that a wide box adds to the model are put back; a real change of gain differs among the beams.
-            curves = fit.amplitudes - fit.basis.of_waves(fit.amplitudes)
-            residual = curves[:, CONTINUUM:].astype(np.float32) @ fit.basis.modes[CONTINUUM:]
-            residual += fit.residual
+            taken, residual = np.r_[: fit.basis.size], fit.residual
+            if fit.basis.order >= CONTINUUM:
+                # The curvature that a wide box adds to the model is put back, unless the gain has more of its own.
+                curve = (fit.amplitudes - fit.basis.of_waves(fit.amplitudes))[:, CONTINUUM].astype(np.float32)
+                if mad_std(curve) < FAINT_CURVATURE * fit.noise.level:
+                    taken = taken[taken != CONTINUUM]
+                    residual += curve[:, None] * fit.basis.modes[CONTINUUM]
             _add_scores(residual, measured, by_channel, by_cycle, total, count)
-            taken = np.r_[: min(CONTINUUM, fit.basis.size), fit.basis.waves]
             modes, stiffness = fit.basis.spectra[taken], fit.stiffness[taken]
     return _Residuals(total, count, modes, stiffness)
 
 
-@compiled(fastmath=True)
+@kernel
 def _add_scores(
     residual: Floats, measured: Mask, by_channel: Floats, by_cycle: Floats, total: Floats, count: Ints
 ) -> None:

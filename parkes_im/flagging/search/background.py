@@ -16,9 +16,9 @@ from parkes_im.flagging.search.constants import (
     SAMPLED_CHANNELS,
     SAMPLED_CYCLES,
 )
-from parkes_im.flagging.search.kernels import HUGE, NAN, ZERO, bridge, kernel, places, ranked, spread_out
 from parkes_im.flagging.search.regression import subtract_modes
 from parkes_im.flagging.search.runs import Scores, standardise
+from parkes_im.kernels import HUGE, NAN, ZERO, bridge, kernel, places, ranked, spread_out
 from parkes_im.scan import Floats, Mask
 
 

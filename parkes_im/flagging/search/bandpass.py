@@ -5,7 +5,8 @@ from numpy import float32 as f4
 from numpy import uint64 as u8
 
 from parkes_im.flagging.search.constants import BLOCK, NOISE_WINDOW, QUIETEST
-from parkes_im.flagging.search.kernels import (
+from parkes_im.flagging.search.noise import low_side
+from parkes_im.kernels import (
     NAN,
     ONE,
     ZERO,
@@ -16,7 +17,6 @@ from parkes_im.flagging.search.kernels import (
     running_quantile,
     scatter,
 )
-from parkes_im.flagging.search.noise import low_side
 from parkes_im.scan import Floats, Mask
 
 

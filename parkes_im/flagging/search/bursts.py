@@ -7,7 +7,8 @@ import numpy as np
 from numpy import float32 as f4
 
 from parkes_im.flagging.search.constants import FEWEST_CYCLES, LONGEST_BURST
-from parkes_im.flagging.search.kernels import (
+from parkes_im.flagging.search.transits import continuum_sources
+from parkes_im.kernels import (
     NAN,
     bridge,
     helper,
@@ -17,7 +18,6 @@ from parkes_im.flagging.search.kernels import (
     running_quantile,
     step_scatter,
 )
-from parkes_im.flagging.search.transits import continuum_sources
 from parkes_im.scan import Floats, Ints, Mask
 
 

@@ -10,7 +10,7 @@ from numpy import uint64 as u8
 
 from parkes_im.flagging.search.constants import FAINTEST_CARRIER, NARROW, WIDEST_CARRIER, WIDEST_SHARE
 from parkes_im.flagging.search.jumps import find_jumps
-from parkes_im.flagging.search.kernels import NAN, helper, kernel, quantile, ranked
+from parkes_im.kernels import NAN, helper, kernel, quantile, ranked
 from parkes_im.scan import Floats, Mask
 
 

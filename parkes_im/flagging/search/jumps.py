@@ -5,7 +5,7 @@ from numpy import float32 as f4
 from numpy import uint64 as u8
 
 from parkes_im.flagging.search.constants import NARROW
-from parkes_im.flagging.search.kernels import NAN, bridge, helper, kernel, quantile, running_quantile, step_scatter
+from parkes_im.kernels import NAN, bridge, helper, kernel, quantile, running_quantile, step_scatter
 from parkes_im.scan import Floats, Mask
 from parkes_im.stats import MAD_TO_SIGMA
 

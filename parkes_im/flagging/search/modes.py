@@ -11,8 +11,8 @@ from numpy import uint64 as u8
 
 from parkes_im import stats
 from parkes_im.flagging.search.constants import BREADTH, CLIP
-from parkes_im.flagging.search.kernels import NAN, ONE, ZERO, bridge, kernel, places, spread_out
 from parkes_im.flagging.search.regression import regress, robust_fit, subtract_modes
+from parkes_im.kernels import NAN, ONE, ZERO, bridge, kernel, places, spread_out
 from parkes_im.scan import Floats, Ints, Mask
 
 CANDIDATES = 6

@@ -6,7 +6,7 @@ from numpy import uint64 as u8
 
 from parkes_im import stats
 from parkes_im.flagging.search.constants import CELL, NOISE_WINDOW, NOISY_CYCLE, SAMPLED_CYCLES
-from parkes_im.flagging.search.kernels import (
+from parkes_im.kernels import (
     NAN,
     bridge,
     helper,

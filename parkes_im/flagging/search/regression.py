@@ -3,7 +3,7 @@
 import numpy as np
 from numpy import float32 as f4
 
-from parkes_im.flagging.search.kernels import NAN, ONE, ZERO, kernel, scatter
+from parkes_im.kernels import NAN, ONE, ZERO, kernel, scatter
 from parkes_im.scan import Floats, Mask
 
 

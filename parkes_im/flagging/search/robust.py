@@ -22,9 +22,9 @@ from parkes_im.flagging.search.constants import (
     SIDELOBES,
     SURFACE_SCALES,
 )
-from parkes_im.flagging.search.kernels import NAN, ONE, ZERO, kernel, spread_out
 from parkes_im.flagging.search.runs import FOUND, Scores, mark_carriers, mark_runs
 from parkes_im.flagging.search.transits import HALVING
+from parkes_im.kernels import NAN, ONE, ZERO, kernel, spread_out
 from parkes_im.scan import Floats, Mask
 
 

@@ -7,7 +7,7 @@ from numpy import uint64 as u8
 from numpy.typing import NDArray
 
 from parkes_im.flagging.search.constants import BRIGHT, CELL, FAINT, FAINTEST, MISFIT_MARGIN, NSIGMA, SWITCH
-from parkes_im.flagging.search.kernels import helper, kernel, quantile
+from parkes_im.kernels import helper, kernel, quantile
 from parkes_im.scan import Floats, Mask
 
 Scores = NDArray[np.int8]

@@ -5,7 +5,7 @@ from numpy import float32 as f4
 from numpy import uint64 as u8
 
 from parkes_im.flagging.search.constants import CELL, SURFACE_SCALES
-from parkes_im.flagging.search.kernels import NAN, ONE, ZERO, helper, kernel, scatter, transposed
+from parkes_im.kernels import NAN, ONE, ZERO, helper, kernel, scatter, transposed
 from parkes_im.scan import Floats, Ints, Mask
 
 

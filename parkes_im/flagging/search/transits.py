@@ -18,7 +18,7 @@ from parkes_im.flagging.search.constants import (
     WIDE_PATCH,
     WIDEST_SOURCE,
 )
-from parkes_im.flagging.search.kernels import NAN, ONE, ZERO, bridge, helper, kernel, scatter
+from parkes_im.kernels import NAN, ONE, ZERO, bridge, helper, kernel, scatter
 from parkes_im.scan import Floats, Mask
 
 HALVING = 4 * np.log(2)  # a Gaussian is exp(-HALVING x^2) at x FWHM from its centre

@@ -69,6 +69,39 @@ def ranked(ordered: Floats, share: float) -> Floats:
 
 
 @kernel
+def column_medians(values: Floats) -> Floats:
+    """The median of each column, NaN if it has no value. `values` is overwritten.
+
+    Batcher's network makes the same comparisons whatever the values, so it sorts all the columns at once.
+    """
+    size, width = values.shape
+    counts, medians = np.zeros(width, np.int32), np.empty(width, values.dtype)
+    for row in range(size):
+        for k in range(width):
+            known = values[row, k] == values[row, k]
+            counts[k] += known
+            values[row, k] = values[row, k] if known else f4(np.inf)
+    top = 1
+    while 2 * top < size:
+        top *= 2
+    bit = top
+    while bit:
+        merged, wanted, gap = top, 0, bit
+        while gap:
+            for row in range(size - gap):
+                if row & bit == wanted:
+                    for k in range(width):
+                        one, other = values[row, k], values[u8(row + gap), k]
+                        values[row, k] = one if one < other else other
+                        values[u8(row + gap), k] = other if one < other else one
+            merged, wanted, gap = merged // 2, bit, merged - bit
+        bit //= 2
+    for k in range(width):
+        medians[k] = 0.5 * values[(counts[k] - 1) // 2, k] + 0.5 * values[counts[k] // 2, k] if counts[k] else NAN
+    return medians
+
+
+@kernel
 def bridge(values: Floats) -> Floats:
     """The series itself, with straight lines across its NaNs. It is level at the ends, and zero if none is known."""
     last = -1
