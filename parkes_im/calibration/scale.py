@@ -16,6 +16,7 @@ from parkes_im.telescopes import find_telescope
 Scale = Literal["tsys", "diode", "calibrator", "level", "none"]
 RELATIVE_UNIT = "Tsys"
 MAX_TSYS_DROP = 2.5  # no receiver is this many times as cold as the others
+MAX_ROUGHNESS = 0.01  # of a calibrated mean spectrum; ripples are weaker, and a bandpass's edges stronger
 MIN_SIGNIFICANCE = 10  # of a deflection's mean over the band: less would put the scale out by over a tenth
 
 
@@ -56,6 +57,20 @@ def smooth_ratio(freq: Floats, ratio: Floats, order: int) -> Legendre | None:
         weight = outlier_weight(residual, max(float(sigma), 1e-6 * abs(curve.coef[0])))
         curve = Legendre.fit(freq, ratio, min(order, int(np.count_nonzero(weight)) // 8), domain, w=np.sqrt(weight))
     return curve if curve.coef[0] > MIN_SIGNIFICANCE * sigma / np.sqrt(freq.size) else None
+
+
+def stated_level(freq: Floats, spectrum: Floats) -> Floats | float:
+    """What the mean spectrum of data in K or Jy stands for.
+
+    A receiver and the sky give a smooth curve with no hump, which is then taken at its word. Any other spectrum still
+    holds its bandpass, and only its mean over the band is on the scale.
+    """
+    if (curve := smooth_ratio(freq, spectrum, 4)) is not None:
+        known = freq[np.isfinite(spectrum)]
+        low, middle, high = curve(np.linspace(known.min(), known.max(), 3))
+        if np.nanstd(spectrum / curve(freq)) < MAX_ROUGHNESS and middle < (1 + MAX_ROUGHNESS / 2) * (low + high) / 2:
+            return curve(freq)
+    return float(np.nanmean(spectrum))
 
 
 def evaluate(curve: Legendre, freq: Floats) -> Floats:
@@ -121,7 +136,7 @@ class TemperatureScale:
         if self.scale == "none":
             return 1.0
         if self.scale == "level":
-            return float(np.nanmean(bandpass))
+            return stated_level(layout.freq, bandpass)
         if self.scale == "tsys":
             return self._stated_tsys(layout, beam, pol)
         if (nearest := self._nearest(layout, beam, pol)) is None:

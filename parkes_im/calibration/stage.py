@@ -130,14 +130,6 @@ class Calibrate(TemperatureScale):
                 solutions[pol] = Solution(found.measured, found.restored, gain, found)
         return solutions
 
-    def solve(self, scan: Scan) -> Solution:
-        """The spectra [beam, pol, channel] of a whole block."""
-        spectra = np.full((3, *scan.data.shape[:2], scan.layout.freq.size), np.nan)
-        for beam in range(len(scan.data)):
-            for pol, solution in self.solve_beam(scan, beam).items():
-                spectra[:, beam, pol] = solution[:3]
-        return Solution(*spectra)
-
     def _layout_after(self, layout: Layout, used: Floats) -> Layout:
         """With the new unit, and with the Tsys [beam, pol] that set the scale in place of an unlike or missing one."""
         tsys = layout.tsys
@@ -182,7 +174,8 @@ def summarise(tallies: Sequence[CalibrationCounts]) -> dict[str, Any]:
     )
     if not total("calibrated"):
         cause = needs if total("failed") else "all are calibrator scans"
-        raise TaskError(f"no waterfall could be calibrated: {cause}")
+        hint = "; data whose mean is already removed need no bandpass (skip=calibrate)" * (scale == "level")
+        raise TaskError(f"no waterfall could be calibrated: {cause}{hint}")
     if total("failed"):
         log.warning("%d waterfalls were flagged whole: %s", total("failed"), needs)
     if total("unbridged"):

@@ -73,6 +73,18 @@ def test_data_in_jansky_stay_in_jansky(run):
     assert scan.data[0, 0] == pytest.approx(SKY, abs=1e-4)
 
 
+@pytest.mark.parametrize("receiver", [0, 20])
+def test_data_that_are_truly_in_kelvin_keep_their_scale_across_the_band(run, receiver):
+    _, (scan,) = run([make_scan(receiver + 10 * (FREQ / 810e6) ** -2.7 + SKY, unit="K", freq=FREQ)])
+    assert response(scan) == pytest.approx([1, 1], abs=0.005)
+
+
+@pytest.mark.parametrize("shape", [GAIN, 1 - 0.2 * np.linspace(-1, 1, NCHAN) ** 2])
+def test_data_in_kelvin_that_still_hold_their_bandpass_lose_it(run, shape):
+    _, (scan,) = run([make_scan(shape / shape.mean() * (40 + SKY), unit="K", freq=FREQ)])
+    assert response(scan) == pytest.approx([1, 1], abs=0.005)
+
+
 CALIBRATOR = {"calposition": "10h00m00s -20d00m00s", "fluxdensity": 14, "reffreq": "800MHz", "spix": -0.9}
 
 
