@@ -41,7 +41,7 @@ def reduce_mock(work):
     run("train_inpaint", infiles=work / "patches.h5", outfile=model, init="default", niter=10, nvalid=8)
     run("inpaint_spectra", infile=work / "flagged.sdfits", outfile=work / "restored.sdfits", model=model)
     chain = {"model": model, "split": "day", "nmocks": 20, "keepwork": False}
-    run("reduce", infiles=work / "raw.?.sdfits", outfile=work / "survey", **chain, **MAPS)
+    run("reduce", infiles=sorted(work.glob("raw.?.sdfits")), outfile=work / "survey", **chain, **MAPS)
     run("imaging_cl", infiles=work / "raw.hi.1.sdfits", outfile=work / "true", like=work / "survey.cube.fits", **MAPS)
 
 

@@ -1,9 +1,12 @@
 """What was wrong with a receiver in a scan, and what was done about it."""
 
+import logging
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import NamedTuple
+
+log = logging.getLogger(__name__)
 
 
 class Fault(NamedTuple):
@@ -22,6 +25,11 @@ class Fault(NamedTuple):
             f"{f'beam {beam} {pol}'.strip()}, scan {_ranges(numbers)}: {problem}"
             for (beam, pol, problem), numbers in sorted(scans.items())
         ]
+
+
+def warn_of(lines: Sequence[str]) -> None:
+    if lines:
+        log.warning("%s%s", lines[0], f" (and {len(lines) - 1} more, in the summary)" * (len(lines) > 1))
 
 
 def _ranges(numbers: Iterable[int]) -> str:

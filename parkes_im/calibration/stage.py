@@ -12,11 +12,13 @@ from parkes_im.baseline.noise import repeated_cycles
 from parkes_im.calibration.bandpass import Bandpass, solve_bandpass
 from parkes_im.calibration.scale import Scale, TemperatureScale
 from parkes_im.errors import TaskError
-from parkes_im.faults import Fault
+from parkes_im.faults import Fault, warn_of
 from parkes_im.parallel import spare_map
 from parkes_im.scan import CROSS_PRODUCTS, Floats, Layout, Mask, Scan
 from parkes_im.selection.lines import protected_bands, protected_channels
+from parkes_im.sky import unit_vectors
 from parkes_im.stats import quantile, thinned
+from parkes_im.telescopes import find_telescope
 
 log = logging.getLogger(__name__)
 
@@ -109,6 +111,9 @@ class Calibrate(TemperatureScale):
                 faults.append(_fault(layout, *at, "flagged while it repeats one spectrum"))
             elif self.scale == "tsys" and not self.settings.tsys and self.recorded_tsys(layout, *at)[1]:
                 faults.append(_fault(layout, *at, "given the usual TSYS, as its own is far lower"))
+        if self._stays_on_one_place(layout):
+            problem = "stays within one beam, so the sky there goes with the bandpass"
+            faults += [Fault(layout.scan, beam, "", problem) for beam in layout.beams]
         return self.without_drift(scan.with_flags(bad[..., None]) if bad.any() else scan), faults
 
     def solve_beam(self, scan: Scan, beam: int) -> dict[int, Solution]:
@@ -129,6 +134,15 @@ class Calibrate(TemperatureScale):
                 gain = shape / self.system_temperature(layout, beam, pol, found.measured)
                 solutions[pol] = Solution(found.measured, found.restored, gain, found)
         return solutions
+
+    def _stays_on_one_place(self, layout: Layout) -> bool:
+        """Whether the block tracks a source. A fixed azimuth and elevation is a drift scan, and is not judged."""
+        if layout.frame in ("", "altaz") or not layout.has_position[0].any():
+            return False
+        known = find_telescope(self.settings.telescope or layout.telescope)
+        beam = self.settings.beamfwhm or (np.median(known.fwhm(layout.freq)) if known else 1 / 60)
+        vectors = unit_vectors(layout.lon[0], layout.lat[0])[layout.has_position[0]]
+        return bool(np.linalg.norm(np.ptp(vectors, axis=0)) < np.radians(beam))
 
     def _layout_after(self, layout: Layout, used: Floats) -> Layout:
         """With the new unit, and with the Tsys [beam, pol] that set the scale in place of an unlike or missing one."""
@@ -174,12 +188,14 @@ def summarise(tallies: Sequence[CalibrationCounts]) -> dict[str, Any]:
     )
     if not total("calibrated"):
         cause = needs if total("failed") else "all are calibrator scans"
-        hint = "; data whose mean is already removed need no bandpass (skip=calibrate)" * (scale == "level")
+        hint = "; data that are calibrated already need no bandpass (skip=calibrate)" * bool(total("failed"))
         raise TaskError(f"no waterfall could be calibrated: {cause}{hint}")
     if total("failed"):
         log.warning("%d waterfalls were flagged whole: %s", total("failed"), needs)
     if total("unbridged"):
         log.warning("a protected line reaches the band's edge, so it loses its mean along each scan; narrow protect=")
+    faults = Fault.describe(fault for tally in tallies for fault in tally.faults)
+    warn_of(faults)
     found = [tally.receivers for tally in tallies if tally.receivers]
     levels = np.concatenate([quantile(each.tsys).ravel() for each in found])
     return {
@@ -193,7 +209,7 @@ def summarise(tallies: Sequence[CalibrationCounts]) -> dict[str, Any]:
         "standing_waves_hz": _common_periods(
             np.concatenate([each.ripples for each in found]), np.isfinite(levels).sum()
         ),
-        "faults": Fault.describe(fault for tally in tallies for fault in tally.faults),
+        "faults": faults,
     }
 
 

@@ -1,6 +1,5 @@
 """Which receivers of a block can be trusted, and how their noise compares with the radiometer equation."""
 
-import logging
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,14 +9,12 @@ import numpy as np
 
 from parkes_im import sky
 from parkes_im.baseline.noise import quick_noise, repeated_cycles
-from parkes_im.faults import Fault
+from parkes_im.faults import Fault, warn_of
 from parkes_im.imaging.plan import Plan
 from parkes_im.imaging.weights import Waterfall, model_waterfall, plain_waterfall, radiometer_weights
 from parkes_im.parallel import spare_map
 from parkes_im.scan import Floats, Layout, Mask, Scan
 from parkes_im.stats import quantile, thinned
-
-log = logging.getLogger(__name__)
 
 NOISY = 3.0  # times the noise of the other hand, or of the other beams
 SILENT = 0.1  # of the others' noise: nothing that sees the sky is so quiet, and it would outweigh them all
@@ -178,6 +175,5 @@ def summarise(blocks: Sequence[BlockNoise]) -> dict[str, Any]:
     for block in blocks:
         by_file[block.origin] += block.faults
     faults = [f"{origin}: {line}" for origin, own in by_file.items() for line in Fault.describe(own)]
-    if faults:
-        log.warning("%s%s", faults[0], f" (and {len(faults) - 1} more, in the summary)" * (len(faults) > 1))
+    warn_of(faults)
     return {"rms": float(quantile(noise)), "over_radiometer": float(quantile(ratio)), "faults": faults}

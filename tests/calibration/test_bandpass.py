@@ -148,3 +148,10 @@ def test_stuck_dead_and_misscaled_receivers_are_named(rng):
     assert scan.flagged.mean((1, 2, 3)).tolist() == [0.5, 1, 0, 0, 0]
     assert scan.data[2, 0].mean(1) == pytest.approx(sky[:, 0], abs=0.03)
     assert [line[:6] for line in summarise([counts])["faults"]] == ["beam 1", "beam 2", "beam 3"]
+
+
+def test_a_scan_that_tracks_one_place_is_named(rng, caplog):
+    drifting, tracking = (summarise([Calibrate()(make_scan(noisy(rng), **where))[1]]) for where in ({}, {"lon": 20.0}))
+    assert drifting["faults"] == []
+    assert tracking["faults"] == ["beam 1, scan 1: stays within one beam, so the sky there goes with the bandpass"]
+    assert "stays within one beam" in caplog.text
