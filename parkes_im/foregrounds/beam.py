@@ -67,7 +67,7 @@ def smooth_to_widest(data: Floats, observed: Mask, vectors: Floats, pixel: float
     """
     sigma = _STEP_SIGMA * pixel
     kernel = _gaussian(vectors, sigma, _REACH)
-    power = (fwhm.max() ** 2 - fwhm**2) / (8 * np.log(2) * sigma**2)
+    power = (fwhm.max() ** 2 - fwhm**2) / (FWHM_PER_SIGMA * sigma) ** 2
     smoothed = np.empty(data.shape)
     for start in range(0, fwhm.size, _CHANNELS_AT_ONCE):
         part = np.s_[:, start : start + _CHANNELS_AT_ONCE]

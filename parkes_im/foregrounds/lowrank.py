@@ -1,5 +1,6 @@
 """The strongest frequency modes of weighted or incomplete data: the SVD, generalised to least squares."""
 
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,9 +10,11 @@ from parkes_im.foregrounds.leading import leading_vectors
 from parkes_im.scan import Floats, Mask
 
 _TOLERANCE = 1e-6  # sweeps stop when one removes less than this share of the residual power
-_LOOSE_TOLERANCE = 1e-3  # the same, while modes are still to be added
+_LOOSE_TOLERANCE = 1e-3  # this share, while modes are still to be added
+_FLOOR = 1e-26  # of the whole power: any less is rounding
 _MAX_SWEEPS = 300
 _ALIKE = 0.5  # modes are added together if their singular values are within this ratio
+_COMMON = 0.9  # a channel is common if it has this share of the spectra that the fullest one has
 
 
 class Factors(NamedTuple):
@@ -36,7 +39,10 @@ def factorise(data: Floats, weight: Floats | Mask, rank: int, center: bool = Fal
         by_spectrum, by_channel = weight.mean(1), weight.mean(0) / weight.mean()
         if np.allclose(weight, np.outer(by_spectrum, by_channel), rtol=1e-5, atol=0):
             return _complete(data, rank, center, by_spectrum, by_channel)
-    return _incomplete(data, weight, rank, center)
+    elif len(regions := list(_regions(weight > 0))) > 1:
+        return _by_region(data, weight, rank, center, regions)
+    found = _incomplete(data, weight, rank, center)
+    return found if found.converged else _from_common_channels(data, weight, rank, center, found)
 
 
 def regress(data: Floats, weight: Floats, amplitudes: Floats) -> Floats:
@@ -66,6 +72,30 @@ def principal_axes(
     sign = np.where(np.take_along_axis(axes, np.abs(axes).argmax(0)[None], 0) < 0, -1, 1)
     amplitudes[:, fixed:], modes[:, fixed:] = scaled @ turn.T * sign, axes * sign
     return Factors(amplitudes, modes, factors.converged), strength**2
+
+
+def _regions(usable: Mask) -> Iterator[tuple[Mask, Mask]]:
+    """Each set of spectra and channels that usable samples link together."""
+    left = np.asarray(usable.any(1))
+    while left.any():
+        channels = usable[left.argmax()]
+        while not np.array_equal(linked := usable[spectra := usable @ channels].any(0), channels):
+            channels = linked
+        yield spectra, channels
+        left &= ~spectra
+
+
+def _by_region(
+    data: Floats, weight: Floats | Mask, rank: int, center: bool, regions: Sequence[tuple[Mask, Mask]]
+) -> Factors:
+    """Regions that share no channel say nothing of each other, and a joint fit wanders. So each is fitted alone."""
+    (amplitudes, modes), converged = (np.zeros((size, rank + center)) for size in data.shape), True
+    for rows, columns in regions:
+        area = np.ix_(rows, columns)
+        found = factorise(data[area], weight[area], rank, center)
+        found = principal_axes(found, np.ones(rows.sum()), np.ones(columns.sum()), center=center)[0]
+        amplitudes[rows], modes[columns], converged = found.amplitudes, found.modes, converged and found.converged
+    return Factors(amplitudes, modes, converged)
 
 
 def _complete(data: Floats, rank: int, center: bool, by_spectrum: Floats, by_channel: Floats | None) -> Factors:
@@ -104,8 +134,30 @@ def _incomplete(data: Floats, weight: Floats | Mask, rank: int, center: bool) ->
         seeds = seeds[:, strength >= _ALIKE * strength[0]] / np.sqrt(by_channel)
         grown = Factors(np.pad(factors.amplitudes, [(0, 0), (0, seeds.shape[1])]), np.hstack([factors.modes, seeds]))
         tolerance = _TOLERANCE if seeds.shape[1] == wanted else _LOOSE_TOLERANCE
-        factors = _alternate(weighted, weights, grown, fixed, power, 1e-26 * total, tolerance)
+        factors = _alternate(weighted, weights, grown, fixed, power, _FLOOR * total, tolerance)
     return factors
+
+
+def _from_common_channels(data: Floats, weight: Floats | Mask, rank: int, center: bool, first: Factors) -> Factors:
+    """The better of `first` and a fit that starts from the channels which most spectra have.
+
+    Where regions overlap in part of the band, a mode can start with opposite signs in them, which no sweep mends.
+    """
+    usable = weight > 0
+    channels = usable.sum(0) >= _COMMON * usable.sum(0).max()
+    spectra = usable[:, channels].all(1)
+    if channels.all() or channels.sum() < rank or spectra.sum() <= rank + center:
+        return first
+    root, scratch = np.sqrt(weight, dtype=float), np.empty(data.shape, "f4")
+    amplitudes = np.zeros((len(data), rank + center))
+    amplitudes[spectra] = _complete(data[spectra][:, channels], rank, center, np.ones(spectra.sum()), None).amplitudes
+    modes = regress(data, root**2, amplitudes)
+    amplitudes[:, : int(center)] = 1
+    start, floor = Factors(amplitudes, modes), _FLOOR * np.vdot(data * weight, data)
+    for _ in range(2):  # the first round's power is known too roughly to end on
+        power = _residual(data, root, start, 0, scratch)
+        start = _alternate(data * weight, Weights.of(weight), start, int(center), power, floor, _TOLERANCE)
+    return min(first, start, key=lambda factors: _residual(data, root, factors, 0, scratch))
 
 
 def _residual(data: Floats, root: Floats | Mask, factors: Factors, scale: float, out: Floats) -> float:

@@ -39,6 +39,7 @@ class CubeWeights:
     depths: dict[str, Any] = field(default_factory=dict)  # what automatic settings came to
     modes: Floats | None = None  # [mode, cleaned channel], to complete the spectra with
     converged: bool = True
+    centred: bool = False  # whether the first of `modes` is the mean spectrum, whose amplitude is 1
 
     @classmethod
     def of(cls, cube: Cube, cleaner: Cleaner, window: Mask) -> "CubeWeights":
@@ -79,13 +80,14 @@ class CubeWeights:
         if (self.noise < self.separable).any() or not lines.window.all():
             fit = fit_modes(lines, count, cleaner.centred)
             modes, converged, columns = fit.modes, fit.converged, fit.channels
+        fitted = self.depths, modes[:, columns], converged, cleaner.centred
         if rows.all() and columns.all():
-            return replace(self, modes=modes, converged=converged)
+            return replace(self, modes=modes, converged=converged, centred=cleaner.centred)
         pixels, channels, area = self.pixels.copy(), self.channels.copy(), np.ix_(rows, columns)
         pixels[pixels], channels[channels] = rows, columns
         sky = self.sky if rows.all() else replace(self.sky, vectors=self.sky.vectors[rows])
         kept = self.noise[area], self.separable[area], self.sources[rows], self.taper[rows]
-        return CubeWeights(pixels, channels, self.window, sky, *kept, self.depths, modes[:, columns], converged)
+        return CubeWeights(pixels, channels, self.window, sky, *kept, *fitted)
 
     def with_taper(self, cube: Cube, fit: Fit) -> "CubeWeights":
         """Where a source leaves far more than other pixels hold, its residual is scaled to below theirs."""
@@ -104,10 +106,12 @@ class CubeWeights:
         if self.modes is None:
             return Sightlines(data, self.noise, freq[self.channels], window, self.sky, self.sources)
         if self.modes.size and (rows := (self.noise < self.separable).any(1)).any():
-            weight, basis = self.noise[rows] * window, self.modes.T
-            normal, model = normal_matrices(weight, basis), np.zeros(weight.shape)
-            for _ in range(2):  # the second step removes the damping's bias
-                model += solve_damped(normal, (weight * (data[rows] - model)) @ basis) @ self.modes
+            weight, (mean, modes) = self.noise[rows] * window, np.split(self.modes, [int(self.centred)])
+            model = np.tile(mean.sum(0), (len(weight), 1))
+            if len(modes):
+                normal = normal_matrices(weight, modes.T)
+                for _ in range(2):  # the second step removes the damping's bias
+                    model += solve_damped(normal, (weight * (data[rows] - model)) @ modes.T) @ modes
             data[rows] = model + np.sqrt(self.noise[rows] / self.separable[rows]) * (data[rows] - model)
         return Sightlines(data, self.separable, freq[self.channels], window, self.sky, self.sources)
 

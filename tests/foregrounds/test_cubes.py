@@ -242,3 +242,16 @@ def test_pixels_that_lack_most_of_the_band_stay_at_the_noise_when_a_mode_goes_in
     cleaned = clean_cube(field.cube(data), CleanSettings(method))
     assert 2 < cleaned.summary["nmodes"] < 3
     assert np.nanstd(cleaned.cube.data[:, :240]) < 1
+
+
+@pytest.mark.parametrize("shared", [0, 8])
+@pytest.mark.parametrize("settings", [{}, {"center": True}, {"method": "ica"}, {"center": True, "nmodes": "auto"}])
+def test_regions_that_share_few_channels_or_none_are_cleaned_to_the_noise(settings, shared):
+    field = Field(0, side=20)
+    noise = field.rng.standard_normal(field.shape)
+    data = field.foreground * (1 + 0.3 * field.x) ** -2.7 + noise
+    data[20 + shared :, :12], data[:20, 12:] = np.nan, np.nan
+    cube = Cube.from_image(data, PROJECTION, 8e8 + 1e7 * field.x.ravel(), beam=0)
+    cleaned = clean_cube(cube, CleanSettings(**{"nmodes": 2} | settings))
+    assert cleaned.summary["converged"]
+    assert np.std((cleaned.cube.data - noise.reshape(40, -1))[cube.valid]) < 0.5  # two modes take 0.33 of the noise
