@@ -116,7 +116,6 @@ class Cube:
             details["weight"] = np.broadcast_to(weight, planes.shape).reshape(-1, grid.size)
         axis = _spectral_axis(wcs.spectral, planes.size // grid.size) if wcs.has_spectral else {"freq": freq}
         unit, maps = {"unit": str(getattr(data, "unit", ""))}, planes.reshape(-1, grid.size)
-        maps[:, np.isnan(grid.vectors[:, 0])] = np.nan  # the corners of an all-sky projection
         return cls.on_grid(grid, maps, **unit | axis | details)
 
     @classmethod
@@ -150,6 +149,8 @@ class Cube:
         weights = np.where(np.isfinite(weights) & (weights > 0), weights, 0)
         details.setdefault("channel_width", abs(hz[-1] - hz[0]) / (hz.size - 1) if hz.size > 1 else np.nan)
         cube = cls(grid=grid, data=values, weight=weights, measured=weights, freq=hz, beam=fwhm, **details)
+        if isinstance(grid, WcsGrid) and np.isnan(grid.vectors).any():
+            values[:, grid.areas == 0] = np.nan  # the corners of an all-sky projection
         return cube.with_data(values)
 
     def to_healpy(self, channel: int | slice = slice(None)) -> Floats:

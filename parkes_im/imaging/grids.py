@@ -11,8 +11,7 @@ from scipy.spatial import KDTree
 
 from parkes_im.errors import TaskError
 from parkes_im.scan import Floats, Ints, Mask
-from parkes_im.sky import lon_lat as lon_lat
-from parkes_im.sky import unit_vectors as unit_vectors
+from parkes_im.sky import lon_lat, unit_vectors
 
 FWHM_PER_SIGMA = float(np.sqrt(8 * np.log(2)))
 
@@ -126,9 +125,8 @@ class WcsGrid:
 
     @cached_property
     def areas(self) -> Floats:
-        """[pixel], in steradians."""
-        across, up = self._at(0.5, 0) - self._at(-0.5, 0), self._at(0, 0.5) - self._at(0, -0.5)
-        return np.linalg.norm(np.cross(across, up), axis=-1)
+        """[pixel], in steradians; zero for a pixel that lies off the sphere."""
+        return np.nan_to_num(np.linalg.norm(np.cross(self._side(0.5, 0), self._side(0, 0.5)), axis=-1))
 
     @property
     def lmax(self) -> int:
@@ -152,6 +150,11 @@ class WcsGrid:
         y, x = np.nonzero(around & ~padded)
         vectors = unit_vectors(*self.wcs.wcs_pix2world(x - 1, y - 1, 0)) @ self._precession
         return vectors[np.isfinite(vectors[:, 0])]
+
+    def _side(self, dx: float, dy: float) -> Floats:
+        """Each pixel's extent along one axis. At the limb of a projection, the half that is on the sphere gives it."""
+        ahead, behind = self._at(dx, dy) - self.vectors, self.vectors - self._at(-dx, -dy)
+        return np.where(np.isnan(ahead), behind, ahead) + np.where(np.isnan(behind), ahead, behind)
 
     def _at(self, dx: float, dy: float) -> Floats:
         y, x = np.divmod(np.arange(self.size), self.shape[1])

@@ -93,7 +93,7 @@ class Voxels:
     def recipe(self, task: str, **settings: Any) -> Processing:
         """The record that a transfer function must match."""
         cube, seen, band = self.cube, self.cube.valid.any(0), self.cube.freq[self._band > 0] / 1e6
-        area = float(np.degrees(np.degrees(self._angular**2 @ np.nan_to_num(cube.grid.areas))))
+        area = float(np.degrees(np.degrees(self._angular**2 @ cube.grid.areas)))
         mask = "none" if self._mask is None else f"{self._mask[seen].mean():.3f} of the field"
         used = {"estimator": self.estimator, "apodize": f"{self.apodize:.3g}", "mask": mask}
         used["measured band"] = f"{band.min():.0f}-{band.max():.0f} MHz"

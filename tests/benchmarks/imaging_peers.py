@@ -20,7 +20,7 @@ from imaging_accuracy import BEAM, channels, cube_of, skies, striped_field
 
 from parkes_im import process
 from parkes_im.imaging.gridding import Accumulator, grid_block
-from parkes_im.imaging.grids import FWHM_PER_SIGMA, lon_lat
+from parkes_im.imaging.grids import FWHM_PER_SIGMA
 from parkes_im.imaging.plan import plan_maps
 from parkes_im.imaging.settings import MapSettings
 from parkes_im.parallel import core_count, ordered_map
@@ -28,6 +28,7 @@ from parkes_im.power.settings import SpectrumSettings
 from parkes_im.power.spectrum import auto_spectrum, cross_spectrum
 from parkes_im.provenance import Source
 from parkes_im.scan import make_scan
+from parkes_im.sky import lon_lat
 
 FRAME = """
 import sys, time, numpy as np

@@ -14,7 +14,8 @@ from astropy.wcs import WCS
 from parkes_im.errors import TaskError
 from parkes_im.formats.cubes import is_cube, read_cube, read_mask, write_cube
 from parkes_im.imaging.cube import Cube, per_gridded_beam
-from parkes_im.imaging.grids import lon_lat
+from parkes_im.power.spectrum import auto_spectrum
+from parkes_im.sky import lon_lat
 
 REST, LIGHT = 1420405751.77, 299792458.0
 MAPS = np.random.default_rng(0).standard_normal((5, 192)).astype("f4")
@@ -250,3 +251,15 @@ def test_a_file_that_was_cut_short_is_refused(tmp_path, pack):
         path.write_bytes(whole[: int(share * len(whole))])
         with pytest.raises(TaskError, match=r"cube\.fits: "):
             read_cube(path)
+
+
+@pytest.mark.parametrize("projection", ["AIT", "MOL", "SFL"])
+def test_an_all_sky_image_with_values_in_its_corners_gives_its_noise_power(image, projection):
+    cards = {"CTYPE1": f"RA---{projection}", "CRPIX1": 45.5, "CDELT1": -4.0, "BMAJ": 1e-3}
+    cards |= {"CTYPE2": f"DEC--{projection}", "CRPIX2": 23.0, "CDELT2": 4.0}
+    noise = np.random.default_rng(0).standard_normal((8, 45, 90))
+    cube = read_cube(image(cards | BAND, noise))
+    assert np.array_equal(Cube.on_grid(cube.grid, noise.reshape(8, -1)).valid, cube.valid)
+    assert cube.grid.areas[cube.valid[0]].sum() == pytest.approx(4 * np.pi, rel=0.01)
+    power = auto_spectrum(cube)
+    assert (np.abs(power.cl - np.radians(4) ** 2) < 3.5 * power.err).all()  # these projections keep areas

@@ -9,11 +9,11 @@ from astropy.coordinates import SkyCoord
 from parkes_im import sky as frames
 from parkes_im.errors import TaskError
 from parkes_im.imaging.gridding import Accumulator, grid_block
-from parkes_im.imaging.grids import lon_lat, unit_vectors
 from parkes_im.imaging.plan import plan_maps
 from parkes_im.imaging.settings import MapSettings
 from parkes_im.provenance import Source
 from parkes_im.scan import make_scan
+from parkes_im.sky import lon_lat, unit_vectors
 
 BEAM = 0.4
 

@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 
-from parkes_im.imaging.grids import HealpixGrid, healpix, unit_vectors
+from parkes_im.imaging.grids import HealpixGrid, healpix
 from parkes_im.power.mesh import tiles
 from parkes_im.simulation.patch import Beam
 from parkes_im.simulation.signal import Universe
+from parkes_im.sky import unit_vectors
 
 
 def test_a_strip_round_the_sky_has_the_same_variance_all_along():
