@@ -241,6 +241,7 @@ def make_layout(shape: tuple[int, ...], **fields: Any) -> Layout:
     cycle_s, width = 4.5, 1e6 / 54
     seconds = cycle_s * np.arange(ncycle)
     freq = np.asarray(fields.pop("freq", 800e6 + fields.get("channel_width", width) * np.arange(nchan)), float)
+    elsewhere = fields.keys() & {"telescope", "site"}
     fields = {
         "scan": 1,
         "spw": 0,
@@ -252,12 +253,12 @@ def make_layout(shape: tuple[int, ...], **fields: Any) -> Layout:
         "lon": (20 + seconds / 240) % 360,
         "lat": -5 + 0.35 * np.arange(nbeam)[:, None],
         "frame": "icrs",
-        "tsys": 65.0,
+        "tsys": np.nan if elsewhere else 65.0,
         "tcal": np.nan,
         "unit": "counts",
         "field": "FIELD",
-        "telescope": "ATPKSMB",
-        "site": PARKES,
+        "telescope": "" if elsewhere else "ATPKSMB",
+        "site": None if elsewhere else PARKES,
     } | fields
     for name in fields.keys() & {"exposure", "lon", "lat", "freq_offset"}:
         fields[name] = np.full((nbeam, ncycle), fields[name], float)
@@ -278,7 +279,8 @@ def make_scan(
     flagged, restored
         Masks that broadcast to the shape of `data`.
     **fields
-        Any attributes of `Layout`, such as `freq` in Hz. The others are those of a Parkes drift scan from 800 MHz.
+        Any attributes of `Layout`, such as `freq` in Hz. The others are those of a Parkes drift scan from 800 MHz,
+        but with a `telescope` or a `site`, neither Parkes's name, its position nor its Tsys is assumed.
     """
     values = np.array(data, ndmin=4)
     values = np.ascontiguousarray(values, "f4" if values.dtype.str[1:] == "f4" else "f8")

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 from parkes_im.errors import TaskError
+from parkes_im.imaging.plan import located
+from parkes_im.imaging.settings import MapSettings
 from parkes_im.scan import make_layout, make_scan
 from parkes_im.telescopes import find_telescope
 
@@ -74,3 +76,11 @@ def test_sites():
     place = find_telescope("FAST").site.to_location()
     assert (place.lon.deg, place.lat.deg, place.height.value) == pytest.approx((106.85667, 25.65294, 1110), rel=1e-4)
     assert find_telescope("Belfast") is None
+
+
+@pytest.mark.parametrize("given", [{"telescope": "GBT"}, {"site": find_telescope("GBT").site}])
+def test_a_block_from_another_telescope_takes_nothing_of_parkes(given):
+    layout = located(make_scan(np.ones((4, 8)), **given).layout, MapSettings())
+    assert layout.site == find_telescope("GBT").site
+    assert layout.telescope == given.get("telescope", "")
+    assert np.isnan(layout.tsys).all()
