@@ -3,7 +3,7 @@
 from functools import partial
 from pathlib import Path
 
-from parkes_im.imaging.settings import MapSettings, Outframe
+from parkes_im.imaging.settings import MapSettings
 from parkes_im.pipeline.settings import Ancillary
 from parkes_im.power.pk_settings import FitSettings
 from parkes_im.power.settings import SpectrumSettings
@@ -19,7 +19,6 @@ def imaging_cl(
     *,
     ancillary: Ancillary,
     transfer: Path | None = None,
-    outframe: Outframe | None = None,
     maps: MapSettings,
     spectrum: SpectrumSettings,
     fit: bool = False,
@@ -44,8 +43,6 @@ def imaging_cl(
         The start of each output's name.
     transfer
         A transfer function from `signal_loss`, to divide by.
-    outframe
-        The frame of the cube's frequencies; BARY if not given. `native` keeps the files' own.
     fit
         Fit the HI's amplitude to C_l, as `power_spectrum` does to P(k). Giving a parameter of the fit asks for it too.
     cosmology
@@ -60,10 +57,7 @@ def imaging_cl(
     from parkes_im.pipeline.measure import Request, image_and_measure, read_measurement
 
     measure = read_measurement(spectrum, ancillary, transfer=transfer, workers=workers)
-    maps = MapSettings.of(maps, outframe=outframe or maps.outframe)
-    request = Request(
-        infiles=infiles, ancillary=ancillary, maps=maps, outframe_given=bool(outframe), selection=selection
-    )
+    request = Request(infiles=infiles, ancillary=ancillary, maps=maps, selection=selection)
     fitter = None
     if fit or cosmology or model != FitSettings():
         from parkes_im.pipeline.spatial import fit_if_any

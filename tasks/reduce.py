@@ -54,7 +54,7 @@ def reduce(
     cross
         Other spectra, which are reduced alike, a cube that is already clean, or a galaxy catalogue.
     beamfwhm
-        The beam's full width at half maximum. It is known for Parkes and the GBT, and recorded in cubes.
+        The beam's full width at half maximum. It is known for Parkes, GBT and FAST, and recorded in cubes.
     seed
         Seed of the random numbers.
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from parkes_im.flagging.search.constants import FEWEST_CHANNELS, FEWEST_CYCLES
 from parkes_im.scan import Floats, Ints, Mask, Scan
 
 log = logging.getLogger(__name__)
@@ -29,6 +30,7 @@ class FlagCounts:
     waterfalls: int
     skipped: int
     protected: int  # samples
+    unsearched: int  # samples that are left unflagged in the skipped waterfalls
 
 
 def count_flags(scan: Scan, added: int, searched: Mask, protected: Mask) -> FlagCounts:
@@ -40,6 +42,7 @@ def count_flags(scan: Scan, added: int, searched: Mask, protected: Mask) -> Flag
     return FlagCounts(
         layout.spw, layout.freq, layout.mjd, layout.beams, by_channel, by_spectrum, present.sum(1), added,
         int(held.sum()), int((held & ~searched).sum()), int(protected.sum() * present.sum()),
+        int(np.count_nonzero(~scan.missing[~searched])) if not searched.all() else 0,
     )  # fmt: skip
 
 
@@ -49,9 +52,9 @@ def summarise(blocks: Sequence[FlagCounts]) -> dict[str, Any]:
     skipped, waterfalls = sum(block.skipped for block in blocks), sum(block.waterfalls for block in blocks)
     if skipped:
         log.warning(
-            "%d of %d waterfalls have too few measurements to search; joinscans=true joins short scans",
-            skipped,
-            waterfalls,
+            "%d of %d waterfalls have too few measurements to search, which takes %d cycles and %d channels; "
+            "joinscans=true joins short scans",
+            *(skipped, waterfalls, FEWEST_CYCLES, FEWEST_CHANNELS),
         )
     samples = max(sum(int(total.sum()) for total in totals), 1)
     flagged = sum(int(block.by_channel.sum()) for block in blocks)

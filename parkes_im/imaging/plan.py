@@ -58,7 +58,7 @@ def plan_maps(sources: Sequence[Source], settings: MapSettings, like: Cube | Non
         raise TaskError(f"{sources[0].name}: holds no spectra to map")
     processing = {**common_state(sources, kept), **settings.record()}
     name, first = blocks[0]
-    specsys = like.specsys if like else sky.SPECSYS.get(settings.outframe, first.specsys)
+    specsys = like.specsys if like else sky.SPECSYS.get(settings.outframe or "BARY", first.specsys)
     with naming(name):
         axis = _axis_like(like, first, settings) if like else lattice(first, settings.width, settings.interpolation)
     tracks, tsys = [], []

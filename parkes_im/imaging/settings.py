@@ -32,14 +32,16 @@ class MapSettings(Settings):
         2, "How many subsets `split` makes. All their pairs are crossed."
     )
     width: Count = _in_the_cube(1, "Input channels to each output channel.")
-    outframe: Outframe = _in_the_cube("BARY", "The frame of the cube's frequencies. `native` keeps the files' own.")
+    outframe: Outframe | None = _in_the_cube(
+        None, "The frame of the cube's frequencies; BARY if not given. `native` keeps the files' own."
+    )
     interpolation: Literal["auto", "linear", "nearest"] = setting(
         "auto",
         """How spectra are shifted to `outframe`. `auto` interpolates channels narrower than 30 km/s, and moves wider
         ones by whole channels, which keeps their power.""",
     )
     beamfwhm: Extent | None = _in_the_cube(
-        None, "The beam's full width at half maximum. It is known for Parkes and the GBT, and recorded in cubes."
+        None, "The beam's full width at half maximum. It is known for Parkes, GBT and FAST, and recorded in cubes."
     )
     beamfreq: Annotated[Frequency, Range(1e6)] | None = _in_the_cube(
         None, "The frequency at which `beamfwhm` holds; the middle of the band if not given."

@@ -102,7 +102,6 @@ class Request:
     infiles: Sequence[Path]
     ancillary: Ancillary
     maps: MapSettings
-    outframe_given: bool
     selection: Selection
 
     @property
@@ -191,7 +190,7 @@ def given_cube(paths: Sequence[Path], request: Request) -> Cube | None:
     with naming(path):
         if not cube.valid.any():
             raise TaskError("is blank throughout")
-        if request.outframe_given and sky.SPECSYS.get(settings.outframe, cube.specsys) != cube.specsys:
+        if settings.outframe and sky.SPECSYS.get(settings.outframe, cube.specsys) != cube.specsys:
             raise TaskError(f"its frequencies are {cube.specsys}, and only spectra can be shifted to another frame")
         if settings.beamfwhm is not None or (settings.telescope and np.isnan(cube.beam).any()):
             if any(step.get("commonbeam") for step in cube.processing.values()):

@@ -17,6 +17,7 @@ GOOD, DOUBTFUL, BAD = VERDICTS = "good", "doubtful", "bad"
 
 # The limits above which a file is doubtful, and bad.
 FLAGGED = 0.5, 0.8  # RFI takes up to 40% of an ordinary night
+UNSEARCHED = 0.0, 0.5  # of the samples that are not flagged
 OVER_RADIOMETER = 1.5, 3.0  # conventions for TSYS and EXPOSURE differ by up to the root of 2
 OVER_OTHER_FILES = 1.3, 2.0  # in Tsys or, where the radiometer's noise is unknown, in noise
 OVER_OTHER_SCANS = 1.5, np.inf
@@ -109,6 +110,7 @@ def time_lost(rows: Sequence[BeamScan]) -> list[float]:
 def _findings(each: Input, rows: Sequence[BeamScan], over_others: Any) -> Iterator[tuple[str, str]]:
     flagged, ratio = float(np.mean([row.flagged for row in rows])), _median(row.over_radiometer for row in rows)
     yield _grade(flagged, FLAGGED), f"{flagged:.0%} of its samples are flagged"
+    yield _grade(share := _unsearched(each), UNSEARCHED), f"{100 * share:.3g}% of its data were not searched for RFI"
     yield _grade(ratio, OVER_RADIOMETER), f"its noise is {ratio:.2g} times the radiometer's"
     if ratio < UNDER_RADIOMETER:
         yield DOUBTFUL, f"its noise is only {ratio:.2g} of the radiometer's: check TSYS, EXPOSURE and any smoothing"
@@ -135,6 +137,12 @@ def _findings(each: Input, rows: Sequence[BeamScan], over_others: Any) -> Iterat
 
 def _grade(value: float, limits: tuple[float, float]) -> str:
     return VERDICTS[int(value > limits[0]) + int(value > limits[1])]
+
+
+def _unsearched(each: Input) -> float:
+    counts = [piece["flag"] for part in each.finished if "flag" in part.stages for piece in part.tallies()]
+    kept = sum(x.spectra.sum() * x.freq.size - x.by_channel.sum() for x in counts)
+    return sum(x.unsearched for x in counts) / max(kept, 1)
 
 
 def _tsys(each: Input) -> float:

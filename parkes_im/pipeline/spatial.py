@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 def cube_request(infiles: Sequence[Path], cross: Path | None, randoms: Path | None, options: CubeOptions) -> Request:
     ancillary = Ancillary(cross=(cross,) if cross else (), randoms=randoms, mask=options.mask)
     maps, selection = MapSettings.of(options), Selection(spw=options.spw)
-    return Request(infiles=infiles, ancillary=ancillary, maps=maps, outframe_given=False, selection=selection)
+    return Request(infiles=infiles, ancillary=ancillary, maps=maps, selection=selection)
 
 
 def measure_spatial_spectra(

@@ -70,6 +70,14 @@ def test_the_figures_are_the_true_ones(survey):
     assert sound["tsys"] == pytest.approx(65)
 
 
+def test_a_file_too_narrow_to_search_for_rfi_is_bad(tmp_path, monkeypatch):
+    scans = [scan.with_flags(np.arange(64) >= 12) for scan in night(0)]
+    pim.write(pim.Observation(scans), tmp_path / "narrow.sdfits")
+    (found,) = reduce(tmp_path, monkeypatch, skip="restore,clean", outframe=None)[0]["quality"]
+    assert found["verdict"] == "bad"
+    assert "100% of its data were not searched for RFI" in found["reasons"]
+
+
 def test_the_worst_waterfall_comes_first_and_a_typical_one_last(survey):
     first, *_, last = survey[1].examples
     assert "beam.sdfits" in first.caption
