@@ -1,4 +1,4 @@
-"""CASA's habits: show a task's parameters, save them, and run them again.
+"""As in CASA: show a task's parameters, save them, and run them again.
 
 from parkes_im.shell import go, inp, tget, tput
 """
@@ -14,9 +14,9 @@ from parkes_im import __version__
 from parkes_im.errors import TaskError, naming
 from parkes_im.pipeline.settings import ChainSettings
 from parkes_im.runtime import text_files
-from parkes_im.runtime.kinds import unquote
+from parkes_im.runtime.kinds import REQUIRED, Parameter, suggest, unquote
 from parkes_im.runtime.output import staged
-from parkes_im.runtime.task import REQUIRED, Parameter, Summary, Task, suggest
+from parkes_im.runtime.task import Summary, Task
 
 FORMAT_VERSION = 1
 _TITLE = "# Parameters for parkes_im"

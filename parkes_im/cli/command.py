@@ -13,7 +13,8 @@ from click.shell_completion import CompletionItem
 from parkes_im import shell
 from parkes_im.errors import TaskError
 from parkes_im.runtime import display
-from parkes_im.runtime.task import REQUIRED, Parameter, Task, suggest
+from parkes_im.runtime.kinds import REQUIRED, Parameter, suggest
+from parkes_im.runtime.task import Task
 
 
 class TaskCommand(click.Command):

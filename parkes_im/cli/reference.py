@@ -8,7 +8,8 @@ import yaml
 
 import parkes_im.tasks as tasks
 from parkes_im import shell
-from parkes_im.runtime.task import REQUIRED, SELECTION_NAMES, Parameter, Task
+from parkes_im.runtime.kinds import REQUIRED, Parameter
+from parkes_im.runtime.task import SELECTION_NAMES, Task
 
 _NOTICE = "Written by `make docs` from the declarations in tasks/. Edit those, not this file."
 _INTRODUCTION = """# Tasks

@@ -62,7 +62,7 @@ class RawFile:
 
 
 @dataclass(frozen=True, eq=False)
-class Observation:
+class RawObservation:
     """The series of all the beams that observed together."""
 
     name: str
@@ -107,7 +107,7 @@ class Observation:
             yield from self.series[beam][n].spectra(rows[bounds[n] : bounds[n + 1]] - starts[n], channels)
 
 
-def find_observations(paths: Sequence[Path]) -> list[Observation]:
+def find_observations(paths: Sequence[Path]) -> list[RawObservation]:
     """The files sorted into series, by their names, and those into observations in order of time."""
     found: dict[tuple[Path, str], dict[int, dict[int, Path]]] = defaultdict(lambda: defaultdict(dict))
     bands = set()
@@ -126,7 +126,7 @@ def find_observations(paths: Sequence[Path]) -> list[Observation]:
                 missing = re.sub(r"\d+\.fits$", f"{absent[0]:04d}.fits", str(next(iter(files.values()))))
                 raise TaskError(f"{missing}: is missing from its series")
         series = {beam: [RawFile.open(beams[beam][number]) for number in numbers] for beam in sorted(beams)}
-        observations.append(Observation(name, series, numbers[0] <= 1))
+        observations.append(RawObservation(name, series, numbers[0] <= 1))
     for file in (file for each in observations for files in each.series.values() for file in files):
         if file.channels != observations[0].first.channels:
             raise TaskError(f"{file.path}: has other channels than {observations[0].first.path.name}")

@@ -13,9 +13,9 @@ from parkes_im.errors import TaskError, naming
 from parkes_im.formats.spectra import open_spectra
 from parkes_im.pipeline.stream import edit
 from parkes_im.runtime import text_files
+from parkes_im.runtime.kinds import suggest
 from parkes_im.runtime.output import staged
 from parkes_im.runtime.progress import progress
-from parkes_im.runtime.task import suggest
 from parkes_im.scan import Layout, Mask, Scan
 from parkes_im.selection import Selection
 from parkes_im.selection.picks import Pick, Selector, select

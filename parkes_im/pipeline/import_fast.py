@@ -14,7 +14,7 @@ from parkes_im.errors import TaskError, naming
 from parkes_im.fast.feeds import CabinTrack
 from parkes_im.fast.firing import NO_DIODE, Pattern, PowerSteps
 from parkes_im.formats.conventions import DAY_S, UNIX_EPOCH_MJD
-from parkes_im.formats.fast import Observation, find_observations
+from parkes_im.formats.fast import RawObservation, find_observations
 from parkes_im.formats.fast_tables import read_cabin, read_tcal
 from parkes_im.formats.rows import shares
 from parkes_im.formats.spectra import create
@@ -46,7 +46,7 @@ class Channels:
     step: float
 
     @classmethod
-    def choose(cls, observation: Observation, spw: str, width: int) -> "Channels":
+    def choose(cls, observation: RawObservation, spw: str, width: int) -> "Channels":
         count, first, step = observation.first.channels
         freq = first + step * np.arange(count)
         (mask,) = select_channels(spw or "*", [make_layout((1, 1, 1, count), freq=freq, channel_width=step)])
@@ -75,7 +75,7 @@ class Diode:
     share: float  # of its power that a row holds when it is on
 
     @classmethod
-    def of(cls, observation: Observation, given: Pattern | None) -> "Diode":
+    def of(cls, observation: RawObservation, given: Pattern | None) -> "Diode":
         if given and given.on and not observation.whole:
             raise TaskError("file 0001, from which diode= counts, is missing; give it too, or leave diode out")
         count = observation.mjd.size
@@ -123,7 +123,7 @@ def import_fast(
             for rows in shares(each.mjd.size, round(scanlength / _interval(each)))
         ]
 
-        def layouts() -> Iterator[tuple[Observation, Ints, Mask, Layout]]:
+        def layouts() -> Iterator[tuple[RawObservation, Ints, Mask, Layout]]:
             for number, (each, fired, rows) in enumerate(progress(scans, "importfast"), 1):
                 place = cabin.pointing(each.mjd[rows], parked=outside == "parked") if cabin else None
                 for piece, layout in _pieces(each, fired, rows, place, channels, tcal, number):
@@ -147,7 +147,7 @@ def import_fast(
 
 
 def _pieces(
-    observation: Observation,
+    observation: RawObservation,
     diode: Diode,
     rows: slice,
     place: tuple[Floats, Floats] | None,
@@ -172,7 +172,7 @@ def _pieces(
                 yield rows.start + own, layout
 
 
-def _read(observation: Observation, rows: Ints, mixed: Mask, layout: Layout, channels: Channels) -> Scan:
+def _read(observation: RawObservation, rows: Ints, mixed: Mask, layout: Layout, channels: Channels) -> Scan:
     data = np.empty(layout.shape, np.float32)
     with np.errstate(all="ignore"):
         for cycle, spectra in enumerate(observation.spectra(layout.beams[0], rows, channels.raw)):
@@ -183,12 +183,12 @@ def _read(observation: Observation, rows: Ints, mixed: Mask, layout: Layout, cha
     return Scan(layout, data, flagged, np.zeros(layout.shape, bool))
 
 
-def _interval(observation: Observation) -> float:
+def _interval(observation: RawObservation) -> float:
     """Seconds from one row to the next."""
     return float(DAY_S * np.median(np.diff(observation.mjd))) if observation.mjd.size > 1 else 1.0
 
 
-def _total_power(observation: Observation) -> Floats:
+def _total_power(observation: RawObservation) -> Floats:
     """[row, series], from a few stretches of the band in a few beams."""
     count, rows, beams = observation.first.channels[0], np.arange(observation.mjd.size), list(observation.series)
     size = min(DIODE_CHANNELS, max(count // (2 * DIODE_PLACES), 1))
@@ -201,7 +201,7 @@ def _total_power(observation: Observation) -> Floats:
     return np.concatenate(power, axis=1)
 
 
-def _count_unplaced(observation: Observation, cabin: CabinTrack | None, outside: Outside) -> int:
+def _count_unplaced(observation: RawObservation, cabin: CabinTrack | None, outside: Outside) -> int:
     """How many cycles will have no position. Refuses what `outside` does not allow."""
     if not cabin:
         return observation.mjd.size

@@ -199,13 +199,6 @@ def read_picked(spectra: Spectra, picks: Sequence[Pick]) -> Iterator[Scan]:
             yield from (piece.cut(scan) for piece in pick.pieces())
 
 
-def map_blocks(
-    paths: Sequence[Path], function: Callable[[Scan], T], *, selection: Selection = EVERYTHING, workers: int = 0
-) -> Iterator[T]:
-    """`function` of each selected piece of each file, in order."""
-    return map_named(function, blocks(paths, selection), None, workers)
-
-
 def map_named(
     function: Callable[[S], T],
     jobs: Iterable[tuple[Path, S]],

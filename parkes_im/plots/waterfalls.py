@@ -13,7 +13,7 @@ from matplotlib.image import AxesImage
 from matplotlib.patches import Patch
 
 from parkes_im.scan import Floats, Mask, Scan
-from parkes_im.stats import bridge
+from parkes_im.stats import bridge, quantile
 
 Flatten = Literal["channels", "both", "none"]
 
@@ -85,14 +85,16 @@ def find_stretch(waterfall: Waterfall, flatten: Flatten = "channels") -> Stretch
     if flatten != "none" and ncycle > 2:
         rows = slice(None, None, -(-ncycle // _LEVEL_CYCLES))
         rows = rows if np.isfinite(data[rows]).any() else slice(None)
-        level = bridge(_median(data[rows], 0))
+        level = bridge(quantile(data[rows], axis=0))
         relative = level.min() > 0 and np.median(level) > 5 * np.nanmedian(np.abs(data[rows] - level))
         unit = "%" if relative else waterfall.unit
         label = f"data \u2212 {'medians' if flatten == 'both' else 'channel medians'}" + (f" ({unit})" if unit else "")
         stretch = stretch._replace(level=level, scale=level / 100 if relative else stretch.scale, label=label)
         # Channels that lost different cycles have different medians, which would show as stripes.
-        drift = np.nan_to_num(_median(stretch(data), 1))[:, None]
-        stretch = stretch._replace(level=level + stretch.scale * bridge(_median((stretch(data) - drift)[rows], 0)))
+        drift = np.nan_to_num(quantile(stretch(data), axis=1))[:, None]
+        stretch = stretch._replace(
+            level=level + stretch.scale * bridge(quantile((stretch(data) - drift)[rows], axis=0))
+        )
         if flatten == "both":
             stretch = stretch._replace(drift=drift)
     low, high = np.nanpercentile(_binned(stretch(data), waterfall.usable), [0.5, 99.5])
@@ -212,12 +214,6 @@ def _binned(values: Floats | Mask, counted: Mask, shape: tuple[int, int] = MAX_P
                 starts = np.arange(most) * length // most
                 total, count = (np.add.reduceat(part, starts, axis, float) for part in (total, count))
         return total / count
-
-
-def _median(values: Floats, axis: int) -> Floats:
-    """NaN, without a warning, for a wholly flagged cycle or channel."""
-    empty = np.isnan(values).all(axis, keepdims=True)
-    return np.where(np.ravel(empty), np.nan, np.nanmedian(np.where(empty, 0, values), axis))
 
 
 def _same_measurements(a: Waterfall, b: Waterfall) -> bool:

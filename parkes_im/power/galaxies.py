@@ -12,7 +12,6 @@ from parkes_im.errors import TaskError
 from parkes_im.imaging.cube import Cube
 from parkes_im.imaging.grids import Grid, healpix, nside_for
 from parkes_im.imaging.kernels import PROFILE_NODES, Kernel, radial_profile
-from parkes_im.power.settings import SpectrumSettings
 from parkes_im.power.spectrum import AUTOMATIC, AngularPower, Bandpowers
 from parkes_im.scan import HI_REST_HZ, Floats, Ints, Mask
 
@@ -41,35 +40,6 @@ class Catalogue:
     def __repr__(self) -> str:
         span = f", z = {self.z.min():.4g}-{self.z.max():.4g}" if self.z is not None and self.z.size else ""
         return f"<Catalogue: {self.ra.size} objects{span}{', weighted' * (self.weight is not None)}>"
-
-
-def galaxy_spectrum(
-    cube: Cube,
-    galaxies: Catalogue,
-    randoms: Catalogue,
-    settings: SpectrumSettings = AUTOMATIC,
-    *,
-    mask: Floats | None = None,
-    null: bool = True,
-    threads: int = 1,
-) -> Bandpowers:
-    """C_l of the cube with the galaxies' overdensity, channel by channel, in the cube's unit.
-
-    Parameters
-    ----------
-    cube
-        Maps with frequencies and a beam.
-    galaxies
-        Those outside the cube are passed over.
-    randoms
-        The survey's selection. Without redshifts, they take the galaxies' smoothed distribution.
-    settings, mask, threads
-        As for `auto_spectrum`.
-    null
-        Also measure C_l with the redshifts shuffled, which should be zero.
-    """
-    options: dict[str, Any] = {"settings": settings, "mask": mask, "null": null, "threads": threads}
-    return GalaxyPower(cube, galaxies, randoms, **options).measure(cube, galaxies)
 
 
 def angular_power(

@@ -112,13 +112,6 @@ def combined(cubes: Sequence[Cube], factors: Sequence[Any] | Floats) -> Cube:
     return replace(cubes[0], scans=(), window=window, **weights).with_data(np.asarray(data))
 
 
-def cross_pairs(make: MakeEstimator, cubes: Sequence[Cube]) -> Estimate:
-    """The mean of all cross-pairs of two or more splits, which holds none of their noise power."""
-    if len(cubes) < 2:
-        raise TaskError("cross-pairs need at least two splits")
-    return Statistic(make, cubes).measure()
-
-
 def jackknife(make: MakeEstimator, cubes: Sequence[Cube], galaxies: Catalogue | None = None) -> tuple[Floats, Floats]:
     """The statistic with each split left out in turn [split, bin], and the covariance [bin, bin] that this gives.
 

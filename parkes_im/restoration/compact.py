@@ -22,10 +22,10 @@ CPU_POINTS = 8192  # filled at a time, to stay in the processor's cache
 GPU_POINTS = 1 << 22
 FEW_GAPS, MANY_GAPS = 2, 5  # the effective numbers at which a guarded change begins to be made, and is made in full
 
-Layer = TypeVar("Layer", bound=nn.Module)
+LayerT = TypeVar("LayerT", bound=nn.Module)
 
 
-def _zeroed(layer: Layer) -> Layer:
+def _zeroed(layer: LayerT) -> LayerT:
     """Start a layer at zero, so that an untrained network returns the first guess."""
     for parameter in layer.parameters():
         nn.init.zeros_(parameter)

@@ -13,10 +13,7 @@ from typing import Any, get_type_hints
 
 from parkes_im.errors import TaskError
 from parkes_im.runtime.call import Call, running
-from parkes_im.runtime.kinds import REQUIRED as REQUIRED
-from parkes_im.runtime.kinds import Kind, Output
-from parkes_im.runtime.kinds import Parameter as Parameter
-from parkes_im.runtime.kinds import suggest as suggest
+from parkes_im.runtime.kinds import REQUIRED, Kind, Output, Parameter, suggest
 from parkes_im.runtime.positional import POSITIONAL
 from parkes_im.runtime.settings import declared, filled
 from parkes_im.selection import Selection

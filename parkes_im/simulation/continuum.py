@@ -10,7 +10,7 @@ from numpy.polynomial import chebyshev
 from scipy import constants, fft
 
 from parkes_im.scan import Floats
-from parkes_im.simulation.patch import Beam, Layer, Patch, multipoles
+from parkes_im.simulation.patch import Beam, Patch, SkyComponent, multipoles
 
 ELL_FLAT, ELL_MAX = 10, 1535  # as in CRIME, spectra are constant below the first and end at the second
 FARADAY_SPREAD = 26.5  # rad/m^2, the median over the sky of CRIME's map
@@ -78,7 +78,7 @@ def draw_continuum(
     components: Iterable[Component],
     *,
     mean: bool = True,
-) -> Layer:
+) -> SkyComponent:
     """The sum of `components` through the beam, held at Chebyshev nodes of the band so that it stays smooth."""
     low, high = band
     rotation = FARADAY_SPREAD * constants.c**2 * (low**-2 - high**-2)
@@ -103,7 +103,7 @@ def draw_continuum(
     if mean:
         modes[:, 0, 0] = mean_synchrotron(freq)
     maps = [patch.synthesise(plane, cell, sigma) for plane, sigma in zip(modes, beam.sigma(freq), strict=True)]
-    return Layer(patch, np.stack(maps, axis=1), partial(_between_nodes, nodes, band))
+    return SkyComponent(patch, np.stack(maps, axis=1), partial(_between_nodes, nodes, band))
 
 
 def _between_nodes(nodes: Floats, band: tuple[float, float], freq: Floats, channel_width: float) -> Floats:

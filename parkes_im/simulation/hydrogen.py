@@ -12,7 +12,7 @@ from scipy.interpolate import CubicSpline
 from parkes_im.cosmology import CRIME, hi_bias, mock_temperature, redshift
 from parkes_im.errors import TaskError
 from parkes_im.scan import HI_REST_HZ, Floats, Ints
-from parkes_im.simulation.patch import Beam, Layer, Patch, multipoles
+from parkes_im.simulation.patch import Beam, Patch, SkyComponent, multipoles
 
 SMOOTHING = 2.0  # Mpc/h; also the cell across the line of sight, and twice the cell along it
 PADDING = 100.0  # Mpc/h between the field and its periodic images
@@ -67,14 +67,14 @@ class Hydrogen:
         integral = CubicSpline(self.distance, np.eye(self.distance.size), axis=1).antiderivative()
         return (integral(far) - integral(near)) / (far - near) * mock_temperature(redshift(freq))
 
-    def through(self, beam: Beam) -> Layer:
+    def through(self, beam: Beam) -> SkyComponent:
         """The temperature fluctuations as the beam sees them, each plane at its own distance."""
         sigmas = beam.sigma(HI_REST_HZ / (1 + CRIME.redshift_at(self.distance)))
         maps = [
             self.patch.synthesise(fft.rfft2(plane, norm="forward"), self.cell / r, sigma)
             for plane, r, sigma in zip(self.overdensity, self.distance, sigmas, strict=True)
         ]
-        return Layer(self.patch, np.stack(maps, axis=1), self.mixing)
+        return SkyComponent(self.patch, np.stack(maps, axis=1), self.mixing)
 
     def angular_power(self, freq: Floats, channel_width: float, edges: Ints) -> Floats:
         """This realisation's C_l [band, channel] in K^2, with no beam. Band i is edges[i] <= l < edges[i + 1].

@@ -9,7 +9,7 @@ import numpy as np
 from parkes_im.errors import TaskError
 from parkes_im.scan import Floats, Mask, Scan
 from parkes_im.simulation.instrument import wander
-from parkes_im.stats import bridge
+from parkes_im.stats import bridge, mad_std, quantile
 
 FAINTEST, BRIGHTEST = 4.0, 400.0
 LIFTED_SAMPLES = 1 << 26  # how much of an observation is kept
@@ -121,15 +121,15 @@ class Lifted:
 
 def _excess(data: Floats, mask: Mask) -> Floats:
     """What flagged samples hold above their channel's and cycle's level, over their channel's noise."""
-    clean = np.ma.masked_array(np.where(mask, 0, data), mask, dtype=float)
-    spectrum = _bridged(np.ma.median(clean, axis=0))
-    noise = _bridged(np.ma.masked_equal(np.ma.median(np.abs(clean[1:] - clean[:-1]), axis=0), 0)) / 0.954
-    level = _bridged(np.ma.median((clean - spectrum) / noise, axis=1))
+    clean = np.where(mask, np.nan, data).astype(float)
+    spectrum, noise = _bridged(quantile(clean, axis=0)), mad_std(np.diff(clean, axis=0), 0) / np.sqrt(2)
+    noise = _bridged(np.where(noise > 0, noise, np.nan))
+    level = _bridged(quantile((clean - spectrum) / noise))
     excess = (data - spectrum) / noise - level[:, None]
     return np.where(mask & np.isfinite(excess), np.clip(excess, -1e9, 1e9), 0).astype(np.float32)
 
 
-def _bridged(values: np.ma.MaskedArray) -> Floats:
-    if not values.count():
+def _bridged(values: Floats) -> Floats:
+    if not np.isfinite(values).any():
         raise TaskError("its waterfalls have no noise to measure the interference against")
-    return bridge(values.data, ~np.ma.getmaskarray(values))
+    return bridge(values)

@@ -16,7 +16,7 @@ from parkes_im.simulation.continuum import SANTOS, Leakage, draw_continuum
 from parkes_im.simulation.galaxies import Galaxies, draw_galaxies
 from parkes_im.simulation.hydrogen import Hydrogen
 from parkes_im.simulation.interference import Lifted, draw_interference
-from parkes_im.simulation.patch import Layer, Patch
+from parkes_im.simulation.patch import Patch, SkyComponent
 from parkes_im.simulation.sources import PointSources
 from parkes_im.simulation.survey import Fault, Survey, sky_frequencies
 
@@ -152,7 +152,7 @@ class Mock:
         return Hydrogen.draw(self._rng(_Stream.HI), self.patch, self.survey.band)
 
     @cached_property
-    def _hi(self) -> Layer:
+    def _hi(self) -> SkyComponent:
         layer = self.hydrogen.through(self.survey.beam)
         return replace(layer, maps=layer.maps * self.survey.hi_scale)
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from parkes_im.errors import TaskError
+from parkes_im.imaging.grids import FWHM_PER_SIGMA
 from parkes_im.scan import Floats
 from parkes_im.sky import lon_lat, unit_vectors
 
@@ -27,7 +28,7 @@ class Beam:
 
     def sigma(self, freq: Floats | float) -> Any:
         """In radians."""
-        return np.radians(self.fwhm) / np.sqrt(8 * np.log(2)) * (freq / self.freq) ** self.index
+        return np.radians(self.fwhm) / FWHM_PER_SIGMA * (freq / self.freq) ** self.index
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,7 +111,7 @@ def multipoles(shape: tuple[int, ...], cell: float) -> tuple[Floats, Floats]:
 
 
 @dataclass(frozen=True, eq=False)
-class Layer:
+class SkyComponent:
     """One kind of emission, as a few maps and the rule that mixes them into channels."""
 
     patch: Patch

@@ -11,7 +11,7 @@ from parkes_im.cosmology import CRIME
 from parkes_im.imaging.grids import Grid, chord
 from parkes_im.scan import Floats, Ints
 from parkes_im.simulation.hydrogen import Hydrogen
-from parkes_im.simulation.patch import Beam, Layer, Patch, multipoles
+from parkes_im.simulation.patch import Beam, Patch, SkyComponent, multipoles
 from parkes_im.sky import lon_lat
 
 _ROOM_FOR_TWO = 1.45  # a box's side over its patch's, whose margins hold little of the survey's weight
@@ -24,7 +24,7 @@ class Signal:
     grid: Grid
     band: tuple[float, float]  # Hz
     tile: Ints  # [pixel]
-    layers: Sequence[Layer]
+    layers: Sequence[SkyComponent]
 
     def observe(self, vectors: Floats, freq: Floats, channel_width: float) -> Floats:
         """Temperatures [position, channel] in K, at unit vectors in the grid's frame and within its pixels."""

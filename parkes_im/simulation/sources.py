@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from parkes_im.calibration.calibrators import kelvin_per_jansky
+from parkes_im.imaging.grids import FWHM_PER_SIGMA
 from parkes_im.scan import Floats
 from parkes_im.simulation.patch import Beam
 from parkes_im.simulation.survey import Survey
@@ -31,7 +32,7 @@ class PointSources:
     def observe(self, ra: Floats, dec: Floats, freq: Floats, channel_width: float) -> Floats:
         """Main-beam brightness temperatures [..., channel] in K."""
         sigma, pointings = self.beam.sigma(freq), unit_vectors(ra, dec)
-        gain = kelvin_per_jansky(freq, np.degrees(sigma) * np.sqrt(8 * np.log(2)))
+        gain = kelvin_per_jansky(freq, np.degrees(sigma) * FWHM_PER_SIGMA)
         sky = np.zeros((*np.shape(ra), freq.size), np.float32)
         for place, flux, index in zip(unit_vectors(self.ra, self.dec), self.flux_density, self.index, strict=True):
             away = np.linalg.norm(pointings - place, axis=-1)

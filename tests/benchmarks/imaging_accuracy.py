@@ -12,7 +12,7 @@ import numpy as np
 from parkes_im.imaging.gridding import Accumulator, grid_block
 from parkes_im.imaging.plan import plan_maps
 from parkes_im.imaging.settings import MapSettings
-from parkes_im.power.galaxies import Catalogue, galaxy_spectrum
+from parkes_im.power.galaxies import Catalogue, GalaxyPower
 from parkes_im.power.settings import SpectrumSettings
 from parkes_im.power.spectrum import auto_spectrum, cross_spectrum
 from parkes_im.provenance import Source
@@ -106,7 +106,9 @@ def main(count):
     report("every other row", auto_spectrum(cube_of(sky[::2], ra[::2], dec[::2], 1.0), BANDS))
     report("cross, noisy", cross_spectrum(noisy(sky, 500), noisy(sky, 500), BANDS, null=False))
     cube = noisy(sky, 500)
-    report("map x galaxies", galaxy_spectrum(cube, *catalogues(rng, cube), BANDS, null=False), BIAS)
+    galaxies, randoms = catalogues(rng, cube)
+    estimator = GalaxyPower(cube, galaxies, randoms, settings=BANDS, null=False)
+    report("map x galaxies", estimator.measure(cube, galaxies), BIAS)
     noise = cross_spectrum(noisy(0, 500), noisy(0, 500), BANDS, null=False)
     show("noise alone: C_l / error bar", (noise.cl / noise.err)[1:])
     show("  error bar / scatter", (noise.channel_err.mean(0) / noise.channel_cl.std(0))[1:])

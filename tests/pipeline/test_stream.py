@@ -7,7 +7,7 @@ import pytest
 from parkes_im.errors import TaskError
 from parkes_im.formats.spectra import create, open_spectra
 from parkes_im.parallel import ordered_map, spare_map
-from parkes_im.pipeline.stream import Chain, map_blocks, rewrite, selected_layouts
+from parkes_im.pipeline.stream import Chain, blocks, rewrite, selected_layouts
 from parkes_im.scan import make_scan
 from parkes_im.selection import Selection
 
@@ -94,7 +94,7 @@ def test_a_selection_need_match_in_only_one_of_many_files(noise_file, tmp_path):
     paths, selection = [noise_file, tmp_path / "later.sdfits"], Selection(scan="2,9", beam="2")
     create(paths[1], [make_scan(np.full((2, 1, 4, 8), 9, "f4"), scan=9)])
     assert [(path, one.scan) for path, one in selected_layouts(paths, selection)] == [(paths[0], 2), (paths[1], 9)]
-    assert list(map_blocks(paths, lambda scan: scan.data.shape, selection=selection)) == [(1, 2, 20, 32), (1, 1, 4, 8)]
+    assert [scan.data.shape for _, scan in blocks(paths, selection)] == [(1, 2, 20, 32), (1, 1, 4, 8)]
 
 
 def test_a_stride_is_refused(noise_file, tmp_path):

@@ -11,7 +11,7 @@ from scipy.special import gammaln
 from parkes_im.errors import TaskError
 from parkes_im.imaging.grids import HealpixGrid
 from parkes_im.power.coupling import Bands
-from parkes_im.power.galaxies import Catalogue, galaxy_spectrum
+from parkes_im.power.galaxies import Catalogue, GalaxyPower
 from parkes_im.power.harmonics import Transform, power
 from parkes_im.power.settings import SpectrumSettings
 from parkes_im.power.spectrum import auto_spectrum, cross_spectrum
@@ -174,12 +174,12 @@ def test_galaxies_that_trace_the_sky_cross_to_its_spectrum_and_shuffled_ones_to_
         return Catalogue(sky.lon[places[place]], sky.lat[places[place]], HI_REST_HZ / cube.freq[channel] - 1)
 
     galaxies = draw(expected * (1 + bias * sky.sharp[:count, places]))
-    measured = galaxy_spectrum(cube, galaxies, draw(expected), BANDS)
+    measured = GalaxyPower(cube, galaxies, draw(expected), settings=BANDS).measure(cube, galaxies)
     assert measured.unit == "K"
     assert_recovers(measured, bias * sky.cl(measured))
     assert np.abs(measured.null.cl / measured.null.err).max() < 3.5
     with pytest.raises(TaskError, match="no galaxies lie within the cube"):
-        galaxy_spectrum(cube, replace(galaxies, z=galaxies.z + 1), galaxies, BANDS)
+        GalaxyPower(cube, replace(galaxies, z=galaxies.z + 1), galaxies, settings=BANDS)
 
 
 def test_a_transfer_function_is_divided_out_once_and_only_if_it_fits(sky):

@@ -15,7 +15,7 @@ from parkes_im.power.galaxies import Catalogue, angular_power
 from parkes_im.power.nulls import null_tests
 from parkes_im.power.settings import SpectrumSettings
 from parkes_im.power.spectrum import auto_spectrum, cross_spectrum
-from parkes_im.power.splits import Statistic, cross_pairs, jackknife
+from parkes_im.power.splits import Statistic, jackknife
 from parkes_im.scan import HI_REST_HZ
 
 BANDS = SpectrumSettings(deltaell=14, lmax=71)
@@ -55,7 +55,7 @@ def test_the_quick_values_of_a_narrow_field_are_its_spectrum(sky):
 def test_cross_pairs_are_the_mean_of_every_pair(sky):
     cubes = splits(sky, sky.smooth[:3], 4)
     pairs = [cross_spectrum(a, b, BANDS, null=False) for a, b in combinations(cubes, 2)]
-    result = cross_pairs(MAKE, cubes)
+    result = Statistic(MAKE, cubes).measure()
     assert result.cl == pytest.approx(np.mean([pair.cl for pair in pairs], 0), rel=1e-5)
     assert result.channel_cl == pytest.approx(np.mean([pair.channel_cl for pair in pairs], 0), rel=1e-4)
     assert Statistic(MAKE, cubes).values(cubes) == pytest.approx(result.cl)
@@ -66,7 +66,7 @@ def test_cross_pairs_have_the_error_that_they_scatter_by(sky, count, level):
     """Each channel is a sky of its own. One split lacks a part of the field, which costs no signal."""
     cubes = splits(sky, sky.smooth[:40], count, level=level)
     cubes[0] = cubes[0].with_data(np.where(sky.lon[sky.field] > 25, np.nan, cubes[0].data))
-    result = cross_pairs(MAKE, cubes)
+    result = Statistic(MAKE, cubes).measure()
     assert np.abs((result.cl - sky.cl(result)) / result.err)[1:].max() < 3.5
     assert np.mean(result.err[1:] * np.sqrt(40) / result.channel_cl.std(0, ddof=1)[1:]) == pytest.approx(1, abs=0.17)
 

@@ -171,7 +171,8 @@ def test_no_output_replaces_an_input(call, earlier, sources, name):
 @pytest.mark.parametrize("name", WRITERS)
 def test_a_kill_or_ctrl_c_while_writing_leaves_the_earlier_output(call, earlier, monkeypatch, name):
     for path in filter(Path.is_file, earlier.iterdir()):
-        path.write_text("an earlier output")
+        if not path.name.endswith(".truth.fits"):  # simulate replaces only a truth that it can tell is its own
+            path.write_text("an earlier output")
     before, commit, at_kill = contents(earlier), output._commit, {}
 
     def stop(moves):

@@ -17,7 +17,7 @@ from parkes_im.training.patches import TrainingWaterfall, write_patches
 from parkes_im.training.patchfile import Patches
 
 TINY = {"arch": "regular", "width": 2, "batchsize": 2, "nvalid": 4, "device": "cpu"}
-CONTEST = TINY | {"loss": "paper", "perceptual": 0}
+ADVERSARIAL = TINY | {"loss": "paper", "perceptual": 0}
 
 
 def waterfall(cycles, seed):
@@ -58,7 +58,7 @@ def test_batches_depend_on_the_step_alone_and_hide_only_measured_samples(patches
 @pytest.mark.parametrize("loss", ["hidden", "paper"])
 @pytest.mark.parametrize("arch", ["compact", "dilated", "regular", "fourier", "big"])
 def test_every_network_trains_with_either_loss(patches, tmp_path, arch, loss):
-    options = (CONTEST if loss == "paper" else TINY) | {"arch": arch, "width": 4, "precision": "mixed"}
+    options = (ADVERSARIAL if loss == "paper" else TINY) | {"arch": arch, "width": 4, "precision": "mixed"}
     summary = train_inpaint(patches, tmp_path / "m", niter=2, **options)
     assert (summary["arch"], summary["steps"]) == (arch, 2)
     assert summary["error"] != summary["error_before"]
@@ -80,7 +80,7 @@ def test_a_lama_network_learns_to_fill(tmp_path):
 
 def test_a_killed_run_resumes_to_the_same_weights(patches, tmp_path, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", str(torch.get_num_threads()))  # sums are ordered by thread
-    options = CONTEST | {"checkevery": 3, "resume": True}
+    options = ADVERSARIAL | {"checkevery": 3, "resume": True}
     command = [sys.executable, "-m", "parkes_im", "train_inpaint", f"infiles={patches}", f"outfile={tmp_path / 'm'}"]
     with subprocess.Popen([*command, *(f"{name}={value}" for name, value in options.items())]) as process:
         while process.poll() is None and not (tmp_path / "m.checkpoint").exists():
@@ -114,7 +114,7 @@ def test_an_earlier_run_is_neither_lost_nor_mixed_with_another(patches, tmp_path
 
 def test_divergence_writes_no_model(patches, tmp_path):
     with pytest.raises(TaskError, match="diverged"):
-        train_inpaint(patches, tmp_path / "m", niter=5, learningrate=1e30, **CONTEST)
+        train_inpaint(patches, tmp_path / "m", niter=5, learningrate=1e30, **ADVERSARIAL)
     assert not (tmp_path / "m").exists()
 
 
