@@ -653,17 +653,6 @@ cabs:
         dtype: URI
         required: false
         info: A transfer function from `signal_loss`, to divide by.
-      outframe:
-        dtype: str
-        required: false
-        info: The frame of the cube's frequencies; BARY if not given. `native` keeps the files' own.
-        choices:
-        - BARY
-        - TOPO
-        - LSRK
-        - GEO
-        - HELIO
-        - native
       split:
         dtype: str
         required: false
@@ -683,6 +672,17 @@ cabs:
         dtype: int
         required: false
         info: Input channels to each output channel.
+      outframe:
+        dtype: str
+        required: false
+        info: The frame of the cube's frequencies; BARY if not given. `native` keeps the files' own.
+        choices:
+        - BARY
+        - TOPO
+        - LSRK
+        - GEO
+        - HELIO
+        - native
       interpolation:
         dtype: str
         required: false
@@ -695,7 +695,7 @@ cabs:
       beamfwhm:
         dtype: str
         required: false
-        info: The beam's full width at half maximum. It is known for Parkes and the GBT, and recorded in cubes.
+        info: The beam's full width at half maximum. It is known for Parkes, GBT and FAST, and recorded in cubes.
       beamfreq:
         dtype: str
         required: false
@@ -1545,7 +1545,7 @@ cabs:
       beamfwhm:
         dtype: str
         required: false
-        info: The beam's full width at half maximum. It is known for Parkes and the GBT, and recorded in cubes.
+        info: The beam's full width at half maximum. It is known for Parkes, GBT and FAST, and recorded in cubes.
       beamfreq:
         dtype: str
         required: false
@@ -1588,7 +1588,7 @@ cabs:
       outframe:
         dtype: str
         required: false
-        info: The frame of the cube's frequencies. `native` keeps the files' own.
+        info: The frame of the cube's frequencies; BARY if not given. `native` keeps the files' own.
         choices:
         - BARY
         - TOPO
@@ -2170,7 +2170,7 @@ cabs:
       outframe:
         dtype: str
         required: false
-        info: The frame of the cube's frequencies. `native` keeps the files' own.
+        info: The frame of the cube's frequencies; BARY if not given. `native` keeps the files' own.
         choices:
         - BARY
         - TOPO
