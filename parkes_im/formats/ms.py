@@ -1,5 +1,6 @@
 """Reading and editing MeasurementSets."""
 
+import logging
 import os
 import shutil
 from collections.abc import Iterator
@@ -15,6 +16,8 @@ from parkes_im.formats import ms_index
 from parkes_im.formats.base import Limits, blame, check_marks, need_space, report_spread, report_unusable, try_writing
 from parkes_im.formats.rows import Scatter, blank, members
 from parkes_im.scan import Layout, Mask, Scan
+
+log = logging.getLogger(__name__)
 
 # What a restored sample holds in the other columns that share its flag, and would otherwise show its RFI unflagged.
 UNDER_FILLS = {"WEIGHT_SPECTRUM": 0.0, "SIGMA_SPECTRUM": -1.0, "CORRECTED_DATA": np.nan, "DATA": np.nan}
@@ -106,6 +109,8 @@ class MeasurementSet:
             self.column = next((name for name in ("FLOAT_DATA", "DATA") if casa.is_filled(main, name)), "")
             if not self.column:
                 raise ValueError("it holds no spectra: it has no rows of FLOAT_DATA or DATA")
+            if casa.is_filled(main, "CORRECTED_DATA"):
+                log.warning("%s: %s is read, not CORRECTED_DATA; to use that, split it out first", path, self.column)
             self.marked, self._shapes = "RESTORED" in main.colnames(), casa.sole_shapes(main)
             with casa.subtable(main, "HISTORY") as history:
                 self.history = list(history.getcol("MESSAGE")) if history.nrows() else []

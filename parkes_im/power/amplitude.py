@@ -145,7 +145,7 @@ def fit_amplitude(
         k_eff=float(best.weights @ moment[used]),
         redshift=z,
         note=note,
-        conventions=conventions | {"signal_loss": loss_status(power)},
+        conventions=conventions | {"signal_loss": loss_status(power), "temperature": _temperature(power)},
         scale=best.scale,
         scale_err=best.sigma,
         model=best.scale * template,
@@ -164,6 +164,14 @@ def loss_status(result: PowerSpectrum | Bandpowers | Stack) -> str:
     if result.transfer is not None:
         return "corrected"
     return "NOT corrected" if uncorrected_steps(result) else "not recorded"
+
+
+def _temperature(power: PowerSpectrum | Bandpowers) -> str:
+    """Which kelvin the data are in. Antenna temperatures make the amplitude low by the main beam's efficiency."""
+    scales = {step.get("scale") for name, step in power.recipe.items() if name.startswith("bandpass")}
+    if scales & {"tsys", "diode"}:
+        return "antenna, not corrected for the beam's efficiency"
+    return "main beam" if scales == {"calibrator"} else "as given"
 
 
 def angular_windows(power: Bandpowers, cosmology: Cosmology) -> tuple[float, Windows]:

@@ -104,10 +104,11 @@ def test_atomic_time_becomes_utc(write, read_all):
     assert (read_all(path)[0].layout.mjd[0] - 59000) * 86400 == pytest.approx(-37, abs=1e-4)
 
 
-def test_a_filled_row_loses_its_row_flag_its_weight_and_its_rfi_elsewhere(write, read_all, edit_all, fill):
+def test_a_filled_row_loses_its_row_flag_its_weight_and_its_rfi_elsewhere(write, read_all, edit_all, fill, caplog):
     cells = {"FLOAT_DATA": numbered(3), "WEIGHT_SPECTRUM": numbered(3) + 1, "CORRECTED_DATA": numbered(3).astype("c8")}
     path = write(cells, FLAG_ROW=[False, True, False])
     assert read_all(path)[0].flagged[0, 0].all(1).tolist() == [False, True, False]
+    assert "FLOAT_DATA is read, not CORRECTED_DATA" in caplog.text
     copy = edit_all(path, fill, marks=True)
     assert not column(copy, "FLAG_ROW").any()
     assert column(copy, "FLOAT_DATA")[:, 0, 0].tolist() == [0, 7, 2]

@@ -5,6 +5,7 @@ import pytest
 from astropy.cosmology import Planck18
 from scipy import stats
 
+from parkes_im.calibration.settings import CalibrationSettings
 from parkes_im.cosmology import PLANCK18
 from parkes_im.errors import TaskError
 from parkes_im.power.amplitude import fit_amplitude
@@ -115,6 +116,12 @@ def test_only_temperatures_give_an_amplitude(crossed, unit):
     fit = fit_amplitude(replace(crossed, unit=unit))
     assert (fit.value, fit.upper_limit) == (None, None)
     assert fit.significance == pytest.approx(fit_amplitude(crossed).significance)
+
+
+@pytest.mark.parametrize(("scale", "kind"), [("tsys", "antenna"), ("calibrator", "main beam"), ("level", "as given")])
+def test_a_fit_says_which_temperature_it_is_of(crossed, scale, kind):
+    power = replace(crossed, recipe=CalibrationSettings().record(scale=scale))
+    assert fit_amplitude(power, PLAIN).conventions["temperature"].startswith(kind)
 
 
 def test_blank_bins_are_passed_over(crossed):
