@@ -52,7 +52,7 @@ def fit_baseline(data: Floats, measured: Mask, *, total_power: bool, others: boo
         Whether the bandpass is still in the data. Channels that are then not clearly positive get no model.
     others
         Whether polynomials above the second order and modes of any shape may be added, which follow spectral lines
-        and RFI too.
+        and RFI too. The amplitudes are then not smoothed in time.
 
     Returns
     -------
@@ -80,7 +80,7 @@ def fit_baseline(data: Floats, measured: Mask, *, total_power: bool, others: boo
         fit.adopt(larger)
         fit.improve()
     noise = fit.noise()
-    solver, stiffness = fit.step(SWEEPS, smooth=fit.cycles.size >= FEWEST_FOR_MODES)
+    solver, stiffness = fit.step(SWEEPS, smooth=fit.cycles.size >= FEWEST_FOR_MODES and not others)
     spectrum = np.where(good, fit.spectrum, np.nan)
     return Baseline(spectrum, fit.response, fit.basis, fit.amplitudes, fit.residual, noise, solver, stiffness)
 

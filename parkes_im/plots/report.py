@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import jinja2
 import numpy as np
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
@@ -95,7 +96,8 @@ def _cell(value: Any) -> str:
 
 def _png(figure: Figure) -> str:
     buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=90)
+    figure.set_dpi(90)
+    FigureCanvasAgg(figure).print_png(buffer)  # `savefig` would draw it twice
     return f"data:image/png;base64,{base64.b64encode(buffer.getvalue()).decode()}"
 
 

@@ -28,10 +28,22 @@ def _kinds(missing: Mask, where: tuple[Ints, ...]) -> Ints:
     return np.maximum(2 * channels[where[1]], cycles[where[0]])
 
 
-def check(data: Floats, missing: Mask, model: Fill, first_guess: Fill | None, rng: np.random.Generator) -> Check:
-    """Score one waterfall. `first_guess` is None when the model is the first guess."""
-    hidden = hide_like_gaps(missing, rng, HIDDEN)
+def check(
+    data: Floats, missing: Mask, model: Fill, first_guess: Fill | None, rngs: Sequence[np.random.Generator]
+) -> list[Check]:
+    """Score waterfalls [waterfall, cycle, channel], each with its own generator.
+
+    `first_guess` is None when the model is the first guess.
+    """
+    hidden = np.array([hide_like_gaps(gaps, rng, HIDDEN) for gaps, rng in zip(missing, rngs, strict=True)])
     fills = [fill(data, missing | hidden) for fill in (model, first_guess) if fill]
+    return [
+        _score(data[at], missing[at], hidden[at], [(filled[at], marks[at]) for filled, marks in fills])
+        for at in range(len(data))
+    ]
+
+
+def _score(data: Floats, missing: Mask, hidden: Mask, fills: Sequence[tuple[Floats, Mask]]) -> Check:
     noise = np.broadcast_to(noise_level(data, missing), data.shape)
     scored = np.nonzero(hidden & fills[0][1] & fills[-1][1] & (noise[0] > 0))
     # The kinds of gap differ greatly in difficulty, so each counts as much as it does among the real fills.

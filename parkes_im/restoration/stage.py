@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -87,7 +87,7 @@ class Restore(RestoreSettings):
         """`_fill` for a whole block, on the GPU or on every core that is free."""
         if self._on_gpu:
             return self._fill(*block)
-        shape, stacks = block[0].shape, [part.reshape(-1, *part.shape[2:]) for part in block]
+        shape, stacks = block[0].shape, [part.reshape(-1, *part.shape[-2:]) for part in block]
         data, filled = np.empty_like(stacks[0]), np.empty_like(stacks[1])
 
         def fill(batch: slice) -> None:
@@ -99,10 +99,6 @@ class Restore(RestoreSettings):
     @property
     def _on_gpu(self) -> bool:
         return core.choose_device(self.device).type == "cuda"
-
-    def _check(self, data: Floats, missing: Mask, rng: np.random.Generator) -> selfcheck.Check:
-        first_guess = None if isinstance(self.load(), Statistical) else replace(self, model="statistical")._fill
-        return selfcheck.check(data, missing, self._fill, first_guess, rng)
 
     def checks(self, scan: Scan, missing: Mask, changed: Mask) -> tuple[Checked, ...]:
         """Check some of the waterfalls that reach the map and had anything filled; other scans draw other ones."""
@@ -117,16 +113,16 @@ class Restore(RestoreSettings):
             order = order[np.unique(order[:, 0], return_index=True)[1]]
         else:
             order = order[: 0 if self.check == "none" else -(-len(order) // POOL)]
-
-        def check(index: list[int]) -> Checked:
-            beam, pol = index
-            rng = np.random.default_rng(key + index)
-            start = rng.integers(cycles - length + 1)
-            part = beam, pol, slice(start, start + length)
-            job = partial(self._check, scan.data[part], missing[part], rng)
-            return Checked(layout.beams[beam], layout.pols[pol], job())
-
-        return tuple(spare_map(check, order.tolist()))
+        if not (places := order.tolist()):
+            return ()
+        rngs = [np.random.default_rng(key + place) for place in places]
+        stretches = np.array([rng.integers(cycles - length + 1) for rng in rngs])[:, None] + np.arange(length)
+        parts = order[:, :1], order[:, 1:], stretches
+        first_guess = None if isinstance(self.load(), Statistical) else replace(self, model="statistical")._fill_all
+        sums = selfcheck.check(scan.data[parts], missing[parts], self._fill_all, first_guess, rngs)
+        return tuple(
+            Checked(layout.beams[beam], layout.pols[pol], own) for (beam, pol), own in zip(places, sums, strict=True)
+        )
 
 
 def _pooled(counts: Sequence[RestoreCounts]) -> dict[str, float | bool]:

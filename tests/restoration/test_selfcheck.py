@@ -32,5 +32,5 @@ def test_the_estimate_tracks_the_true_error(scene, network, roughness):
         missing = case.missing | (rng.random(600) < 0.08)
         filled, marks = fill(data, missing)
         true.append(np.mean(((filled - data) / case.noise)[marks] ** 2))
-        checks.append(selfcheck.check(data, missing, fill, None, rng))
+        checks += selfcheck.check(data[None], missing[None], fill, None, [rng])
     assert selfcheck.pooled_errors(checks)["error"] == pytest.approx(np.sqrt(np.mean(true)), rel=0.15)
