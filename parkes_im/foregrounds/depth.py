@@ -27,6 +27,7 @@ _FEWEST = 8  # even a field of one beam has this many modes of noise that are wo
 _EXAMINED = 24  # modes whose maps are searched for structure below the beam
 _LEAKAGE = 0.01  # the share of a smooth map's variance that its edges and uneven sampling put there
 _PEAK_SIGMAS, _HI_PEAKS = 4.0, 0.2  # HI is not Gaussian, and may have this share of its variance in such peaks
+_ONE_MODE = 0.25  # the most of the HI's variance that one mode holds
 _STRIPES = 0.3  # what the stripes of scans put there, against noise of the same variance
 
 
@@ -78,7 +79,8 @@ def choose_depth(
         strength, modes = _principal_modes((scale[0](residual) if scale else residual) * root, rank)
         strength = np.maximum(strength, floor + 1e-300)
         shape = channels - len(chosen.shares) - center, independent
-        limit = ceiling(strength, shape, beams, _not_hi(lines, residual, root, modes))
+        most_hi = _ONE_MODE * lines.brightest_hi**2 * float(np.vdot(root, root))
+        limit = ceiling(strength, shape, beams, _not_hi(lines, residual, root, modes), most_hi)
         if not (strong := strength[strength > max(_WHOLE * limit, strength[0] / _AT_ONCE)]).size:
             shares = (1 - (limit / strength[strength > limit]) ** _INDEX) / (1 - _WHOLE**-_INDEX)
             return chosen._replace(shares=(*chosen.shares, *shares.tolist())[:most])

@@ -27,6 +27,7 @@ class Sightlines:
     sky: "SkyPixels | None" = None  # where a cube's pixels lie
     sources: Mask | None = None  # [spectrum]: which of them have a bright continuum
     partner: "Sightlines | None" = None  # the same pixels in the other half of a survey
+    brightest_hi: float = np.inf  # the highest rms that HI can have, in the data's unit
 
     @classmethod
     def of(cls, data: Floats, weight: Floats | Mask, freq: Floats, window: Mask | None = None) -> "Sightlines":

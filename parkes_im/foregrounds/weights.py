@@ -7,6 +7,7 @@ import numpy as np
 
 from parkes_im.errors import TaskError
 from parkes_im.foregrounds.beam import SkyPixels
+from parkes_im.foregrounds.ceiling import brightest_hi
 from parkes_im.foregrounds.cleaner import Cleaner
 from parkes_im.foregrounds.depth import MAX_MODES, choose_depth, outlier_factor
 from parkes_im.foregrounds.fit import Fit, Sightlines, normal_matrices, solve_damped
@@ -104,7 +105,8 @@ class CubeWeights:
         data, window = np.nan_to_num(cube.data[np.ix_(self.channels, self.pixels)].T), self.window[self.channels]
         freq = cube.freq if np.isfinite(cube.freq).all() else np.arange(float(cube.freq.size))
         if self.modes is None:
-            return Sightlines(data, self.noise, freq[self.channels], window, self.sky, self.sources)
+            lines = Sightlines(data, self.noise, freq[self.channels], window, self.sky, self.sources)
+            return replace(lines, brightest_hi=brightest_hi(cube))
         if self.modes.size and (rows := (self.noise < self.separable).any(1)).any():
             weight, (mean, modes) = self.noise[rows] * window, np.split(self.modes, [int(self.centred)])
             model = np.tile(mean.sum(0), (len(weight), 1))

@@ -12,6 +12,7 @@ from parkes_im.foregrounds.cleaner import Cleaner
 from parkes_im.foregrounds.cubes import clean_again, clean_cube, clean_cubes, to_common_beam
 from parkes_im.foregrounds.settings import CleanSettings
 from parkes_im.imaging.cube import Cube
+from parkes_im.provenance import ScanRecord
 
 CELL, BEAM, KERNEL = 0.12, 0.37, 0.185
 PROJECTION = WCS(
@@ -66,6 +67,14 @@ def mode_power(cube):
 def test_neither_correlated_noise_nor_hi_is_taken_for_foreground(seed, noise, hi):
     field = Field(seed)
     assert depth(field.cube(noise * field.noise() + hi * field.hi())) == TWO
+
+
+@pytest.mark.parametrize(("unit", "most"), [("K", 2), ("mK", None)])
+def test_what_is_far_too_bright_for_hi_is_removed_however_gently_its_modes_fall(unit, most):
+    field = Field(0)
+    cube = field.cube(field.noise() + field.hi())
+    cleaned = clean_cube(replace(cube, unit=unit, scans=(ScanRecord("night", 1, 0, 1, ""),)), AUTO)
+    assert mode_power(cleaned.cube).max() < most if most else cleaned.summary["nmodes"] == TWO
 
 
 def test_noiseless_hi_of_low_rank_is_not_taken_for_foreground():
