@@ -102,7 +102,8 @@ class _Fit:
         self.amplitudes: Floats = np.zeros((len(data), self.basis.size))
         self.amplitudes[:, 0] = level if total_power else level / self.unit[0]
         self.residual, self.weight = np.empty(data.shape, np.float32), np.empty(data.shape, np.float32)
-        self.channel_weight = self.by_channel = np.ones(spectrum.size, np.float32)  # the latter is the noise
+        self.channel_weight: Floats = np.ones(spectrum.size)
+        self.by_channel: Floats = np.zeros(spectrum.size, np.float32)  # the noise
         self._subtract()
 
     @property
@@ -137,7 +138,7 @@ class _Fit:
         self.channel_weight = robust_weights(self.residual, self.measured, self.cycles, self.channels, self.weight)
         solver = Solver(self.weight, self.basis.modes)
         mean, change = solver.fit(self.residual, sweeps)
-        amplitudes = self.amplitudes + change
+        amplitudes: Floats = self.amplitudes + change
         stiffness: Floats = np.zeros(self.basis.size)
         if smooth:
             stiffness = solver.stiffness(amplitudes, self.sigma)

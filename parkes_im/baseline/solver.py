@@ -23,12 +23,12 @@ class Solver:
         self.normal = _normal_matrices(self.weight, self.modes)  # [cycle, mode, mode]
         self.inverse = _inverted(self.normal)
         self.variance = self.inverse.diagonal(0, 1, 2)  # [cycle, mode], for samples of variance 1 / weight
-        self.depth = np.ones(len(weight), f4) @ self.weight  # [channel]
+        self.depth: Floats = np.ones(len(weight), f4) @ self.weight  # [channel]
 
     def fit(self, values: Floats, sweeps: int = SWEEPS) -> tuple[Floats, Floats]:
         """The mean [channel] and the amplitudes [cycle, mode] of finite values [cycle, channel]."""
-        arrays = map(_single, (values, self.weight, self.depth, self.modes))
-        return _alternate(*arrays, self.normal.T, self.inverse.T, sweeps)
+        values, weight, depth, modes = map(_single, (values, self.weight, self.depth, self.modes))
+        return _alternate(values, weight, depth, modes, self.normal.T, self.inverse.T, sweeps)
 
     def solve(self, weighted: Floats) -> tuple[Floats, Floats]:
         """`fit`, for values that are given times their weights."""

@@ -33,16 +33,16 @@ class _Residuals(NamedTuple):
     """One beam's residuals in sigma [cycle, channel], summed over its polarisations, and their number."""
 
     total: Floats
-    count: Ints
+    number: Ints
     modes: Floats  # that were taken out
     stiffness: Floats
 
     def refit(self, total: Floats, clear: Floats) -> None:
         """Take out of `total` what the modes come to when fitted only where it is `clear`."""
-        solver = Solver(self.count * clear, self.modes)
-        mean, rough = solver.fit(total / np.maximum(self.count, 1))
+        solver = Solver(self.number * clear, self.modes)
+        mean, rough = solver.fit(total / np.maximum(self.number, 1))
         amplitudes = solver.smoothed(rough, self.stiffness).astype(np.float32)
-        total -= self.count * (
+        total -= self.number * (
             amplitudes @ solver.modes + (mean + solver.mean_of(rough - amplitudes)).astype(np.float32)
         )
 
@@ -54,7 +54,7 @@ def find_faint_rfi(data: Floats, unused: Mask, crossing: float, line: float, nsi
     some beams see is left alone if it could be one.
     """
     beams = spare_map(lambda beam: _residuals(data[beam], unused[beam]), range(len(data)))
-    sums, counts = np.stack([beam.total for beam in beams]), np.stack([beam.count for beam in beams])
+    sums, counts = np.stack([beam.total for beam in beams]), np.stack([beam.number for beam in beams])
     flags, live = np.zeros(sums.shape, bool), np.flatnonzero(counts.any((1, 2))).tolist()
 
     def together() -> list[Box]:
@@ -62,7 +62,7 @@ def find_faint_rfi(data: Floats, unused: Mask, crossing: float, line: float, nsi
 
     # Each model has absorbed part of a wide box, and dips and rises elsewhere to make up for it.
     boxes, clear = together(), np.ones(sums.shape[1:], np.float32)
-    if any(WIDE * clear.shape[1] <= box.channels.stop - box.channels.start for box in boxes):
+    if any(WIDE * sums.shape[-1] <= box.channels.stop - box.channels.start for box in boxes):
         for box in boxes:
             clear[box] = 0
         spare_map(lambda beam: beams[beam].refit(sums[beam], clear), live)
@@ -121,7 +121,8 @@ def _could_be_sky(box: Box, sources: list[Box], crossing: float, line: float) ->
 
 def _residuals(data: Floats, unused: Mask) -> _Residuals:
     """From one beam's polarisations [pol, cycle, channel]."""
-    modes, stiffness = np.zeros((0, 0)), np.zeros(0)
+    modes: Floats = np.zeros((0, 0))
+    stiffness: Floats = np.zeros(0)
     total, count = np.zeros(data.shape[1:], np.float32), np.zeros(data.shape[1:], np.uint8)
     for values, measured in zip(data, ~unused, strict=True):
         fit = fit_baseline(values, measured, total_power=True) or fit_baseline(values, measured, total_power=False)

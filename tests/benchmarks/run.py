@@ -27,6 +27,7 @@ CLIENTS = Path(os.environ.get("PARKES_IM_CLIENTS", HERE.parents[1] / ".clients")
 SIZES = {
     "small": {"nbeam": 8, "ncycle": 128, "nscan": 3, "nchan": 160},
     "hour": {"nbeam": 16, "ncycle": 800, "nscan": 1, "nchan": 1080},
+    "scans": {"nbeam": 16, "ncycle": 128, "nscan": 42, "nchan": 160},
     "ten": {"nbeam": 16, "ncycle": 800, "nscan": 10, "nchan": 1080},
 }
 FORMATS = "atnf", "gbt", "ms", "sdhdf"
