@@ -3,7 +3,7 @@
 T is the rise in the data's own statistic when a mock is added, over the mock's. Cleaning answers to the mock in two
 parts. One is the *projected* mock, less all that it shares with the removed modes. The other is what the *shift* of
 those modes draws from the residual. Where the last mode removed is hardly stronger than the next, that shift is large,
-and its square is noise that no number of mocks averages away. So T keeps it to first order.
+and its square is noise that no number of mocks averages away. So T keeps only the part that follows the mock.
 """
 
 import logging
@@ -206,7 +206,7 @@ class Recovery:
         power = 1 if self.galaxies else 2
         factor = Share(kept.value**power, power * kept.err / kept.value)
         return [
-            _transfer(estimate, own, factor)
+            _transfer(estimate, own, factor, len(self.cubes) > 1)
             for estimate, own in zip(self.estimates, zip(*outcomes, strict=True), strict=True)
         ]
 
@@ -259,8 +259,12 @@ def _vetted(transfers: Sequence[Transfer], optional: Collection[str]) -> tuple[T
     return tuple(good)
 
 
-def _transfer(estimate: Estimate, outcomes: Sequence[Outcome], kept: Share) -> Transfer:
+def _transfer(estimate: Estimate, outcomes: Sequence[Outcome], kept: Share, two_maps: bool) -> Transfer:
     injected, recovered, observed = (np.array([each[n] for each in outcomes]) for n in range(3))
+    if two_maps:  # of the shift's square, the part that follows the projected mock is known from the first order
+        projected = observed.mean(0)
+        ratio = (recovered.mean(0) - projected) / np.where(projected > 0, 2 * projected, np.inf)
+        recovered = recovered + np.clip(ratio, -1, 1) ** 2 * observed
     mean, excess = injected.mean(0), None
     if claimed := [each.covariance for each in outcomes if each.covariance is not None]:
         excess = kept.value**2 * _excess(observed, claimed)

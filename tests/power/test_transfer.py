@@ -12,8 +12,9 @@ from parkes_im.imaging.cube import Cube
 from parkes_im.imaging.grids import HealpixGrid, healpix
 from parkes_im.power.amplitude import fit_amplitude
 from parkes_im.power.measure import Measurement, residuals
+from parkes_im.power.mocks import sampled
 from parkes_im.power.pk_settings import FitSettings
-from parkes_im.power.recovery import transfer_of_maps
+from parkes_im.power.recovery import ALL, MockRun, Recovery, transfer_of_maps
 from parkes_im.power.settings import MockSettings, SpectrumSettings
 from parkes_im.power.spectrum import cross_spectrum
 from parkes_im.power.transfer import Transfer, apply_transfer
@@ -106,3 +107,31 @@ def test_a_shared_error_does_not_let_the_models_shape_set_the_amplitude(measured
     found = fit_amplitude(corrected, settings, cosmology="CRIME")
     assert 1 < found.scale < 1.6
     assert (found.scale_err / found.scale, found.significance) == pytest.approx((0.3, 44), rel=0.03)
+
+
+def test_t_of_two_halves_is_their_mean_rise_where_the_modes_are_mostly_noise():
+    """There one pair's own rise is erratic, so the truth is the mean over many draws of the noise."""
+    rng, freq = np.random.default_rng(1), np.linspace(1300e6, 1330e6, 16)
+    vectors = healpix(128).pix2vec(np.arange(12 * 128**2))
+    grid = HealpixGrid(128, np.flatnonzero(np.abs(vectors - [1, 0, 0]).max(1) < 0.07))
+    cleaning = CleanSettings(nmodes=5, masksources=False)
+    measure = Measurement(settings=SpectrumSettings(deltaell=100, lmax=201), cleaning=cleaning)
+    foreground = np.outer(np.linspace(1, 2, 16), rng.standard_normal(grid.size))
+
+    def halves():
+        noise = 4e-4 * rng.standard_normal((2, *foreground.shape))
+        return [Cube.on_grid(grid, foreground + each, freq, beam=1.0, unit="K") for each in noise]
+
+    run = MockRun(halves(), measure, MockSettings())
+    (recovery,), mock = run.recoveries, next(run.skies.draw(range(1)))
+    signal, rises = sampled(mock.ideal, recovery.cubes[0]), []
+    for _ in range(25):
+        cubes = halves()
+        changed = [[cube.with_data(cube.data + sign * signal) for cube in cubes] for sign in (1, -1, 0)]
+        plus, minus, before = (recovery.statistics[0].values(residuals(each, measure.clean(each))) for each in changed)
+        rises.append((plus + minus) / 2 - before)
+    outcomes = [Recovery(halves(), measure).outcomes(mock, [signal] * 2, 1, False) for _ in range(12)]
+    (transfer,) = recovery.transfers(outcomes, ALL)
+    error = np.hypot(np.std(rises, 0) / 5 / transfer.injected, transfer.err)
+    assert np.all(np.abs(transfer.value - np.mean(rises, 0) / transfer.injected) < 3 * error)
+    assert error[0] < 0.05
