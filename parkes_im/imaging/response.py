@@ -40,7 +40,7 @@ class BandpassResponse:
 
     def __call__(self, signal: Floats) -> Floats:
         """[cycle, channel]"""
-        mean, rough = self.solver.solve(self.solver.weight * signal)
+        mean, rough = self.solver.fit(signal)
         amplitudes = self.solver.smoothed(rough, self.stiffness) if self.waves.any() else rough
         usual = np.average(amplitudes, 0, self.solver.normal[:, 0, 0])
         mean += self.solver.mean_of(rough - amplitudes) + usual @ self.solver.modes
