@@ -24,6 +24,6 @@ def test_the_fit_is_the_least_squares_one(order):
     design, scale = np.hstack([np.tile(np.eye(50), (12, 1)), np.kron(np.eye(12), modes.T)]), np.sqrt(weight).ravel()
     expected = design @ np.linalg.lstsq(design * scale[:, None], values.ravel() * scale, rcond=1e-5)[0]
     solver = Solver(weight, modes)
-    mean, amplitudes = solver.fit(values)
+    mean, amplitudes = solver.fit(values, sweeps=30)
     assert (mean + amplitudes @ modes).ravel() == pytest.approx(expected, abs=0.01)
     assert solver.inverse == pytest.approx(np.linalg.inv(solver.normal))
