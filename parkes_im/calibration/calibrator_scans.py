@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from parkes_im import sky
-from parkes_im.calibration.calibrators import CALIBRATORS, Calibrator, named_calibrator
 from parkes_im.calibration.diode import DiodeTemperature, deflections, solve_firings
 from parkes_im.calibration.scale import GainScale, Receiver, evaluate, smooth_ratio
 from parkes_im.calibration.settings import CalibrationSettings
+from parkes_im.calibrators import CALIBRATORS, Calibrator, named_calibrator
 from parkes_im.errors import TaskError
 from parkes_im.imaging.plan import beam_widths, located
 from parkes_im.imaging.settings import MapSettings

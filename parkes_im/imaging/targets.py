@@ -1,6 +1,5 @@
 """Which of a survey's spectra are of its sky, and why the others stay out of its maps."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,18 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from parkes_im.calibrators import has_calibrator_name
 from parkes_im.errors import TaskError
 from parkes_im.provenance import Source
 from parkes_im.scan import Layout
 from parkes_im.selection.terms import compact
-
-# A whole name, or one with the ending of a pointing on or off the source. Hydra_A1060 and 3C48_field are fields.
-_CALIBRATOR = re.compile(
-    r"(VANE|CAL(IB(RATOR)?)?|3C[ _-]?(48|123|138|147|161|196|218|273|274|286|295|348|353|444)"
-    r"|(HYDRA|VIRGO|PICTOR|HERCULES)[ _-]?A|(PKS)?[ _-]?[BJ]?(1934-63|1939-63|040[78]-65|0915-11)\d{0,2})"
-    r"([ _-](ON|OFF|CAL|REF|[NSEWR]))?",
-    re.IGNORECASE,
-)
 
 
 class BlockKind(NamedTuple):
@@ -83,7 +75,7 @@ def _calibrators(counts: Counter[BlockKind]) -> set[str]:
     for kind, count in counts.items():
         fields[kind.field] += count
     has_vane = "VANE" in map(str.upper, fields)  # GBT pairs each look at that load with one called SKY
-    named = (name for name in fields if _CALIBRATOR.fullmatch(name.strip()) or (has_vane and name.upper() == "SKY"))
+    named = (name for name in fields if has_calibrator_name(name) or (has_vane and name.upper() == "SKY"))
     return {name for name in named if 2 * fields[name] <= fields.total()}
 
 

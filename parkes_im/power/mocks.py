@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from parkes_im import sky
-from parkes_im.calibration.calibrators import kelvin_per_jansky
 from parkes_im.calibration.scale import RELATIVE_UNIT
+from parkes_im.calibrators import kelvin_per_jansky
 from parkes_im.errors import TaskError
 from parkes_im.imaging import footprint
 from parkes_im.imaging.cube import Cube

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from parkes_im.calibration.calibrators import kelvin_per_jansky
+from parkes_im.calibrators import kelvin_per_jansky
 from parkes_im.imaging.grids import FWHM_PER_SIGMA
 from parkes_im.scan import Floats
 from parkes_im.simulation.patch import Beam

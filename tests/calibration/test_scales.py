@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from parkes_im.calibration.calibrators import CALIBRATORS, named_calibrator
 from parkes_im.calibration.diode import follow_gain, tcal_record
+from parkes_im.calibrators import CALIBRATORS, named_calibrator
 from parkes_im.errors import TaskError
 from parkes_im.formats.spectra import create
 from parkes_im.scan import make_scan

@@ -16,13 +16,17 @@ def left_out(ncycle=4, **fields):
 
 
 @pytest.mark.parametrize(
-    "name", ["Virgo_Area2", "Hydra_A1060", "3C48_field", "3C2860", "Pictor Arm", "CALIFA", "Calibration_field", "SKY"]
+    "name",
+    ["Virgo_Area2", "Hydra", "Hydra_A1060", "3C48_field", "3C2860", "Pictor Arm", "CALIFA", "Calibration_field", "SKY"],
 )
 def test_a_field_that_only_resembles_a_calibrator_is_mapped(name):
     assert left_out(field=name) == []
 
 
-@pytest.mark.parametrize("name", ["Hydra A", "3c48", "3C286_off", "PKS B1934-638", "J1939-6342", "1934-638_R"])
+@pytest.mark.parametrize(
+    "name",
+    ["Hydra A", "3c48", "3C286_off", "PKS B1934-638", "J1939-6342", "1934-638_R", "J1331+3030", "3C 273", "CAL_on"],
+)
 def test_a_calibrator_is_left_out_and_named_unless_it_is_most_of_the_data(name):
     (reason,) = left_out(field=name)
     assert reason.startswith(f"{name} (8 spectra): it has a calibrator's name")

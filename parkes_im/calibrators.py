@@ -77,16 +77,24 @@ CALIBRATORS = (
         "1934-638", 294.85438, -63.71211, (-30.7667, 26.4908, -7.0977, 0.605334), 1e6, (300e6, 8.6e9), 0, "1939-63"
     ),
 )  # fmt: skip
+# Other names of calibration scans, as `_spelling` gives them.
+_WITHOUT_MODEL = re.compile(r"VANE|CAL(IB(RATOR)?)?|3C(138|161|273|348|353|444)|(PICTOR|HERCULES)A")
 
 
 def named_calibrator(name: str) -> Calibrator | None:
     """The calibrator that a field's name, such as `PKS B1934-638_N` or `hydra-a`, stands for; None if there is none."""
-    spelt = _spelling(re.sub(r"[ _-](ON|OFF|REF|CAL|[NSEWR])$", "", name.strip(), flags=re.IGNORECASE))
+    spelt = _spelling(name)
     return next((each for each in CALIBRATORS if spelt in (_spelling(each.name), *each.aliases.split())), None)
+
+
+def has_calibrator_name(name: str) -> bool:
+    """Whether a field's name alone shows it to be for calibration. Hydra may be the cluster, and 3C48_field a field."""
+    spelt = _spelling(name)
+    return spelt != "HYDRA" and bool(named_calibrator(name) or _WITHOUT_MODEL.fullmatch(spelt))
 
 
 def _spelling(name: str) -> str:
     """Capitals without separators, or for a name made of coordinates the digits that all its forms share."""
-    name = re.sub(r"[ _]", "", name.upper())
-    coordinates = re.fullmatch(r"(?:PKS)?[BJ]?(\d{4}[+-]\d\d)\d{0,2}", name)
+    name = re.sub(r"[ _-](ON|OFF|REF|CAL|[NSEWR])$|[ _]", "", name.strip().upper())  # without a pointing's ending
+    coordinates = re.fullmatch(r"(?:PKS-?)?[BJ]?(\d{4}[+-]\d\d)\d{0,2}", name)
     return coordinates[1] if coordinates else name.replace("-", "")
