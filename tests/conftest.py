@@ -1,5 +1,6 @@
 """What many tests share."""
 
+import signal
 import subprocess
 import sys
 
@@ -17,6 +18,8 @@ from parkes_im.scan import make_scan
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
+# A shell starts background jobs with Ctrl-C ignored, and the processes that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture
