@@ -30,10 +30,6 @@ class Solver:
         values, weight, depth, modes = map(_single, (values, self.weight, self.depth, self.modes))
         return _alternate(values, weight, depth, modes, self.normal.T, self.inverse.T, sweeps)
 
-    def solve(self, weighted: Floats) -> tuple[Floats, Floats]:
-        """`fit`, for values that are given times their weights."""
-        return self.fit(np.divide(weighted, self.weight, np.zeros_like(weighted), where=self.weight > 0))
-
     def mean_of(self, amplitudes: Floats) -> Floats:
         """The weighted mean [channel] of the modes with these amplitudes."""
         total = ((amplitudes.T.astype(f4) @ self.weight) * self.modes).sum(0)
