@@ -15,6 +15,10 @@ class Fault(NamedTuple):
     pol: str  # empty for the whole beam
     problem: str
 
+    @property
+    def removes_data(self) -> bool:
+        return self.problem.startswith(("left out", "flagged"))
+
     @staticmethod
     def describe(faults: Iterable["Fault"]) -> list[str]:
         """A line for each problem of each receiver, with its scans as `scan=` takes them."""

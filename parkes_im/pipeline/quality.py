@@ -40,7 +40,7 @@ class BeamScan(NamedTuple):
 
     @property
     def left_out(self) -> bool:
-        return np.isnan(self.noise) and bool(self.faults or self.flagged == 1)
+        return np.isnan(self.noise) and (self.flagged == 1 or any(fault.removes_data for fault in self.faults))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -78,6 +78,15 @@ def test_a_file_too_narrow_to_search_for_rfi_is_bad(tmp_path, monkeypatch):
     assert "100% of its data were not searched for RFI" in found["reasons"]
 
 
+def test_beams_that_are_mapped_with_a_warning_and_no_known_noise_are_not_left_out(tmp_path, monkeypatch):
+    data = np.random.default_rng(0).normal(100, 1, (4, 2, 3, 64)).astype("f4")
+    pim.write(pim.make_scan(data, lon=20), tmp_path / "stare.sdfits")
+    (found,) = reduce(tmp_path, monkeypatch, skip="flag,restore,clean")[0]["quality"]
+    assert found["verdict"] == "doubtful"
+    assert "its noise was not measured" in found["reasons"]
+    assert "stays within one beam" in found["reasons"][-1]
+
+
 def test_the_worst_waterfall_comes_first_and_a_typical_one_last(survey):
     first, *_, last = survey[1].examples
     assert "beam.sdfits" in first.caption
