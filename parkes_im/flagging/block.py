@@ -13,9 +13,7 @@ from parkes_im.flagging.search.constants import (
     FAINT_SEARCH_SHAPE,
     NSIGMA,
     USUAL_CROSSING,
-    WIDE_PATCH,
     WIDEST_LINE,
-    WITNESSES,
 )
 from parkes_im.flagging.search.robust import Findings, SkyLine, find_rfi
 from parkes_im.flagging.sharing import Place, share_flags
@@ -91,18 +89,10 @@ def _search_together(scan: Scan, hidden: Mask, tracks: BeamTracks, nsigma: float
     pols = slice(None) if layout.total_power.all() else layout.total_power
     crossing = quantile(tracks.crossing(0)) * tracks.slots.size / (tracks.slots[-1] + 1)
     width = WIDEST_LINE * float(layout.freq.mean()) / layout.channel_width
-    flags = find_faint_rfi(
+    return find_faint_rfi(
         scan.data[:, pols],
         hidden[:, pols],
         float(np.nan_to_num(crossing, nan=USUAL_CROSSING)),
         width,
         THRESHOLD * nsigma / NSIGMA,
     )
-    lone = flags.sum(0, np.uint16) < WITNESSES
-    for beam in flags:
-        if (own := beam & lone).any():
-            edges = np.flatnonzero(np.diff(own, prepend=False, append=False, axis=1)).reshape(-1, 2)
-            for start, stop in edges[edges[:, 1] - edges[:, 0] >= WIDE_PATCH].tolist():
-                cycle, channel = divmod(start, own.shape[1] + 1)
-                beam[cycle, channel : channel + stop - start] = False
-    return flags

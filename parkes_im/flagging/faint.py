@@ -21,6 +21,8 @@ WIDE = 1 / 32  # of the band: such a box pulls a model that is fitted through it
 COMMON = 0.4  # RFI that all beams see has at least this share of its mean in the weaker half of them
 LEAST_AREA = 16  # samples, in one beam; the first search has found what is smaller
 FAINT_CURVATURE = 0.1  # sigma of a sample
+HOLES = 0.2  # of a box, beyond the flags around it
+EDGE, SHARPNESS = 4, 4.5  # channels on each side of an edge, and the sigma of the step between them
 TRANSIT = 0.3, 3.0  # a source stays this many beam crossings in a beam
 
 
@@ -75,13 +77,13 @@ def find_faint_rfi(data: Floats, unused: Mask, crossing: float, line: float, nsi
         seen = count > 0.25 * count.max()
         if _in_every_beam(excess[seen], float(np.median(error[seen]))) and not _in_wings(box, sources):
             flags[excess + 3 * error > COMMON * excess[seen].mean(), *box] = True
-        elif not _could_be_sky(box, sources, crossing, line):
-            flags[excess > 2 * error, *box] = True
+        elif (lit := excess > 2 * error).any():
+            flags[lit, *box] |= _is_local_rfi(box, sums[lit], counts[lit], sources, crossing, line)
 
     def alone(beam: int) -> None:
         left, own = ~flags[beam], list[Box]()
         for box in _boxes(sums[beam] * left, (counts[beam] * left).astype(np.float32), nsigma + 0.5, LEAST_AREA):
-            flags[beam][box] |= not _could_be_sky(box, own, crossing, line)
+            flags[beam][box] |= _is_local_rfi(box, sums[beam, None], counts[beam, None], own, crossing, line)
 
     spare_map(alone, live)
     return flags
@@ -97,6 +99,36 @@ def _in_every_beam(excess: Floats, error: float) -> bool:
     mean, weaker = excess.mean(), np.sort(excess)[: excess.size // 2]
     # Picking the lower half of noisy values lowers their mean by 0.8 sigma.
     return excess.size > 2 and weaker.mean() + 0.8 * error > COMMON * mean and excess.max() - error < mean / COMMON
+
+
+def _is_local_rfi(box: Box, sums: Floats, counts: Ints, sources: list[Box], crossing: float, line: float) -> bool:
+    """Whether a box that only these beams [beam, cycle, channel] see is neither a source nor a change of gain."""
+    depth = counts[:, box.cycles].sum(0, float)
+    rest = np.delete(counts[..., box.channels].sum(0, float), box.cycles, 0)
+    # The first search has flagged part of it: sky and gain it would have left whole.
+    usual = min(np.median(depth.mean(0)), np.median(rest.mean(1)) if rest.size else np.inf)
+    if _typical_depth(depth[:, box.channels], depth) < (1 - HOLES) * usual and not _in_wings(box, sources):
+        return True
+    if _could_be_sky(box, sources, crossing, line):
+        return False
+    wide = box.channels.stop - box.channels.start >= 2 * EDGE
+    return not wide or _has_sharp_edges(box.channels, sums[:, box.cycles].sum((0, 1), float), depth.sum(0))
+
+
+def _typical_depth(inside: Floats, whole: Floats) -> float:
+    """The mean count in a box [cycle, channel], without the cycles and channels that are flagged throughout."""
+    kept = inside[whole.any(1)][:, inside.any(0)]
+    return float(kept.mean())
+
+
+def _has_sharp_edges(channels: slice, total: Floats, count: Floats) -> bool:
+    """Whether sums [channel] fall by half their height at the ends of a range, as a change of gain does not."""
+    start, stop = channels.start, channels.stop
+    inner = np.r_[start : start + EDGE * (start > 0), stop - EDGE * (stop < total.size) : stop]
+    outer = np.r_[max(start - EDGE, 0) : start, stop : min(stop + EDGE, total.size)]
+    (within, ours), (beyond, theirs) = ((total[at].sum(), max(count[at].sum(), 1)) for at in (inner, outer))
+    step, height = within / ours - beyond / theirs, total[channels].sum() / count[channels].sum()
+    return bool(step > max(height / 2, SHARPNESS * np.sqrt(1 / ours + 1 / theirs)))
 
 
 def _in_wings(box: Box, sources: list[Box]) -> bool:

@@ -8,12 +8,12 @@ from parkes_im.flagging.faint import find_faint_rfi
 CYCLE, CHANNEL = np.ogrid[:200, :128]
 
 
-def search(extra, nbeam=8, npol=2, seed=0):
+def search(extra, nbeam=8, npol=2, seed=0, flagged=False):
     """The flags of a scan to whose noise `extra` [beam, cycle, channel] is added, in sigma."""
     noise = np.random.default_rng(seed).standard_normal((nbeam, npol, 200, 128))
     extra = np.broadcast_to(extra, (nbeam, 200, 128))[:, None]
     data = ((100 + CHANNEL) * (1 + 0.003 * (noise + extra))).astype("f4")
-    return find_faint_rfi(data, np.zeros(data.shape, bool), crossing=20, line=25)
+    return find_faint_rfi(data, np.zeros(data.shape, bool) | flagged, crossing=20, line=25)
 
 
 def box(cycles, channels):
@@ -41,6 +41,18 @@ def test_rfi_that_one_beam_sees_is_flagged_in_that_beam(nbeam):
     flags = search(0.5 * rfi * (np.arange(nbeam) == 0)[:, None, None], nbeam)
     assert flags[0, rfi].mean() > 0.8
     assert flags[1:].sum() < 0.5 * rfi.sum()
+
+
+def test_one_beam_tells_a_wide_patch_from_a_curve_in_its_gain():
+    rfi = box(np.s_[20:100], np.s_[50:75])
+    assert search(0.6 * rfi, 1)[0, rfi].mean() > 0.9
+    assert not search(0.4 * np.sin(CYCLE / 25) * np.cos(CHANNEL / 14), 1).any()
+
+
+def test_what_the_first_search_left_of_a_patch_is_not_taken_for_a_galaxy():
+    rfi = box(np.s_[80:100], np.s_[50:62])
+    found = rfi & (np.random.default_rng(1).random(rfi.shape) < 0.4)
+    assert search(1.5 * rfi, 1, flagged=found)[0, rfi & ~found].mean() > 0.9
 
 
 @pytest.mark.parametrize("peak", [0.7, 3, 30])
