@@ -44,7 +44,7 @@ def test_rfi_that_one_beam_sees_is_flagged_in_that_beam(nbeam):
 
 
 def test_one_beam_tells_a_wide_patch_from_a_curve_in_its_gain():
-    rfi = box(np.s_[20:100], np.s_[50:75])
+    rfi = box(np.s_[20:90], np.s_[50:62])
     assert search(0.6 * rfi, 1)[0, rfi].mean() > 0.9
     assert not search(0.4 * np.sin(CYCLE / 25) * np.cos(CHANNEL / 14), 1).any()
 
