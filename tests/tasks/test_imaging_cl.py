@@ -18,7 +18,7 @@ from parkes_im.formats.spectra import create
 from parkes_im.plots import bandpowers as plots
 from parkes_im.power.spectrum import cross_spectrum
 from parkes_im.power.transfer import Transfer
-from parkes_im.scan import HI_REST_HZ, make_scan
+from parkes_im.scan import HI_REST_HZ, PARKES, make_scan
 from parkes_im.tasks import imaging_cl
 
 BEAM = {"beamfwhm": "3deg", "avoid": 0}  # the Moon is in the field on these nights
@@ -211,7 +211,7 @@ def test_raw_data_keep_their_unit_and_stay_apart_from_calibrated_data(survey, tm
 def test_bad_input_gets_one_line(survey, tmp_path, cli):
     whole = (survey / "both.healpix.fits").read_bytes()
     (tmp_path / "short.fits").write_bytes(whole[: len(whole) // 3])
-    unknown = observe(tmp_path / "unknown.sdfits", 3, telescope="DISH")
+    unknown = observe(tmp_path / "unknown.sdfits", 3, telescope="DISH", site=PARKES)
     for infile, option, message in [
         (tmp_path / "short.fits", "width=1", "short.fits: damaged"),
         (unknown, "width=1", "give beamfwhm="),
