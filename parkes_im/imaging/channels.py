@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from parkes_im.imaging.weights import Waterfall
+from parkes_im.imaging.weights import WeightedWaterfall
 from parkes_im.jit import compiled
 from parkes_im.scan import Floats, Ints, Mask
 
@@ -24,7 +24,7 @@ class Placement(NamedTuple):
 
 
 def weighted_spectra(
-    waterfall: Waterfall, cycles: Ints, place: Placement, descending: bool, size: int
+    waterfall: WeightedWaterfall, cycles: Ints, place: Placement, descending: bool, size: int
 ) -> tuple[Floats, Floats]:
     """The planes [cycle, plane, channel] of the model and of the residual, for some cycles and their placement."""
     smooth, rough = np.zeros((cycles.size, 2, size)), np.zeros((cycles.size, 4, size), np.float32)

@@ -18,7 +18,7 @@ from parkes_im.imaging.grids import Grid
 from parkes_im.imaging.kernels import PROFILE_NODES
 from parkes_im.imaging.plan import Plan, located
 from parkes_im.imaging.receivers import BlockNoise, header_scale, weigh_block
-from parkes_im.imaging.weights import Waterfall
+from parkes_im.imaging.weights import WeightedWaterfall
 from parkes_im.provenance import ScanRecord, fits_unit, record
 from parkes_im.scan import Floats, Ints, Layout, Mask, Scan
 
@@ -88,7 +88,12 @@ def placement(plan: Plan, layout: Layout, vectors: Floats) -> Placement:
 
 
 def _grid_waterfalls(
-    plan: Plan, layout: Layout, waterfalls: Sequence[Waterfall | None], grids: dict[int, Grid], *, by_noise: bool
+    plan: Plan,
+    layout: Layout,
+    waterfalls: Sequence[WeightedWaterfall | None],
+    grids: dict[int, Grid],
+    *,
+    by_noise: bool,
 ) -> list[Layer]:
     vectors, size = sky.pointing(layout), plan.axis.size
     place, descending = placement(plan, layout, vectors), bool(layout.freq[-1] < layout.freq[0])

@@ -11,7 +11,7 @@ from parkes_im import sky
 from parkes_im.baseline.noise import quick_noise, repeated_cycles
 from parkes_im.faults import Fault, warn_of
 from parkes_im.imaging.plan import Plan
-from parkes_im.imaging.weights import Waterfall, model_waterfall, plain_waterfall, radiometer_weights
+from parkes_im.imaging.weights import WeightedWaterfall, model_waterfall, plain_waterfall, radiometer_weights
 from parkes_im.parallel import spare_map
 from parkes_im.scan import Floats, Layout, Mask, Scan
 from parkes_im.stats import quantile, thinned
@@ -43,7 +43,7 @@ class BlockNoise(NamedTuple):
         return self.noise / (self.radiometer * self.to_unit)
 
 
-def weigh_block(plan: Plan, scan: Scan, origin: str = "") -> tuple[list[Waterfall | None], BlockNoise]:
+def weigh_block(plan: Plan, scan: Scan, origin: str = "") -> tuple[list[WeightedWaterfall | None], BlockNoise]:
     """Each beam's waterfall, or None if it is left out. Their weights are all measured, or all the header's."""
     layout, hands, plain = scan.layout, scan.layout.stokes_i, plan.settings.weighting == "plain"
     usable = np.stack([~scan.flagged[:, hand].all(-1) for hand in hands], 1)
@@ -64,7 +64,7 @@ def weigh_block(plan: Plan, scan: Scan, origin: str = "") -> tuple[list[Waterfal
             note(beam, hand, "left out while it repeats one spectrum")
     radiometer = radiometer_weights(layout, usable, plan.tsys)
 
-    def weigh(beam: int) -> Waterfall | None:
+    def weigh(beam: int) -> WeightedWaterfall | None:
         make = plain_waterfall if plain else model_waterfall
         return make(*_stokes_i(scan, beam, usable[beam]), radiometer[beam]) if usable[beam].any() else None
 
@@ -115,7 +115,7 @@ def _near_sun_or_moon(plan: Plan, layout: Layout) -> dict[str, Mask]:
     return {body: angle < (avoid or LIMB + beams * plan.beam.max()) for (body, beams), angle in bodies}
 
 
-def _bad_hands(scan: Scan, waterfalls: Sequence[Waterfall | None], usable: Mask) -> list[tuple[int, int, str]]:
+def _bad_hands(scan: Scan, waterfalls: Sequence[WeightedWaterfall | None], usable: Mask) -> list[tuple[int, int, str]]:
     """The beam, the hand and its problem, where the two hands are so unlike that the better serves best alone."""
     noise = np.full((len(waterfalls), 2), np.nan)
     for beam, waterfall in enumerate(waterfalls if len(hands := scan.layout.stokes_i) == 2 else ()):
@@ -132,7 +132,7 @@ def _bad_hands(scan: Scan, waterfalls: Sequence[Waterfall | None], usable: Mask)
 
 
 def _bad_beams(
-    plan: Plan, layout: Layout, waterfalls: Sequence[Waterfall | None], report: BlockNoise
+    plan: Plan, layout: Layout, waterfalls: Sequence[WeightedWaterfall | None], report: BlockNoise
 ) -> list[tuple[int, str, bool]]:
     """The beam, its problem, and whether it must be left out."""
     fits = {beam: waterfall for beam, waterfall in enumerate(waterfalls) if waterfall and waterfall.baseline}
@@ -153,7 +153,9 @@ def _bad_beams(
     return found
 
 
-def _report(layout: Layout, origin: str, waterfalls: Sequence[Waterfall | None], radiometer: Floats) -> BlockNoise:
+def _report(
+    layout: Layout, origin: str, waterfalls: Sequence[WeightedWaterfall | None], radiometer: Floats
+) -> BlockNoise:
     freq = thinned(layout.freq)
     by_frequency, noise = np.full((len(waterfalls), freq.size), np.nan), np.full(len(waterfalls), np.nan)
     for beam, waterfall in enumerate(waterfalls):

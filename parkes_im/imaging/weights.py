@@ -26,7 +26,7 @@ _SPARSE = 0.25  # cycles with less of the band measured take their model from th
 
 
 @dataclass(frozen=True, eq=False)
-class Waterfall:
+class WeightedWaterfall:
     """Stokes I [cycle, channel]. A measured sample's weight is `by_cycle` times `by_channel`."""
 
     data: Floats
@@ -56,14 +56,14 @@ def radiometer_weights(layout: Layout, usable: Mask, typical_tsys: float) -> Flo
     return hands * exposure * band(layout)[1] * usable.sum(1) ** 2 / np.sum(usable * tsys**2, 1)
 
 
-def plain_waterfall(data: Floats, measured: Mask, restored: Mask, radiometer: Floats) -> Waterfall:
+def plain_waterfall(data: Floats, measured: Mask, restored: Mask, radiometer: Floats) -> WeightedWaterfall:
     """With no model, and the header's weights [cycle] for measured and restored samples alike."""
     ncycle, nchan = data.shape
     nothing = np.zeros(nchan), np.zeros((ncycle, 0)), np.zeros((0, nchan))
-    return Waterfall(data, measured, restored, radiometer, np.ones(nchan), 1.0, *nothing)
+    return WeightedWaterfall(data, measured, restored, radiometer, np.ones(nchan), 1.0, *nothing)
 
 
-def model_waterfall(data: Floats, measured: Mask, restored: Mask, radiometer: Floats) -> Waterfall:
+def model_waterfall(data: Floats, measured: Mask, restored: Mask, radiometer: Floats) -> WeightedWaterfall:
     """With its model, and the weights of its measured noise or, if that cannot be measured, the header's [cycle]."""
     ncycle, nchan = data.shape
     fit = fit_baseline(data, measured, total_power=False, others=True)
@@ -78,11 +78,13 @@ def model_waterfall(data: Floats, measured: Mask, restored: Mask, radiometer: Fl
     amplitudes[sparse] = fit_rows(np.where(known, data[sparse], spectrum) - spectrum, known, modes)
     model = spectrum, amplitudes, modes.astype(float)
     if not (fit and fit.noise.is_white and 1 / _RANGE < fit.noise.level * fit.response[0] < _RANGE):
-        return Waterfall(data, measured, restored, radiometer, np.ones(nchan), 1.0, *model, fit)
+        return WeightedWaterfall(data, measured, restored, radiometer, np.ones(nchan), 1.0, *model, fit)
     noise = fit.noise.by_channel * fit.response
     variance, contradicted = _cycle_variance(radiometer, fit.noise)
     fill_weight = _fill_weight(fit, measured, variance) if restored.any() else 1.0
-    return Waterfall(data, measured, restored, 1 / variance, noise**-2, fill_weight, *model, fit, noise, contradicted)
+    return WeightedWaterfall(
+        data, measured, restored, 1 / variance, noise**-2, fill_weight, *model, fit, noise, contradicted
+    )
 
 
 def _filled(values: Floats, default: float) -> Floats:

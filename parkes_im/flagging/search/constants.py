@@ -11,8 +11,8 @@ BRIGHT, FAINT = 3.0, 1.5  # heights of the runs that are sought, the bright firs
 FAINTEST = 1.2  # and of patches, which add up along both axes
 MISFIT_MARGIN = 3.0  # times the model's own rms error, taken off the residual before it is searched
 
-# A faint patch of this many channels may be a change of one receiver's gain, unless so many beams show it.
-WIDE_PATCH, WITNESSES = 8, 3
+# A fit can absorb part of a patch of this many channels.
+WIDE_PATCH = 8
 
 # The model.
 CELL = 16  # channels averaged for the smooth surface; a constant, so that the loops over it are vectorised
