@@ -129,6 +129,9 @@ def _jackknife(measure: Measurement, estimates: Mapping[str, Any], splits: Seque
     galaxies = measure.galaxies[0] if measure.galaxies else None
     if len(splits) < (2 if galaxies else 3):
         return {}
+    if power := estimates.get("cl"):  # the splits' shallower footprint would choose other bands
+        width, lmax = int(power.ell_max[0] - power.ell_min[0] + 1), int(power.ell_max[-1])
+        measure = replace(measure, settings=replace(measure.settings, deltaell=width, lmax=lmax))
     errors = {}
     for kind, make in measure.estimators(splits[0].grid).items():
         if kind == "pk2d":

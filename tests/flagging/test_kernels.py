@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from parkes_im.flagging.search import jumps, kernels, runs
+from parkes_im import kernels
+from parkes_im.flagging.search import jumps, runs
 from parkes_im.flagging.search.regression import regress
 
 
