@@ -20,6 +20,7 @@ Ints = NDArray[np.integer[Any]]
 Mask = NDArray[np.bool_]
 
 HI_REST_HZ = 1420405751.77
+MAX_TSYS_DROP = 2.5  # a Tsys this many times under the usual is a mistake
 # Each product that is not a total power, with the two total powers whose gains set its own.
 CROSS_PRODUCTS = {"XY": ("XX", "YY"), "YX": ("XX", "YY"), "RL": ("RR", "LL"), "LR": ("RR", "LL")}
 CROSS_PRODUCTS |= dict.fromkeys("QUV", ("I", "I"))

@@ -10,12 +10,7 @@ MAD_TO_SIGMA = 1.4826  # for a Gaussian
 def quantile(values: Floats, share: float = 0.5, axis: int = -1) -> Floats:
     """The quantile along an axis, NaN where there is no value. Many times as fast as numpy's nanquantile."""
     ordered = np.array(np.moveaxis(values, axis, -1), order="C")
-    ordered.sort()
-    return sorted_quantile(ordered, share)
-
-
-def sorted_quantile(ordered: Floats, share: float) -> Floats:
-    """The quantile of values that are sorted along the last axis, with their NaNs last."""
+    ordered.sort()  # NaNs go last
     if not ordered.shape[-1]:
         return np.full(ordered.shape[:-1], np.nan, ordered.dtype)
     rows = ordered.reshape(-1, ordered.shape[-1])

@@ -9,13 +9,12 @@ from numpy.polynomial import Legendre
 
 from parkes_im.calibration.settings import CalibrationSettings
 from parkes_im.provenance import Processing
-from parkes_im.scan import CROSS_PRODUCTS, Floats, Layout, Scan
+from parkes_im.scan import CROSS_PRODUCTS, MAX_TSYS_DROP, Floats, Layout, Scan
 from parkes_im.stats import mad_std, outlier_weight
 from parkes_im.telescopes import find_telescope
 
 Scale = Literal["tsys", "diode", "calibrator", "level", "none"]
 RELATIVE_UNIT = "Tsys"
-MAX_TSYS_DROP = 2.5  # no receiver is this many times as cold as the others
 MAX_ROUGHNESS = 0.01  # of a calibrated mean spectrum; ripples are weaker, and a bandpass's edges stronger
 MIN_SIGNIFICANCE = 10  # of a deflection's mean over the band: less would put the scale out by over a tenth
 

@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 from astropy.io import fits
 
-from parkes_im.errors import TaskError
-from parkes_im.formats.products import check_version, new_header, open_fits, table
+from parkes_im.formats.products import check_product, new_header, open_fits, table
 from parkes_im.imaging.grids import Grid, HealpixGrid
 from parkes_im.power.spectrum import Bandpowers
 from parkes_im.power.transfer import Transfer
@@ -78,9 +77,7 @@ def read_bandpowers(path: Path | str) -> Bandpowers:
     """The spectrum in a `.cl.fits` file. Its mask is on the pixels that were used, and its null has only variances."""
     with open_fits(path) as hdus:
         header = hdus[0].header
-        check_version(path, header)
-        if header.get("PIMTYPE") != "cl":
-            raise TaskError(f"{path}: is not an angular power spectrum; imaging_cl makes one")
+        check_product(path, header, "cl", "is not an angular power spectrum; imaging_cl makes one")
         bands, channels, edges = (_columns(hdus[name]) for name in ("CL", "CHANNELS", "EDGES"))
         grid, mask = None, np.zeros(0)
         if "MASK" in hdus and "NSIDE" in (cards := hdus["MASK"].header):
@@ -140,9 +137,7 @@ def write_transfer(path: Path | str, transfers: Transfer | Sequence[Transfer], h
 def read_transfer(path: Path | str) -> tuple[Transfer, ...]:
     """The tables that `signal_loss` wrote: one for each statistic and each number of modes."""
     with open_fits(path) as hdus:
-        check_version(path, hdus[0].header)
-        if hdus[0].header.get("PIMTYPE") != "transfer":
-            raise TaskError(f"{path}: is not a transfer function; signal_loss makes one")
+        check_product(path, hdus[0].header, "transfer", "is not a transfer function; signal_loss makes one")
         if not (tables := [hdu for hdu in hdus if hdu.name.startswith("TRANSFER")]):
             raise KeyError("it has no TRANSFER table")
         return tuple(_transfer(hdu, ChainMap(hdu.header, hdus[0].header)) for hdu in tables)

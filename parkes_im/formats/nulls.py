@@ -6,8 +6,7 @@ from pathlib import Path
 import numpy as np
 from astropy.io import fits
 
-from parkes_im.errors import TaskError
-from parkes_im.formats.products import check_version, new_header, open_fits, table
+from parkes_im.formats.products import check_product, new_header, open_fits, table
 from parkes_im.power.nulls import NullTest
 
 _RESULTS = ("VALUE", "ERR", "COVARIANCE")
@@ -27,9 +26,7 @@ def write_nulls(path: Path | str, tests: Sequence[NullTest], history: Iterable[s
 def read_nulls(path: Path | str) -> list[NullTest]:
     """The tests that `write_nulls` wrote."""
     with open_fits(path) as hdus:
-        check_version(path, hdus[0].header)
-        if hdus[0].header.get("PIMTYPE") != "nulls":
-            raise TaskError(f"{path}: holds no null tests")
+        check_product(path, hdus[0].header, "nulls", "holds no null tests")
         return [_test(row, hdus[f"NULL{number}"].data) for number, row in enumerate(hdus["NULLS"].data, 1)]
 
 

@@ -68,6 +68,13 @@ def check_version(path: Path | str, header: fits.Header) -> None:
         raise TaskError(f"{path}: written by a newer release ({header.get('ORIGIN')}); upgrade parkes_im to read it")
 
 
+def check_product(path: Path | str, header: fits.Header, kind: str, refusal: str) -> None:
+    """Refuse a file from a newer release and, with the words `refusal`, one that is not of this kind."""
+    check_version(path, header)
+    if header.get("PIMTYPE") != kind:
+        raise TaskError(f"{path}: {refusal}")
+
+
 def table(name: str, **columns: Any) -> fits.BinTableHDU:
     """A table from arrays [row, ...], each of which may be paired with its unit."""
     pairs = {key: value if isinstance(value, tuple) else (value, "") for key, value in columns.items()}

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 from astropy.io import fits
 
-from parkes_im.errors import TaskError
-from parkes_im.formats.products import check_version, new_header, open_fits, table
+from parkes_im.formats.products import check_product, new_header, open_fits, table
 from parkes_im.power.stacking import Stack
 
 
@@ -45,9 +44,7 @@ def read_stack(path: Path | str) -> Stack:
     """The stack in a file from the task `stack`."""
     with open_fits(path) as hdus:
         header = hdus[0].header
-        check_version(path, header)
-        if header.get("PIMTYPE") != "stack":
-            raise TaskError(f"{path}: is not a stack; the task stack makes one")
+        check_product(path, header, "stack", "is not a stack; the task stack makes one")
         rows, cards = hdus["SPECTRUM"].data, hdus["IMAGE"].header
         columns = {name: np.array(rows[name], float) for name in rows.names}
         return Stack(

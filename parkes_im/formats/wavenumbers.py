@@ -10,7 +10,7 @@ from astropy.io import fits
 
 from parkes_im.cosmology import Cosmology, interpolate_power
 from parkes_im.errors import TaskError
-from parkes_im.formats.products import check_version, new_header, open_fits, table
+from parkes_im.formats.products import check_product, new_header, open_fits, table
 from parkes_im.power.amplitude import Amplitude
 from parkes_im.power.wavenumbers import CylindricalSpectrum, PowerSpectrum
 from parkes_im.power.windows import Model, Windows
@@ -55,9 +55,7 @@ def write_spatial_spectra(
 def read_spatial_spectra(path: Path | str) -> tuple[PowerSpectrum, ...]:
     """The spectra in a file from `power_spectrum`: the spherical one, and then the cylindrical."""
     with open_fits(path) as hdus:
-        check_version(path, hdus[0].header)
-        if hdus[0].header.get("PIMTYPE") != "pk":
-            raise TaskError(f"{path}: is not a P(k) table; power_spectrum makes one")
+        check_product(path, hdus[0].header, "pk", "is not a P(k) table; power_spectrum makes one")
         return tuple(_read(hdus, kind, suffix) for kind, suffix in _SUFFIXES.items() if f"PK{suffix}" in hdus)
 
 

@@ -14,12 +14,11 @@ from parkes_im.baseline.noise import Noise
 from parkes_im.baseline.outliers import ROUNDING
 from parkes_im.baseline.solver import CONTINUUM, fit_rows
 from parkes_im.imaging.axis import band
-from parkes_im.scan import Floats, Layout, Mask
+from parkes_im.scan import MAX_TSYS_DROP, Floats, Layout, Mask
 from parkes_im.stats import bridge, quantile
 
 LEAST_FILL_WEIGHT = 0.02  # a voxel that holds only fills then has their value, and others are hardly diluted
 HEADER_TOLERANCE = 2.0  # in variance. A bright source raises the noise as much, and weights must not follow it.
-TSYS_RANGE = 2.5  # a Tsys this far under the usual is a mistake
 MEAN_ORDER = 6  # the highest, of the polynomial that continues the mean spectrum across dead channels
 _RANGE = 1e16  # of the noise, whose inverse square must fit in single precision
 _SPARSE = 0.25  # cycles with less of the band measured take their model from their fills too
@@ -49,7 +48,7 @@ def radiometer_weights(layout: Layout, usable: Mask, typical_tsys: float) -> Flo
     `usable` is [beam, hand, cycle]. Absent and absurd values are replaced by typical ones.
     """
     tsys = layout.valid_tsys[:, layout.stokes_i]
-    tsys = _filled(np.where(TSYS_RANGE * tsys > quantile(tsys)[..., None], tsys, np.nan), typical_tsys)
+    tsys = _filled(np.where(MAX_TSYS_DROP * tsys > quantile(tsys)[..., None], tsys, np.nan), typical_tsys)
     exposure = _filled(np.where((layout.exposure > 0) & np.isfinite(layout.exposure), layout.exposure, np.nan), 1.0)
     usable = usable | ~usable.any(1, keepdims=True)
     hands = 2 if layout.pols[layout.stokes_i[0]] == "I" else 1  # in each product
