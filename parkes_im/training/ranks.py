@@ -1,5 +1,6 @@
 """Training in several processes, as torchrun starts them. A process started alone is the only rank."""
 
+import importlib
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -25,6 +26,9 @@ def joined(device: torch.device) -> Iterator[torch.device]:
     if device.type == "cuda":
         device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
         torch.cuda.set_device(device)
+    # Making an optimiser imports this module, whose default arguments would then hold on to the group. Its threads
+    # would outlive destroy_process_group, and now and then abort the interpreter as it exits.
+    importlib.import_module("torch.distributed.nn")
     distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
     try:
         yield device

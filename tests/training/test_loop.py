@@ -137,10 +137,13 @@ def test_two_ranks_with_half_a_batch_each_equal_one_with_all(tmp_path):
     alone = Regression()
     train(alone, line, LoopSettings(steps=20))
     first, second = (json.loads((tmp_path / str(rank)).read_text()) for rank in (0, 1))
-    assert first == second == pytest.approx(alone.slopes, abs=1e-5)
+    assert first["slopes"] == second["slopes"] == pytest.approx(alone.slopes, abs=1e-5)
+    # A thread of the group that is still there at exit can abort a run that has succeeded.
+    assert not [name for name in first["threads"] + second["threads"] if "gloo" in name]
 
 
 if __name__ == "__main__":
     mine = Regression(seed=ranks.rank())
     train(mine, line, LoopSettings(steps=20, check_every=10, checkpoint=Path(sys.argv[1], "run")), [line(999)])
-    Path(sys.argv[1], str(ranks.rank())).write_text(json.dumps(mine.slopes))
+    threads = [path.read_text() for path in Path("/proc/self/task").glob("*/comm")]
+    Path(sys.argv[1], str(ranks.rank())).write_text(json.dumps({"slopes": mine.slopes, "threads": threads}))
