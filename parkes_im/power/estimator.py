@@ -1,19 +1,23 @@
 """Bandpowers of one field, channel by channel, with their Gaussian covariance."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 from scipy.fft import dct
 
 from parkes_im.imaging.cube import Cube
-from parkes_im.parallel import ordered_map
+from parkes_im.parallel import core_count, ordered_map
 from parkes_im.power.coupling import Bands, mean_removal
-from parkes_im.power.harmonics import Alm, ThinnedTransform, Transform, power
+from parkes_im.power.harmonics import Alm, Transform, power
 from parkes_im.power.masks import voxel_weights
+from parkes_im.power.small_fields import TabulatedTransform, diameter
 from parkes_im.scan import Floats, Ints
 
+T = TypeVar("T")
+
+_RUN, _RUN_VALUES = 64, 1 << 22  # channels are measured this many at a time, or fewer in a large field
 _LEAST_AREA = 0.25  # of its field, for a channel to count
 _LEAST_MODES = 1.5  # that the lowest band must hold on the field
 _MASK_DETAIL = 1024  # multipoles of the mask, beyond the last band, that are counted
@@ -55,87 +59,101 @@ class FieldEstimator:
         grid, mask = self.sides[0].grid, self.mask
         extent = float((mask @ self.areas) ** 2 / (mask**2 @ self.areas))  # steradians
         self.solved = solved = bands.refined(max(resolution / 3, np.sqrt(_LEAST_MODES * 4 * np.pi / extent)))
-        self.transform = transform = Transform(grid, self.members, bands.ell.size - 1)
-        self.deltaell = int(bands.edges[1] - bands.edges[0])
-        self.picks, merge = _sketch_places(bands), bands.mean @ solved.member.T
+        transform, merge = Transform(grid, self.members, bands.ell.size - 1), bands.mean @ solved.member.T
+        self.transform = TabulatedTransform.of(grid, self.members, transform.lmax) or transform
+        self.picks, self.near = (
+            _sketch_places(bands, self.transform.step),
+            solved.within(diameter(grid.vectors[self.members])),
+        )
         response = self.sides[0].response(bands.ell) * self.sides[-1].response(bands.ell)
         mask_alm, squared = transform.alm(mask), transform.alm(mask**2)
-        common = solved.coupling(solved.correlation(power(mask_alm, mask_alm)))
+        mask_power = power(mask_alm, mask_alm)
+        common = solved.coupling(mask_power)
         # Stripes and sharp edges give the mask power beyond the last band, which still couples bands to each other.
         finest = min(bands.ell[-1] + min(bands.ell[-1], _MASK_DETAIL), grid.lmax)
         detail = Transform(grid, self.members, finest).alm(mask)
-        beyond = power(detail, detail) * (np.arange(len(detail)) >= bands.ell.size)
-        corrections = solved.coupling(solved.correlation(beyond))
+        corrections = solved.coupling(power(detail, detail) * (np.arange(len(detail)) >= bands.ell.size))
         corrections += mean_removal(solved, transform, mask, mask_alm, squared)
-        self.correlation = solved.correlation(power(squared, squared))
-
-        def invert(channel: int) -> tuple[Floats, Floats]:
-            own, coupling = mask * self.factor[channel], common
-            if (self.factor[channel] < 1).any():
-                own_alm = transform.alm(own)
-                coupling = solved.coupling(solved.correlation(power(own_alm, own_alm)))
-            cover = own**2 * self.areas
-            mixing = (coupling + cover.sum() / (mask**2 @ self.areas) * corrections) * response[channel]
-            if self.selection is not None:
-                mixing *= np.average(self.selection, weights=cover)
-            unmix = merge @ np.linalg.inv(mixing @ solved.member.T)
-            return unmix, unmix @ mixing
-
+        self.correlation = self.near.nodes.correlation(power(squared, squared))
         self.share = self.weight[self.used] / self.weight.sum()
+
+        def invert(rows: slice) -> tuple[Floats, Floats]:
+            factor = self.factor[self.used[rows]]
+            own, holed = mask * factor, (factor < 1).any(1)
+            cover = own**2 * self.areas
+            mixing = common + (cover.sum(1) / (mask**2 @ self.areas))[:, None, None] * corrections
+            if holed.any():
+                mixing[holed] += self.near.coupling(self._pseudo([own[holed]]) - mask_power)
+            mixing *= response[self.used[rows], None]
+            if self.selection is not None:
+                mixing *= (cover @ self.selection / cover.sum(1))[:, None, None]
+            unmix = merge @ np.linalg.inv(mixing @ solved.member.T)
+            return unmix, np.tensordot(self.share[rows, None, None] * unmix, mixing, ((0, 2), (0, 1)))
+
         self.unmix, self.windows = np.empty((self.used.size, *merge.shape)), np.zeros(bands.member.shape)
-        for row, (unmix, windows) in enumerate(ordered_map(invert, self.used.tolist(), self.threads)):
-            self.unmix[row] = unmix
-            self.windows += self.share[row] * windows
+        for rows, (unmix, windows) in self._by_channels(invert):
+            self.unmix[rows] = unmix
+            self.windows += windows
 
     def measure(self, maps: Sequence[Floats]) -> FieldPower:
         """The power of one array [channel, pixel] on the cubes' voxels, or of two."""
-        bands, transform, nband = self.solved, self.transform, len(self.windows)
+        nband, pairs = len(self.windows), [(0, 0), (1, 1), (0, 1)] if len(maps) > 1 else [(0, 0)]
 
-        def one(row: int) -> tuple[Floats, Floats, Alm]:
-            mask, unmix = self.mask * self.factor[self.used[row]], self.unmix[row]
-            alms = [transform.alm(self._masked(values, self.used[row])) for values in maps]
-            autos = [power(alm, alm) for alm in alms]
-            pseudo = power(*alms) if len(alms) > 1 else autos[0]
-            scatter = np.sqrt(autos[0] * autos[-1] + pseudo**2) * (4 * np.pi / (mask**2 @ self.areas))
-            part = mask**4 @ self.areas / (self.mask**4 @ self.areas)
-            covariance = part * unmix @ bands.covariance(self.correlation, scatter) @ unmix.T
-            few = [alm.ravel()[self.picks] / (np.sqrt(auto.sum()) or 1) for alm, auto in zip(alms, autos, strict=True)]
-            return unmix @ (bands.mean @ pseudo), covariance, np.array(few)
+        def some(rows: slice) -> tuple[Floats, Floats, Alm]:
+            squared, unmix = (self.mask * self.factor[self.used[rows]]) ** 2, self.unmix[rows]
+            masked = [self._masked(values, self.used[rows]) for values in maps]
+            powers, few = self.transform.powers(masked, pairs, *self.picks)
+            autos, pseudo = np.maximum(powers[: len(maps)], 0), powers[-1]
+            scatter = np.sqrt(autos[0] * autos[-1] + pseudo**2) * (4 * np.pi / (squared @ self.areas))[:, None]
+            part = squared**2 @ self.areas / (self.mask**4 @ self.areas)
+            covariance = part[:, None, None] * unmix @ self.near.covariance(self.correlation, scatter) @ unmix.mT
+            few /= np.sqrt(np.where(autos.any(2), autos.sum(2), 1))[..., None]
+            return np.einsum("cbs,cs->cb", unmix, pseudo @ self.solved.mean.T), covariance, few
 
         cl, variance = np.zeros((2, self.weight.size, nband))
         covariance = np.zeros((nband, nband))
-        sketch = np.zeros((len(maps), self.used.size, nband, _SKETCH), np.complex64)
-        for row, (values, own, sketch[:, row]) in enumerate(ordered_map(one, range(self.used.size), self.threads)):
-            cl[self.used[row]], variance[self.used[row]] = values, np.diag(own)
-            covariance += self.share[row] ** 2 * own
-        inflation = np.sqrt([_redundancy(sketch[:, :, band]) for band in range(nband)])
+        sketch = np.zeros((len(maps), self.used.size, nband * _SKETCH), np.complex64)
+        for rows, (values, own, few) in self._by_channels(some):
+            sketch[:, rows] = few
+            cl[self.used[rows]], variance[self.used[rows]] = values, own.diagonal(0, 1, 2)
+            covariance += np.tensordot(self.share[rows] ** 2, own, 1)
+        inflation = np.sqrt([_redundancy(band) for band in np.split(sketch, nband, 2)])
         return FieldPower(cl, variance, covariance * np.outer(inflation, inflation))
 
     def mean_power(self, maps: Sequence[Floats]) -> Floats:
-        """[band]: the mean over channels of `measure(maps).cl`, sooner where the field is narrow."""
-        if not self._thinned:
-            return self.share @ self.measure(maps).cl[self.used]
-        pseudo = self._thinned.power([self._masked(values, self.used) for values in maps])
-        return np.einsum("c,cbs,cs->b", self.share, self.unmix, pseudo @ self.solved.mean.T)
+        """[band]: the mean over channels of `measure(maps).cl`, sooner."""
 
-    @cached_property
-    def _thinned(self) -> ThinnedTransform | None:
-        return ThinnedTransform.of(self.sides[0].grid, self.members, self.transform.lmax, self.deltaell)
+        def some(rows: slice) -> Floats:
+            pseudo = self._pseudo([self._masked(values, self.used[rows]) for values in maps])
+            return np.einsum("c,cbs,cs->b", self.share[rows], self.unmix[rows], pseudo @ self.solved.mean.T)
 
-    def _masked(self, values: Floats, channels: Ints | np.integer) -> Floats:
-        """[..., member]: the masked maps less their means, which may be thousands of times their structure."""
+        return np.sum([part for _, part in self._by_channels(some)], 0)
+
+    def _pseudo(self, stacks: Sequence[Floats]) -> Floats:
+        """[map, l]: the pseudo-power of one stack of maps, or of two with each other."""
+        return self.transform.powers(stacks, [(0, len(stacks) - 1)], *self.picks[:, :0])[0][0]
+
+    def _by_channels(self, work: Callable[[slice], T]) -> Iterator[tuple[slice, T]]:
+        """Runs of the channels that are used, each with what the work gives for it."""
+        per_channel = self.members.size + self.solved.member.size
+        length = min(_RUN, _RUN_VALUES // per_channel + 1) if isinstance(self.transform, TabulatedTransform) else 1
+        runs = [slice(start, start + length) for start in range(0, self.used.size, length)]
+        return zip(runs, ordered_map(work, runs, min(core_count(self.threads), len(runs))), strict=True)
+
+    def _masked(self, values: Floats, channels: Ints) -> Floats:
+        """[channel, member]: the masked maps less their means, which may be thousands of times their structure."""
         mask = self.mask * self.factor[channels]
         values, cover = values[channels][..., self.members], mask**2 * self.areas
         values = np.where((mask > 0) & np.isfinite(values), values, 0)
         return mask * (values - np.sum(values * cover, -1, keepdims=True) / cover.sum(-1, keepdims=True))
 
 
-def _sketch_places(bands: Bands) -> Ints:
-    """[band, pick]: places in a flat array of harmonics, spread evenly over each band."""
+def _sketch_places(bands: Bands, step: int) -> Ints:
+    """[(m, l), band and pick]: harmonics spread evenly over each band, with m a multiple of `step`."""
     even = (np.arange(_SKETCH) + 0.5) / _SKETCH
     ell = (bands.edges[:-1, None] + np.diff(bands.edges)[:, None] * even).astype(int)
-    m = ((ell + 1) * (np.arange(_SKETCH) * (np.sqrt(5) - 1) / 2 % 1)).astype(int)
-    return m * bands.ell.size + ell
+    m = ((ell // step + 1) * (np.arange(_SKETCH) * (np.sqrt(5) - 1) / 2 % 1)).astype(int) * step
+    return np.array([m.ravel(), ell.ravel()])
 
 
 def _redundancy(sketch: Alm) -> float:

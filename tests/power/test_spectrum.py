@@ -51,7 +51,7 @@ def test_coupling_is_the_sum_over_wigner_symbols():
     mask_power = np.random.default_rng(0).random(59)
     expected = (allowed * np.exp(logs) * (2 * b + 1) * (2 * c + 1)) @ mask_power / (4 * np.pi)
     bands = Bands(np.arange(2, 31, 4))
-    assert bands.coupling(bands.correlation(mask_power)) == pytest.approx(bands.mean @ expected)
+    assert bands.coupling(mask_power) == pytest.approx(bands.mean @ expected)
 
 
 @pytest.mark.parametrize("footprint", ["striped", "ragged", "polar", "two fields"])
