@@ -74,9 +74,11 @@ class Fit:
 
         What little a weak mode holds is often at the `sources` [spectrum], so there more of it goes.
         """
+        if not shares:
+            return self
         parts = np.r_[np.ones(len(self.modes) - len(shares)), shares]
         gain = np.ones(len(self.amplitudes)) if sources is None else np.where(sources, _AT_SOURCES, 1)
-        return replace(self, shares=np.minimum(np.outer(gain, parts), 1)) if shares else self
+        return replace(self, shares=np.minimum(np.outer(gain, parts), 1))
 
 
 class Modes(NamedTuple):

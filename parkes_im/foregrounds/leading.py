@@ -4,7 +4,8 @@ import numpy as np
 
 from parkes_im.scan import Floats
 
-_DENSE_SIDE = 256  # up to here a full eigendecomposition is cheaper than iterating
+_SMALL_SIDE = 48  # up to here all the eigenvectors cost little more than a few
+_DENSE_SIDE = 256  # up to here an eigendecomposition is cheaper than iterating
 
 
 def leading_vectors(matrix: Floats, count: int, tolerance: float) -> tuple[Floats, Floats]:
@@ -21,6 +22,10 @@ def leading_vectors(matrix: Floats, count: int, tolerance: float) -> tuple[Float
         vectors = svds(tall, count, tol=np.sqrt(tolerance), v0=start, return_singular_vectors="vh")[2].T
     elif not tolerance:
         vectors = np.linalg.svd(np.linalg.qr(tall, "r"))[2][:count].T
+    elif (side := tall.shape[1]) > max(_SMALL_SIDE, 4 * count):
+        from scipy.linalg import eigh
+
+        vectors = eigh(tall.T @ tall, subset_by_index=(side - count, side - 1), driver="evr", check_finite=False)[1]
     else:
         vectors = np.linalg.eigh(tall.T @ tall)[1][:, : -count - 1 : -1]
     # Squaring the matrix costs half the digits. One pass through the matrix itself wins them back.

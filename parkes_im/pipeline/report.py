@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from parkes_im.plots.quality import Reading
 from parkes_im.plots.report import Example, ReportContents, render
 from parkes_im.runtime.call import running
 from parkes_im.runtime.task import Summary, jsonable
-from parkes_im.scan import Floats
+from parkes_im.scan import Floats, Scan
 from parkes_im.stats import quantile
 
 _WORST = 3  # waterfalls shown before a typical one
@@ -106,23 +107,28 @@ def _examples(inputs: Sequence[Input]) -> Iterator[Example]:
     rows = [row for each in inputs for row in beam_scans(each) if row.flagged < 1 or row.faults]
     ranked = sorted(zip(time_lost(rows), rows, strict=True), key=lambda pair: -pair[0])
     worst = {(row.file, row.beam): (lost, row) for lost, row in reversed(ranked[: max(len(ranked) // 2, 1)])}
+
+    @lru_cache(1)
+    def read(each: Input, number: int) -> tuple[Scan, Scan]:
+        after = each.block(number)
+        return reader.read(each.file, number, each.shortcuts[number]) if each.parts else after, after
+
     for lost, row in sorted(worst.values(), key=lambda pair: -pair[0])[:_WORST]:
-        yield _example(row, f"Among the worst, losing {lost:.0%} of its time")
+        yield _example(row, *read(row.file, row.block), f"Among the worst, losing {lost:.0%} of its time")
     if len(ranked) > 1:
-        yield _example(ranked[len(ranked) // 2][1], "Typical")
+        row = ranked[len(ranked) // 2][1]
+        yield _example(row, *read(row.file, row.block), "Typical")
 
 
-def _example(row: BeamScan, label: str) -> Example:
+def _example(row: BeamScan, before: Scan, after: Scan, label: str) -> Example:
     """The first cycles of the worse of the polarisations that are mapped."""
     each, pick = row.file, row.file.selected[row.block]
-    after = each.block(row.block)
-    before = reader.read(each.file, row.block, each.shortcuts[row.block]) if each.parts else after
     piece, beam = pick.pieces()[0], after.layout.beams.index(row.beam)
     hands, faulty = (
         piece.pols[piece.layout(after.layout).stokes_i],
         [fault.pol for fault in row.faults if fault.pol][:1],
     )
-    gaps = (after.flagged[beam] | after.restored[beam]).mean((1, 2))
+    gaps = [np.count_nonzero(gap) for gap in after.flagged[beam] | after.restored[beam]]
     pol = max(hands, key=lambda hand: (after.layout.pols[hand] in faulty, gaps[hand]))
     length = max(_EXAMPLE_SAMPLES // (piece.channels.stop - piece.channels.start), 16)
     cycles = slice(piece.cycles.start, min(piece.cycles.stop, piece.cycles.start + length))

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from parkes_im.imaging.cube import Cube
+from parkes_im.plots.layout import make_logarithmic, with_margins
 from parkes_im.plots.maps import draw_map
 from parkes_im.power.spectrum import Bandpowers
 from parkes_im.scan import Floats
@@ -27,7 +27,7 @@ def draw_cl(axes: Axes, ell: Floats, cl: Floats, err: Floats | None = None, unit
         hollow: dict[str, Any] = {**style, "color": colour, "markerfacecolor": "white", "label": None}
         axes.errorbar(ell, np.where(cl < 0, -cl, np.nan), err, **hollow)
     if (np.abs(cl) > 0).any():
-        axes.set_yscale("log")
+        make_logarithmic(axes)
     axes.set_xlabel("multipole \u2113")
     axes.set_ylabel("C\u2113" + (f" ({unit.replace('**2', '²')})" if unit else ""), parse_math=False)
 
@@ -46,8 +46,9 @@ def draw_bandpowers(axes: Axes, power: Bandpowers) -> None:
 
 def save_overview(path: Path, cube: Cube, power: Bandpowers | None) -> None:
     """A map beside its spectrum."""
-    figure = Figure((12 if power else 7, 4.5), layout="constrained")
+    figure = with_margins(12, 4.5) if power else with_margins(7, 4.5, right=1.2)
+    figure.subplots_adjust(wspace=0.55)
     draw_map(figure.add_subplot(1, 2 if power else 1, 1), cube)
     if power:
         draw_bandpowers(figure.add_subplot(1, 2, 2), power)
-    figure.savefig(path, format="png", dpi=100)
+    figure.savefig(path, format="png", dpi=100, pil_kwargs={"compress_level": 2})

@@ -8,9 +8,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import LogFormatter, MaxNLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from parkes_im.imaging.cube import Cube
+from parkes_im.plots.layout import make_logarithmic, with_margins
 from parkes_im.plots.maps import draw_map
 from parkes_im.scan import Floats
 from parkes_im.stats import quantile
@@ -40,7 +41,10 @@ def receivers_figure(quantities: Mapping[str, Sequence[Reading]], names: Mapping
     `names` has the files by number, those most worth a colour of their own first.
     """
     colours = dict(zip(names, _COLOURS, strict=False))
-    figure = Figure((12, 0.9 + 2.3 * len(quantities)), layout="constrained")
+    labels = [names[file] for file in sorted(colours)] + ["other files"] * (len(names) > len(colours))
+    top = 0.2 + 0.23 * -(-len(labels) // 3)
+    figure = with_margins(12, top + 0.75 + 2.2 * len(quantities), top=top, bottom=0.75)
+    figure.subplots_adjust(wspace=0.06, hspace=0.08)
     grid = figure.subplots(len(quantities), 3, sharex="col", sharey="row", squeeze=False, width_ratios=[3, 2, 2])
     everything = [reading for readings in quantities.values() for reading in readings]
     times = np.unique([reading.mjd for reading in everything])
@@ -59,9 +63,8 @@ def receivers_figure(quantities: Mapping[str, Sequence[Reading]], names: Mapping
     grid[-1, 1].set_xlabel("beam")
     grid[-1, 1].xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     grid[-1, 2].set_xlabel("frequency (MHz)")
-    labels = [names[file] for file in sorted(colours)] + ["other files"] * (len(names) > len(colours))
     handles = [Line2D([], [], marker="o", color=colour) for colour in [*map(colours.get, sorted(colours)), "0.75"]]
-    legend = figure.legend(handles[: len(labels)], labels, loc="outside upper center", ncols=3, frameon=False)
+    legend = figure.legend(handles[: len(labels)], labels, loc="upper center", ncols=3, frameon=False)
     for text in legend.get_texts():
         text.set_parse_math(False)
     return figure
@@ -69,7 +72,8 @@ def receivers_figure(quantities: Mapping[str, Sequence[Reading]], names: Mapping
 
 def occupancy_figure(shares: Mapping[str, list[Any]]) -> Figure:
     """From the `occupancy` in the summary of flagdata_sigma."""
-    figure = Figure((12, 5.5), layout="constrained")
+    figure = with_margins(12, 5.5, top=0.15, bottom=0.75)
+    figure.subplots_adjust(wspace=0.22, hspace=0.3)
     axes = figure.subplot_mosaic([["channel", "channel"], ["time", "beam"]], width_ratios=[2, 1])
     spw, freq, by_channel = (np.array(shares[name], float) for name in ("spw", "freq_hz", "by_channel"))
     known = np.isfinite(freq).all()
@@ -91,8 +95,8 @@ def occupancy_figure(shares: Mapping[str, list[Any]]) -> Figure:
 
 def residual_figure(cube: Cube) -> Figure:
     """The map of the measured weight, and each channel's rms beside the shape that noise alone would have."""
-    figure = Figure((12, 4.2), layout="constrained")
-    sky, spectrum = figure.subplots(1, 2)
+    figure = with_margins(12, 4.2)
+    sky, spectrum = figure.subplots(1, 2, gridspec_kw={"wspace": 0.5})
     depth, weight = cube.measured.sum(0, float), cube.measured.sum(1, float)
     draw_map(sky, Cube.on_grid(cube.grid, np.where(depth > 0, depth / depth.max(), np.nan)[None], unit="weight"))
     sky.set_title("Measured weight, over the greatest")
@@ -125,9 +129,7 @@ def _scale(axes: Axes) -> None:
     """Linear over at least 20%, so that small scatter looks small; logarithmic if a receiver is far out."""
     low, high = axes.dataLim.intervaly
     if low > 0 and high > 4 * low:
-        axes.set_yscale("log")
-        axes.yaxis.set_major_formatter(lambda value, _: f"{value:g}")
-        axes.yaxis.set_minor_formatter(LogFormatter(minor_thresholds=(1.5, 0.5)))
+        make_logarithmic(axes)
     elif np.isfinite(low):
         bottom, top = axes.get_ylim()
         axes.set_ylim(min(bottom, 0.45 * (low + high)), max(top, 0.55 * (low + high)))

@@ -17,9 +17,10 @@ from matplotlib.ticker import MaxNLocator
 from parkes_im import __version__
 from parkes_im.imaging.cube import Cube
 from parkes_im.plots.bandpowers import draw_bandpowers
+from parkes_im.plots.layout import make_logarithmic, with_margins
 from parkes_im.plots.maps import draw_map
 from parkes_im.plots.quality import Reading, occupancy_figure, receivers_figure, residual_figure
-from parkes_im.plots.waterfalls import Waterfall, waterfall_figure
+from parkes_im.plots.waterfalls import Waterfall, before_and_after_figure
 from parkes_im.power.spectrum import Bandpowers
 from parkes_im.runtime.display import cell, printable
 from parkes_im.scan import Floats, Scan
@@ -97,12 +98,12 @@ def _cell(value: Any) -> str:
 def _png(figure: Figure) -> str:
     buffer = io.BytesIO()
     figure.set_dpi(90)
-    FigureCanvasAgg(figure).print_png(buffer)  # `savefig` would draw it twice
+    FigureCanvasAgg(figure).print_png(buffer, pil_kwargs={"compress_level": 2})  # `savefig` would draw it twice
     return f"data:image/png;base64,{base64.b64encode(buffer.getvalue()).decode()}"
 
 
 def _before_and_after(example: Example) -> Figure:
-    return waterfall_figure({"before": Waterfall.of(example.before), "after": Waterfall.of(example.after)})
+    return before_and_after_figure(Waterfall.of(example.before), Waterfall.of(example.after))
 
 
 def _arranged(checked: Mapping[str, list[Any]]) -> Checks | None:
@@ -118,7 +119,7 @@ def _arranged(checked: Mapping[str, list[Any]]) -> Checks | None:
 
 
 def _self_check(checks: Checks) -> Figure:
-    figure = Figure((12, 3.6), layout="constrained")
+    figure = with_margins(12, 3.6, left=0.7, right=0.9, top=0.15)
     axes = figure.add_subplot(xlabel="row of the table below (one for each scan)", ylabel="beam")
     top = max(1.5, np.nanpercentile(checks.error, 99))
     extent = (0.5, len(checks.scans) + 0.5, -0.5, len(checks.beams) - 0.5)
@@ -128,32 +129,34 @@ def _self_check(checks: Checks) -> Figure:
     axes.set_yticks(range(len(checks.beams))[every], map(str, checks.beams[every]))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.set_facecolor("0.85")
-    figure.colorbar(image, label="error / noise", extend="both", pad=0.01)
+    figure.colorbar(image, cax=axes.inset_axes((1.01, 0, 0.015, 1)), label="error / noise", extend="both")
     return figure
 
 
 def _eigenvalues(values: Floats, removed: int) -> Figure:
-    figure = Figure((8, 3.6), layout="constrained")
-    axes = figure.add_subplot(xlabel="mode", ylabel="mean square", yscale="log")
+    figure = with_margins(8, 3.6, top=0.15)
+    axes = figure.add_subplot(xlabel="mode", ylabel="mean square")
     values = values[: max(_EIGENVALUES, 2 * removed)]
     values = np.where(values > 1e-14 * values.max(), values, np.nan)  # the rest is round-off
     for label, modes in ("removed", slice(removed)), ("left", slice(removed, None)):
         if values[modes].size:
             axes.plot(np.arange(1, values.size + 1)[modes], values[modes], "o", markersize=4, label=label)
-    axes.legend()
+    make_logarithmic(axes)
+    axes.legend(loc="upper right")
     return figure
 
 
 def _maps(dirty: Cube, clean: Cube | None) -> Figure:
     cubes = {"Gridded": dirty} | ({"Cleaned": clean} if clean else {})
-    figure = Figure((12, 4.5), layout="compressed")
-    for axes, (name, cube) in zip(figure.subplots(1, len(cubes), squeeze=False)[0], cubes.items(), strict=True):
+    figure = with_margins(12, 4.5, right=1.2)
+    panels = figure.subplots(1, len(cubes), squeeze=False, gridspec_kw={"wspace": 0.5})[0]
+    for axes, (name, cube) in zip(panels, cubes.items(), strict=True):
         draw_map(axes, cube)
         axes.set_title(f"{name}, {axes.get_title()}")
     return figure
 
 
 def _spectrum(power: Bandpowers) -> Figure:
-    figure = Figure((8, 4.5), layout="constrained")
+    figure = with_margins(8, 4.5)
     draw_bandpowers(figure.add_subplot(), power)
     return figure

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from matplotlib import colormaps
@@ -11,7 +11,9 @@ from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 from matplotlib.patches import Patch
+from matplotlib.ticker import MaxNLocator
 
+from parkes_im.plots.layout import with_margins
 from parkes_im.scan import Floats, Mask, Scan
 from parkes_im.stats import bridge, quantile
 
@@ -19,6 +21,16 @@ Flatten = Literal["channels", "both", "none"]
 
 FLAGGED, RESTORED = "#d7301f", "#1f78d1"
 MAX_PIXELS = 800, 1200  # cycles, channels
+_SMALL_PIXELS = 228, 226  # of a panel in the report
+_LEGEND: dict[str, Any] = {
+    "loc": "lower center",
+    "bbox_to_anchor": (0.5, 0.97),
+    "ncols": 2,
+    "frameon": False,
+    "fontsize": "small",
+    "handlelength": 1,
+    "columnspacing": 1,
+}
 _LEVEL_CYCLES = 256  # enough for a median
 _LEAST_TINT = 0.4  # of a pixel that stands for many samples, so that one flagged channel among them still shows
 
@@ -132,25 +144,48 @@ def waterfall_figure(stages: Mapping[str, Waterfall], flatten: Flatten = "channe
     return figure
 
 
-def draw_values(axes: Axes, waterfall: Waterfall, stretch: Stretch) -> AxesImage:
+def before_and_after_figure(before: Waterfall, after: Waterfall) -> Figure:
+    """A row of small panels: the values before and after, the states after, and the mean spectrum after."""
+    figure = with_margins(12, 3.9, left=0.7, right=0.9, top=0.8, bottom=0.55)
+    stretch = find_stretch(after if after.usable.any() else before)
+    panels = figure.subplots(1, 4, sharex=True, gridspec_kw={"wspace": 0.06})
+    for axes, name, waterfall in (panels[0], "before", before), (panels[1], "after", after):
+        image = draw_values(axes, waterfall, stretch, _SMALL_PIXELS)
+        axes.set_title(name, y=1)
+    bar = figure.colorbar(image, cax=figure.add_axes((0.06, 0.91, 0.2, 0.03)), location="top")
+    bar.ax.tick_params(labelsize="small", pad=0, length=2)
+    figure.text(0.27, 0.91, f"{stretch.label}; {after.title}", parse_math=False)
+    draw_states(panels[2], after, stretch, _SMALL_PIXELS)
+    _draw_spectrum(panels[3], after)
+    panels[3].yaxis.set(ticks_position="right", label_position="right")
+    panels[0].xaxis.set_major_locator(MaxNLocator(4, prune="upper"))
+    for axes in panels[1:3]:
+        axes.yaxis.set_visible(False)
+    for axes in panels[:3]:
+        axes.set_xlabel(panels[3].get_xlabel())
+    return figure
+
+
+def draw_values(axes: Axes, waterfall: Waterfall, stretch: Stretch, pixels: tuple[int, int] = MAX_PIXELS) -> AxesImage:
     """The samples that later tasks use. Flagged ones are white."""
     colours, (low, high) = colormaps["viridis"].with_extremes(bad="white"), stretch.limits
-    return _show(axes, waterfall, _binned(stretch(waterfall.data), waterfall.usable), cmap=colours, vmin=low, vmax=high)
+    picture = _binned(stretch(waterfall.data), waterfall.usable, pixels)
+    return _show(axes, waterfall, picture, cmap=colours, vmin=low, vmax=high)
 
 
-def draw_states(axes: Axes, waterfall: Waterfall, stretch: Stretch) -> None:
+def draw_states(axes: Axes, waterfall: Waterfall, stretch: Stretch, pixels: tuple[int, int] = MAX_PIXELS) -> None:
     """All the samples in grey, tinted where they are flagged or restored."""
     low, high = stretch.limits
     values = np.clip(stretch(waterfall.data), low, high)
-    light = (_binned(values, np.isfinite(values)) - low) / (high - low)
+    light = (_binned(values, np.isfinite(values), pixels) - low) / (high - low)
     picture = np.repeat(np.nan_to_num(0.55 + 0.4 * light, nan=1)[..., None], 3, -1)
     handles = []
     for name, mask, colour in ("restored", waterfall.restored, RESTORED), ("flagged", waterfall.flagged, FLAGGED):
-        share = _binned(mask, np.ones_like(mask))[..., None]
+        share = _binned(mask, np.ones_like(mask), pixels)[..., None]
         picture += np.where(share > 0, np.interp(share, [0, 1], [_LEAST_TINT, 0.85]), 0) * (to_rgb(colour) - picture)
         handles.append(Patch(color=colour, label=f"{name}: {waterfall.share(mask):.1%}"))
     _show(axes, waterfall, picture.clip(0, 1))
-    axes.legend(handles=handles[::-1], loc="lower center", bbox_to_anchor=(0.5, 0.98), ncols=2, frameon=False)
+    axes.legend(handles=handles[::-1], **_LEGEND)
 
 
 def _draw_spectrum(axes: Axes, waterfall: Waterfall) -> None:
@@ -169,7 +204,7 @@ def _draw_spectrum(axes: Axes, waterfall: Waterfall) -> None:
             axes.set_ylim(axes.get_ylim())
         everything = _binned(data, np.isfinite(data), shape)[0]
         axes.plot(x, everything, color=FLAGGED, linewidth=0.6, zorder=1, label="with flagged")
-    axes.legend(loc="lower center", bbox_to_anchor=(0.5, 0.96), ncols=3, frameon=False, fontsize="small")
+    axes.legend(**_LEGEND)
     axes.set_xlabel("frequency (MHz)" if _has_frequencies(waterfall) else "channel")
     axes.set_ylabel(f"mean ({waterfall.unit})" if waterfall.unit else "mean", parse_math=False)
     axes.set_xlim(edges.min(), edges.max())
