@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from parkes_im.baseline.guess import first_guess
 from parkes_im.baseline.modes import Averages, Basis, enlarge
 from parkes_im.baseline.noise import Noise, channel_noise, measure_noise
 from parkes_im.baseline.outliers import ROUNDING, robust_weights, spread, steadiness
 from parkes_im.baseline.solver import SWEEPS, Solver, take_off
-from parkes_im.kernels import column_medians, kernel
+from parkes_im.kernels import kernel
 from parkes_im.scan import Floats, Ints, Mask
-from parkes_im.stats import MAD_TO_SIGMA
 
 MIN_CYCLES = 3  # for a channel's mean
 FEWEST_FOR_MODES = 8  # cycles, to look for standing waves or to smooth in time
@@ -58,15 +58,13 @@ def fit_baseline(data: Floats, measured: Mask, *, total_power: bool, others: boo
     -------
     The model, or None if most of the channels are too short or are not total power.
     """
-    data = np.ascontiguousarray(data, data.dtype.newbyteorder("="))
-    counts = measured.view(np.uint8).sum(0, np.int32)
-    if not (long := counts >= MIN_CYCLES).any():
-        return None
-    spectrum, level, scatter = _first_guess(data, measured, counts, total_power)
+    data, measured = np.ascontiguousarray(data, data.dtype.newbyteorder("=")), np.ascontiguousarray(measured)
+    spectrum, level, scatter, counts = first_guess(data, measured, total_power)
+    long = counts >= MIN_CYCLES
     good = long & (scatter < MAX_SCATTER * spectrum if total_power else np.isfinite(spectrum))
     if 2 * np.count_nonzero(good) <= np.count_nonzero(long):
         return None
-    fit = _Fit(data, measured if good.all() else measured & good, spectrum, level, total_power)
+    fit = _Fit(data, measured & good if counts[~good].any() else measured, good, spectrum, level, total_power)
     fit.improve()
     tried = fit.basis
     for _ in range(ENLARGEMENTS if fit.cycles.size >= FEWEST_FOR_MODES else 0):
@@ -77,7 +75,10 @@ def fit_baseline(data: Floats, measured: Mask, *, total_power: bool, others: boo
         larger = tried if others else replace(tried, order=fit.basis.order)
         if (larger.size, larger.ripples) == (fit.basis.size, fit.basis.ripples):
             break
+        grown = larger.size > fit.basis.size
         fit.adopt(larger)
+        if not grown:
+            break
         fit.improve()
     noise = fit.noise()
     solver, stiffness = fit.step(SWEEPS, smooth=fit.cycles.size >= FEWEST_FOR_MODES and not others)
@@ -88,21 +89,21 @@ def fit_baseline(data: Floats, measured: Mask, *, total_power: bool, others: boo
 class _Fit:
     """A fit in progress. Each step solves for what the last one left, so single precision serves at any contrast."""
 
-    def __init__(self, data: Floats, measured: Mask, spectrum: Floats, level: Floats, total_power: bool) -> None:
-        self.data, self.measured, self.total_power = data, np.ascontiguousarray(measured), total_power
-        self.live = self.measured.view(np.uint8).max(0) > 0
-        self.channels, self.cycles = np.flatnonzero(self.live), np.flatnonzero(self.measured.view(np.uint8).max(1))
-        self.spectrum: Floats = np.where(self.live, spectrum, 1.0)
+    def __init__(
+        self, data: Floats, measured: Mask, live: Mask, spectrum: Floats, level: Floats, total_power: bool
+    ) -> None:
+        self.data, self.measured, self.live, self.total_power = data, measured, live, total_power
+        self.channels, self.cycles = live.nonzero()[0], measured.any(1).nonzero()[0]
+        self.spectrum: Floats = np.where(live, spectrum, 1.0)
         self.sigma = 0.0  # the white noise, at a weight of 1
         self.unit: Floats = np.ones(spectrum.size)
         if not total_power:
-            sample = np.abs(data[spread(self.cycles)][measured[spread(self.cycles)]])
-            self.unit *= max(float(sample.max()), float(np.abs(level).max())) or 1.0
+            self.unit *= max(np.abs(level).max(), _largest(data, measured, self.cycles)) or 1.0
         self.basis = Basis.first(self.live)
         self.amplitudes: Floats = np.zeros((len(data), self.basis.size))
         self.amplitudes[:, 0] = level if total_power else level / self.unit[0]
         self.residual, self.weight = np.empty(data.shape, np.float32), np.empty(data.shape, np.float32)
-        self.channel_weight: Floats = np.ones(spectrum.size)
+        self.channel_factor: Floats = np.ones(spectrum.size, np.float32)  # the root of each channel's weight
         self.by_channel: Floats = np.zeros(spectrum.size, np.float32)  # the noise
         self._subtract()
 
@@ -120,8 +121,9 @@ class _Fit:
         """Take a quick step, and measure the noise in what it leaves."""
         self.step(1, smooth=False)
         self.by_channel = channel_noise(self.residual, self.measured)
-        sigmas = (self.by_channel * np.sqrt(self.channel_weight))[self.channels]
-        self.sigma = max(float(np.partition(sigmas, sigmas.size // 2)[sigmas.size // 2]) * self._absorbed, ROUNDING)
+        sigmas = (self.by_channel * self.channel_factor)[self.channels]
+        sigmas.partition(sigmas.size // 2)
+        self.sigma = max(float(sigmas[sigmas.size // 2]) * self._absorbed, ROUNDING)
 
     def noise(self) -> Noise:
         """In full, as the last improvement left it."""
@@ -135,7 +137,7 @@ class _Fit:
         return float((self.channels.size / max(self.channels.size - self.basis.size, 1)) ** 0.5)
 
     def step(self, sweeps: int, *, smooth: bool) -> tuple[Solver, Floats]:
-        self.channel_weight = robust_weights(self.residual, self.measured, self.cycles, self.channels, self.weight)
+        self.channel_factor = robust_weights(self.residual, self.measured, self.cycles, self.channels, self.weight)
         solver = Solver(self.weight, self.basis.modes)
         mean, change = solver.fit(self.residual, sweeps)
         amplitudes: Floats = self.amplitudes + change
@@ -144,9 +146,10 @@ class _Fit:
             stiffness = solver.stiffness(amplitudes, self.sigma)
             rough, amplitudes = amplitudes, solver.smoothed(amplitudes, stiffness)
             mean += solver.mean_of(rough - amplitudes)
-        usual = steadiness(amplitudes[:, 0].astype("f4"), solver.normal[:, 0, 0].astype("f4")) @ amplitudes
-        self.spectrum = np.where(self.live, self.spectrum + self.response * (mean + usual @ solver.modes), 1.0)
-        self.amplitudes = (amplitudes - usual) / (1 + usual[0] * self.total_power)
+        _recentre(
+            self.spectrum, self.response, self.live, mean, amplitudes, solver.normal.T, solver.modes, self.total_power
+        )
+        self.amplitudes = amplitudes
         self._subtract()
         return solver, stiffness
 
@@ -155,29 +158,38 @@ class _Fit:
         _subtract(self.data, self.measured, *model, self.residual)
 
 
-def _first_guess(data: Floats, measured: Mask, counts: Ints, total_power: bool) -> tuple[Floats, Floats, Floats]:
-    """By medians: the spectrum, each cycle's level (a fraction of it for total power), and each channel's scatter."""
-    columns = spread((counts >= 0.5 * counts.max()).nonzero()[0])
-    sample = np.where(measured[:, columns], data[:, columns], np.nan)
-    usual = _medians(sample)
-    level = _medians((sample / np.where(usual > 0, usual, np.nan) - 1 if total_power else sample - usual).T)
-    level = np.where(np.isfinite(level) & ((level > -1) | (not total_power)), level, 0)
-
-    def levelled(rows: Ints | slice, channels: Ints | slice) -> tuple[Floats, Floats]:
-        values, own = data[rows][:, channels], level[rows, None]
-        values = np.where(measured[rows][:, channels], values / (1 + own) if total_power else values - own, np.nan)
-        middle = _medians(values)
-        return middle, MAD_TO_SIGMA * _medians(np.abs(values - middle))
-
-    rows = spread(np.arange(len(data)))
-    spectrum, scatter = levelled(rows, np.s_[:])
-    if (scarce := ((measured[rows].sum(0) < rows.size / 3) & (counts > 0)).nonzero()[0]).size:
-        spectrum[scarce], scatter[scarce] = levelled(np.s_[:], scarce)
-    return spectrum.astype(float), level.astype(float), scatter
+@kernel
+def _largest(data: Floats, measured: Mask, cycles: Ints) -> float:
+    """The size of the largest measured sample in some of these cycles."""
+    largest = 0.0
+    for t in spread(cycles):
+        for c in range(data.shape[1]):
+            largest = max(largest, abs(data[t, c]) if measured[t, c] else 0.0)
+    return largest
 
 
-def _medians(values: Floats) -> Floats:
-    return column_medians(values.copy())
+@kernel
+def _recentre(
+    spectrum: Floats, response: Floats, live: Mask, mean: Floats, amplitudes: Floats, normal: Floats, modes: Floats,
+    total_power: bool,
+) -> None:  # fmt: skip
+    """Add to the spectrum the residual's `mean` and the modes of a usual cycle, and take those from the amplitudes."""
+    (ncycle, count), usual = amplitudes.shape, np.zeros(len(modes))
+    level, depth = np.empty(ncycle, np.float32), np.empty(ncycle, np.float32)
+    for t in range(ncycle):
+        level[t], depth[t] = amplitudes[t, 0], normal[0, 0, t]
+    weight = steadiness(level, depth)
+    for t in range(ncycle):
+        for i in range(count):
+            usual[i] += weight[t] * amplitudes[t, i]
+    for c in range(spectrum.size):
+        change = np.float64(mean[c])
+        for i in range(count):
+            change += usual[i] * modes[i, c]
+        spectrum[c] = spectrum[c] + response[c] * change if live[c] else 1.0
+    for t in range(ncycle):
+        for i in range(count):
+            amplitudes[t, i] = (amplitudes[t, i] - usual[i]) / (1 + usual[0] * total_power)
 
 
 @kernel

@@ -6,7 +6,7 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 from numpy.polynomial import legendre
-from scipy import fft, special
+from scipy import fft, linalg, special
 
 from parkes_im.baseline.solver import Solver
 from parkes_im.kernels import kernel, quantile, running_quantile
@@ -54,8 +54,11 @@ class Basis:
     def spectra(self) -> Floats:
         """[mode, channel]: the first polynomials, the standing waves, the further polynomials and the others."""
         curves, start = polynomials(self.nchan)[: self.order + 1], self.waves.start
-        waves = [wave for turns in self.ripples for wave in _wave(self.nchan, turns)]
-        return np.array([*curves[:start], *waves, *curves[start:], *self.others])
+        if not (self.ripples or self.others):
+            return curves
+        return np.vstack(
+            [curves[:start], *(_wave(self.nchan, turns) for turns in self.ripples), curves[start:], *self.others]
+        )
 
     @cached_property
     def modes(self) -> Floats:
@@ -80,7 +83,9 @@ class Basis:
 def polynomials(nchan: int) -> Floats:
     """Legendre's [order, channel]."""
     orders = np.arange(MAX_ORDER + 3)
-    return (legendre.legvander(np.linspace(-1, 1, nchan), orders[-1]) * np.sqrt(2 * orders + 1)).T.astype(np.float32)
+    return (legendre.legvander(np.linspace(-1, 1, nchan), orders[-1]) * np.sqrt(2 * orders + 1)).T.astype(
+        np.float32, order="C"
+    )
 
 
 def _orthogonal(spectra: Floats) -> Floats:
@@ -101,7 +106,7 @@ def _wave(nchan: int, turns: float) -> Floats:
 
 def enlarge(basis: Basis, averages: "Averages", *, others: bool) -> Basis:
     """The basis with whatever the averages still demand. With `others`, spectra of any shape may be added."""
-    room = np.count_nonzero(averages.weight.any(0)) // CHANNELS_PER_MODE + 1
+    room = np.count_nonzero(averages.live) // CHANNELS_PER_MODE + 1
     basis = averages.tuned(basis, range(len(basis.ripples)))
     while basis.size < room:
         left = averages.fit(basis)[0]
@@ -124,19 +129,19 @@ class Averages:
         depth = weight @ np.ones(weight.shape[1], np.float32)
         live = depth.nonzero()[0]
         self.sizes, members = _members(live.size)  # the rows in each group
-        self.weight, self.values = _sum_rows(residual, weight, live, members)
-        self.values /= np.maximum(self.weight, 1e-9) * sigma
+        self.weight, self.values, means, self.scale = _averages(
+            residual, weight, amplitudes, sigma, depth, live, members
+        )
         if basis.ripples:
-            shares = members * depth[live]
-            self.values += basis.standing_waves(shares @ amplitudes[live] / (sigma * shares.sum(1, keepdims=True)))
-        self.scale = 1 / np.sqrt(self.weight.sum(1, keepdims=True))
+            self.values += basis.standing_waves(means)
+        self.live, self.scaled_weight = np.asarray(self.weight.any(0)), self.weight * self.scale[:, None]
         self._last: tuple[Basis, tuple[Floats, Floats, Solver]] | None = None
 
     def fit(self, basis: Basis) -> tuple[Floats, Floats, Solver]:
         """What the basis and a mean spectrum leave of the rows, the amplitudes [row, mode], and the solver."""
         if not self._last or self._last[0] is not basis:
             solver = Solver(self.weight, basis.spectra)
-            self._last = basis, (*self._without(solver, self.values), solver)
+            self._last = basis, (*solver.residual(self.values), solver)
         return self._last[1]
 
     def tuned(self, basis: Basis, numbers: Iterable[int]) -> Basis:
@@ -145,17 +150,13 @@ class Averages:
             offsets = (2 * np.pi * (np.arange(basis.nchan) - (basis.nchan - 1) / 2)).astype(np.float32)
             (left, amplitudes, solver), at = self.fit(basis), basis.waves.start + 2 * number
             turned = np.array([-basis.spectra[at + 1], basis.spectra[at]]) * offsets
-            slope = self._without(solver, amplitudes[:, at : at + 2].astype(np.float32) @ turned)[0]
+            slope = solver.residual(amplitudes[:, at : at + 2].astype(np.float32) @ turned)[0]
             gradient, curvature = (float(np.vdot(self.weight * slope, other)) for other in (left, slope))
             if gradient**2 > RETUNING * curvature * max(np.vdot(self.weight * left, left) / left.size, 1):
                 ripples = list(basis.ripples)
                 ripples[number] += float(np.clip(gradient / curvature, -0.3 / basis.nchan, 0.3 / basis.nchan))
                 basis = replace(basis, ripples=tuple(ripples))
         return basis
-
-    def _without(self, solver: Solver, values: Floats) -> tuple[Floats, Floats]:
-        mean, amplitudes = solver.fit(values)
-        return values - mean - amplitudes.astype(np.float32) @ solver.modes, amplitudes
 
 
 @lru_cache(32)
@@ -168,18 +169,33 @@ def _members(ncycle: int) -> tuple[tuple[int, ...], Mask]:
 
 
 @kernel
-def _sum_rows(residual: Floats, weight: Floats, cycles: Ints, members: Mask) -> tuple[Floats, Floats]:
-    """The sums [row, channel] of the weights and the weighted residual over each row's members among the cycles."""
-    shape = len(members), weight.shape[1]
-    weights, values = np.zeros(shape, np.float32), np.zeros(shape, np.float32)
+def _averages(
+    residual: Floats, weight: Floats, amplitudes: Floats, sigma: float, depth: Floats, cycles: Ints, members: Mask
+) -> tuple[Floats, Floats, Floats, Floats]:
+    """Over each row's members among the cycles: the summed weight, and the mean residual and amplitudes in sigma.
+
+    Last comes the inverse root of each row's whole weight.
+    """
+    nrow, nchan = len(members), weight.shape[1]
+    weights, values = np.zeros((nrow, nchan), np.float32), np.zeros((nrow, nchan), np.float32)
+    means, total = np.zeros((nrow, amplitudes.shape[1])), np.zeros(nrow, np.float32)
     for k in range(cycles.size):
         t = cycles[k]
-        for row in range(len(members)):
+        for row in range(nrow):
             if members[row, k]:
-                for c in range(shape[1]):
+                total[row] += depth[t]
+                for i in range(means.shape[1]):
+                    means[row, i] += depth[t] * amplitudes[t, i]
+                for c in range(nchan):
                     weights[row, c] += weight[t, c]
                     values[row, c] += weight[t, c] * residual[t, c]
-    return weights, values
+    for row in range(nrow):
+        for c in range(nchan):
+            values[row, c] /= max(weights[row, c], np.float32(1e-9)) * np.float32(sigma)
+        for i in range(means.shape[1]):
+            means[row, i] /= sigma * total[row]
+        total[row] = 1 / np.sqrt(total[row])
+    return weights, values, means, total
 
 
 @lru_cache(32)
@@ -197,7 +213,7 @@ def _threshold(sizes: tuple[int, ...], freedom: int, trials: int) -> Floats:
 
 def _with_smooth_mode(basis: Basis, averages: Averages, left: Floats) -> Basis | None:
     """With the standing wave or the further polynomials that explain most, if any is significant."""
-    weighted, length = left * averages.weight * averages.scale, fft.next_fast_len(_PADDING * basis.nchan, real=True)
+    weighted, length = left * averages.scaled_weight, fft.next_fast_len(_PADDING * basis.nchan, real=True)
     groups, lowest = _group_means(averages.sizes), int(FEWEST_PERIODS * length / basis.nchan)
     parts = fft.rfft(weighted, length).view(np.float32)
     parts = groups @ np.square(parts, parts)
@@ -207,7 +223,7 @@ def _with_smooth_mode(basis: Basis, averages: Averages, left: Floats) -> Basis |
     # Gaps spread what is not yet fitted over all delays, and so raise the floor.
     demanded = (1.2 * floor * _threshold(averages.sizes, 1, 2) < curves.T).any(1)[: MAX_ORDER - basis.order]
     if demanded.any() and curves.sum(1).max() > 1.6 * peak:  # a wave has two modes
-        return replace(basis, order=basis.order + 1 + int(demanded.argmax()))
+        return replace(basis, order=basis.order + (demanded.size if demanded[-1] else 1))
     if not peak or len(basis.ripples) == MAX_RIPPLES:
         return None
     ripples = (*basis.ripples, place / length)
@@ -246,11 +262,11 @@ def _with_other_mode(basis: Basis, averages: Averages, left: Floats) -> Basis | 
     rows = np.s_[averages.sizes[0] * (len(averages.sizes) > 1) :]  # the longest averages repeat the others
     weight, left = averages.weight[rows], left[rows]
     scaled = left * np.sqrt(weight)
-    powers, vectors = np.linalg.eigh((scaled @ scaled.T).astype(float))
-    live = np.asarray(weight.any(0))
-    if not powers[-1] > 2 * (np.sqrt(len(left)) + np.sqrt(live.sum())) ** 2:
+    products, live, last = (scaled @ scaled.T).astype(float), np.asarray(weight.any(0)), len(left) - 1
+    limit = 2 * (len(left) ** 0.5 + np.count_nonzero(live) ** 0.5) ** 2
+    if not linalg.lapack.dpotrf(limit * np.eye(len(left)) - products)[1]:  # so no eigenvalue reaches the limit
         return None
-    series = vectors[:, -1] * averages.scale[rows, 0]
+    series = linalg.eigh(products, subset_by_index=(last, last), check_finite=False)[1][:, 0] * averages.scale[rows]
     depth = series**2 @ weight
     mode = bridge(series @ (weight * left) / np.maximum(depth, 1e-30), depth > 0.02 * np.median(depth[live]))
     return replace(basis, others=(*basis.others, (mode / np.sqrt(np.mean(mode**2))).astype(np.float32)))

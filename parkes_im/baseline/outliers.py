@@ -16,29 +16,37 @@ FEWEST_CELLS = 32  # across the band
 _UNEVEN = (np.arange(SAMPLED) + np.arange(SAMPLED) ** 2 * 0.618034 % 1) / SAMPLED
 
 
+@helper
 def spread(places: Ints) -> Ints:
     """At most SAMPLED of them, at uneven intervals so that no period hides in between."""
-    return places if places.size <= SAMPLED else places[(_UNEVEN * places.size).astype(int)]
+    some = np.empty(min(places.size, SAMPLED), np.int64)
+    for k in range(some.size):
+        some[k] = places[int(_UNEVEN[k] * places.size) if places.size > SAMPLED else k]
+    return some
 
 
+@kernel
 def robust_weights(residual: Floats, measured: Mask, cycles: Ints, channels: Ints, out: Floats) -> Floats:
-    """Fill `out` with inverse variances of about 1, which fade for outliers. Returns their factor for each channel.
+    """Fill `out` with inverse variances of about 1, which fade for outliers. Returns their root for each channel.
 
     The variance is the residual's own in each of the live `cycles` and `channels`, so what the model lacks everywhere
     is no outlier, and can be learnt.
     """
     by_channel, typical = _channel_factors(residual, measured, spread(cycles), channels)
     by_cycle = _cycle_factors(residual, measured, spread(channels), by_channel)
-    cell = min(max(cycles.size // 8, 1), CELL[0]), min(max(channels.size // FEWEST_CELLS, 1), CELL[1])
+    cell = min(cycles.size // 8, CELL[0]), min(channels.size // FEWEST_CELLS, CELL[1])
     if min(cell) < 2:
-        cell, cells = residual.shape[:2], np.ones((1, 1), f4)
+        cell, cells = (len(residual), residual.shape[1]), np.empty((1, 1), f4)
+        cells[0, 0] = 1
     else:
         cells = _cell_weights(_cell_scores(residual, measured, by_channel, by_cycle, cell))
     _weigh(residual, measured, by_channel, by_cycle, cells, cell, typical, out)
-    return (typical * by_channel) ** 2
+    for c in range(by_channel.size):
+        by_channel[c] *= typical
+    return by_channel
 
 
-@kernel
+@helper
 def steadiness(level: Floats, depth: Floats) -> Floats:
     """Weights [cycle], summing to 1, that leave out bright sources and cycles that are mostly missing."""
     least, weight = 0.5 * quantile(depth, 0.9), np.empty(level.size, f4)
@@ -62,7 +70,7 @@ def _faded(sigmas: f4) -> f4:
     return min(max(f4(3) - f4(0.5) * abs(sigmas), ZERO), ONE)
 
 
-@kernel
+@helper
 def _channel_factors(residual: Floats, measured: Mask, rows: Ints, channels: Ints) -> tuple[Floats, float]:
     """The inverse of each channel's scatter in these rows, and the typical scatter of the live channels."""
     nchan = residual.shape[1]
@@ -84,7 +92,7 @@ def _channel_factors(residual: Floats, measured: Mask, rows: Ints, channels: Int
     return scatter, typical
 
 
-@kernel
+@helper
 def _cycle_factors(residual: Floats, measured: Mask, columns: Ints, by_channel: Floats) -> Floats:
     """The inverse of each cycle's scatter in these columns over the usual, where that is clearly above 1."""
     sizes = np.empty((columns.size, len(residual)), f4)
@@ -100,7 +108,7 @@ def _cycle_factors(residual: Floats, measured: Mask, columns: Ints, by_channel: 
     return factors
 
 
-@kernel
+@helper
 def _cell_scores(
     residual: Floats, measured: Mask, by_channel: Floats, by_cycle: Floats, cell: tuple[int, int]
 ) -> Floats:
@@ -122,7 +130,7 @@ def _cell_scores(
     return scores
 
 
-@kernel
+@helper
 def _cell_weights(scores: Floats) -> Floats:
     """Weights that fade in and around the cells that stand out of those at their time, as a galaxy's do."""
     (across, along), work = scores.shape, np.empty(scores.shape, f4)
@@ -147,7 +155,7 @@ def _cell_weights(scores: Floats) -> Floats:
     return weights
 
 
-@kernel
+@helper
 def _weigh(
     residual: Floats, measured: Mask, by_channel: Floats, by_cycle: Floats, cells: Floats, cell: tuple[int, int],
     typical: float, out: Floats,

@@ -11,6 +11,7 @@ from parkes_im.scan import Floats, Ints, Mask
 
 CONTINUUM = 2  # the first modes, a level and a slope, follow each cycle; the others are smoothed in time
 RIDGE = 1e-2  # in samples: settles cycles that have too few channels to fix every mode
+_ROUNDING = 1e-6  # of a cycle's weight, added to the ridge so that single precision cannot outweigh it
 SWEEPS = 3
 _STIFFNESS = 10.0 ** np.arange(-3, 11.1, 0.5)  # the weights of a series' curvature that are tried
 
@@ -20,15 +21,18 @@ class Solver:
 
     def __init__(self, weight: Floats, modes: Floats) -> None:
         self.weight, self.modes = _single(weight), _single(modes)
-        self.normal = _normal_matrices(self.weight, self.modes)  # [cycle, mode, mode]
-        self.inverse = _inverted(self.normal)
-        self.variance = self.inverse.diagonal(0, 1, 2)  # [cycle, mode], for samples of variance 1 / weight
-        self.depth: Floats = np.ones(len(weight), f4) @ self.weight  # [channel]
+        normal, inverse, self.depth = _normal_matrices(self.weight, self.modes)  # the depth is [channel]
+        self.normal, self.inverse = normal.T, inverse.T  # [cycle, mode, mode]
 
     def fit(self, values: Floats, sweeps: int = SWEEPS) -> tuple[Floats, Floats]:
         """The mean [channel] and the amplitudes [cycle, mode] of finite values [cycle, channel]."""
         values, weight, depth, modes = map(_single, (values, self.weight, self.depth, self.modes))
         return _alternate(values, weight, depth, modes, self.normal.T, self.inverse.T, sweeps)
+
+    def residual(self, values: Floats) -> tuple[Floats, Floats]:
+        """What the fit leaves of values [cycle, channel] in single precision, and its amplitudes."""
+        mean, amplitudes = self.fit(values)
+        return _without(values, mean, amplitudes, self.modes), amplitudes
 
     def mean_of(self, amplitudes: Floats) -> Floats:
         """The weighted mean [channel] of the modes with these amplitudes."""
@@ -48,26 +52,22 @@ class Solver:
 
     def smoothed(self, amplitudes: Floats, stiffness: Floats) -> Floats:
         """The amplitudes [cycle, mode] smoothed in time, with the continuum fitted again to what that leaves."""
-        result, stiff = amplitudes.copy(), stiffness.nonzero()[0]
-        if not stiff.size:
-            return result
-        # The modes' series are solved as one, end to end; the bands are zero across the joins.
-        weight, bands = 1 / self.variance.T[stiff], stiffness[stiff, None] * _curvature(len(amplitudes))[:, None]
-        bands[0] += weight
-        series = (amplitudes.T[stiff] * weight).ravel()
-        series = linalg.solveh_banded(bands.reshape(3, -1), series, lower=True, check_finite=False)
-        result[:, stiff] = series.reshape(stiff.size, -1).T
-        free = self.normal[:, :CONTINUUM]
-        result[:, :CONTINUUM] += _times(_inverted(free[..., :CONTINUUM]), _times(free, amplitudes - result))
-        return result
+        if not (stiff := stiffness.nonzero()[0]).size:
+            return amplitudes.copy()
+        bands, series = _smoothing_equations(amplitudes, self.inverse.T, stiffness, stiff, _curvature(len(amplitudes)))
+        series = linalg.lapack.dpbsv(bands.T, series, lower=True, overwrite_ab=True)[1]
+        return _with_continuum(amplitudes, series.reshape(stiff.size, -1), stiff, self.normal.T)
 
 
 def fit_rows(values: Floats, weight: Floats | Mask, modes: Floats) -> Floats:
     """The amplitudes [row, mode] that fit each row of finite values [row, channel] best, in double precision."""
-    inverse, amplitudes = _inverted(_normal_matrices(weight, modes)), np.zeros((len(values), len(modes)))
-    for _ in range(3):  # each takes off most of the ridge's pull
-        amplitudes += _times(inverse, (weight * (values - amplitudes @ modes)) @ modes.T)
-    return amplitudes
+    weighted = weight[:, None] * modes.astype(float)
+    normal, target = weighted @ modes.T, weighted @ values[..., None]
+    inverse = np.linalg.inv(normal + (RIDGE + _ROUNDING * normal[:, :1, :1]) * np.eye(len(modes)))
+    amplitudes = inverse @ target
+    for _ in range(2):  # each takes off most of the ridge's pull
+        amplitudes += inverse @ (target - normal @ amplitudes)
+    return amplitudes[..., 0]
 
 
 @helper
@@ -136,36 +136,41 @@ def _single(values: Floats) -> Floats:
     return np.ascontiguousarray(values, f4)
 
 
-def _times(matrices: Floats, vectors: Floats) -> Floats:
-    return np.einsum("tij,tj->ti", matrices, vectors)
-
-
-def _normal_matrices(weight: Floats | Mask, modes: Floats) -> Floats:
-    """[row, mode, mode] for weights [row, channel], with the ridge. The rows are adjacent in memory."""
-    first, second, place = _pairs(len(modes))
-    sums = (weight @ (modes[first] * modes[second]).T).T.astype(float, order="C")
-    sums[place.diagonal()] += RIDGE + 1e-6 * sums[0]  # rounding in single precision must not outweigh the ridge
-    return sums[place].T
-
-
-@lru_cache
-def _pairs(count: int) -> tuple[Ints, Ints, Ints]:
-    """The two modes of each pair, and the pair [mode, mode]."""
-    (first, second), place = np.triu_indices(count), np.empty((count, count), int)
-    place[first, second] = place[second, first] = np.arange(first.size)
-    return first, second, place
-
-
-def _inverted(normal: Floats) -> Floats:
-    """As `np.linalg.inv` for small positive definite matrices [row, mode, mode], but many times as fast."""
-    matrices = normal.T.copy()
-    _gauss_jordan(matrices)
-    return matrices.T
+@kernel
+def _without(values: Floats, mean: Floats, amplitudes: Floats, modes: Floats) -> Floats:
+    left = np.empty(values.shape, f4)
+    for t in range(len(values)):
+        for c in range(mean.size):
+            left[t, c] = values[t, c] - mean[c]
+        take_off(left[t], amplitudes[t], modes)
+    return left
 
 
 @kernel
-def _gauss_jordan(matrices: Floats) -> None:
-    """Invert [mode, mode, row] in place, all the rows at once."""
+def _normal_matrices(weight: Floats, modes: Floats) -> tuple[Floats, Floats, Floats]:
+    """[mode, mode, cycle] with the ridge, their inverses, and each channel's total weight."""
+    (ncycle, nchan), count = weight.shape, len(modes)
+    normal, inverse = np.empty((count, count, ncycle)), np.empty((count, count, ncycle))
+    depth, row, sums = np.zeros(nchan, f4), np.empty(nchan, f4), np.empty(count)
+    for t in range(ncycle):
+        for c in range(nchan):
+            depth[c] += weight[t, c]
+        for i in range(count):
+            for c in range(nchan):
+                row[c] = weight[t, c] * modes[i, c]
+            _project(row, modes[i:], sums)
+            for j in range(i, count):
+                normal[i, j, t] = normal[j, i, t] = inverse[i, j, t] = inverse[j, i, t] = sums[j - i]
+        ridge = RIDGE + _ROUNDING * normal[0, 0, t]
+        for i in range(count):
+            normal[i, i, t] = inverse[i, i, t] = normal[i, i, t] + ridge
+    _invert(inverse)
+    return normal, inverse, depth
+
+
+@helper
+def _invert(matrices: Floats) -> None:
+    """Positive definite [mode, mode, row] in place, all the rows at once, which is many times as fast as LAPACK."""
     count, nrow = len(matrices), matrices.shape[2]
     factor = np.empty(nrow)
     for pivot in range(count):
@@ -181,6 +186,39 @@ def _gauss_jordan(matrices: Floats) -> None:
                 for j in range(count):
                     for t in range(nrow):
                         matrices[i, j, t] -= factor[t] * matrices[pivot, j, t]
+
+
+@kernel
+def _smoothing_equations(
+    amplitudes: Floats, inverse: Floats, stiffness: Floats, stiff: Ints, curvature: Floats
+) -> tuple[Floats, Floats]:
+    """The lower bands [place, 3] and the right side for the `stiff` modes' series, end to end."""
+    ncycle = len(amplitudes)
+    bands, series = np.empty((stiff.size * ncycle, 3)), np.empty(stiff.size * ncycle)
+    for k in range(stiff.size):
+        mode = stiff[k]
+        for t in range(ncycle):
+            at, weight = k * ncycle + t, 1 / inverse[mode, mode, t]
+            for lag in range(3):
+                bands[at, lag] = stiffness[mode] * curvature[lag, t]
+            bands[at, 0] += weight
+            series[at] = weight * amplitudes[t, mode]
+    return bands, series
+
+
+@kernel
+def _with_continuum(amplitudes: Floats, series: Floats, stiff: Ints, normal: Floats) -> Floats:
+    """The amplitudes with new series for the `stiff` modes, and the level and slope fitted to what that changes."""
+    result = amplitudes.copy()
+    for t in range(len(result)):
+        level = slope = 0.0
+        for k in range(stiff.size):
+            change, result[t, stiff[k]] = amplitudes[t, stiff[k]] - series[k, t], series[k, t]
+            level, slope = level + normal[0, stiff[k], t] * change, slope + normal[1, stiff[k], t] * change
+        a, b, d = normal[0, 0, t], normal[0, 1, t], normal[1, 1, t]
+        result[t, 0] += (d * level - b * slope) / (a * d - b * b)
+        result[t, 1] += (a * slope - b * level) / (a * d - b * b)
+    return result
 
 
 @kernel
