@@ -36,12 +36,11 @@ def flag_block(scan: Scan, unused: Mask, nsigma: float | None) -> tuple[Mask, Ma
         np.greater(tracks.gather(flags), unused[place], out=found[place])
         np.logical_or(found[place], unused[place], out=hidden[place])
         hidden[place][~tracks.gather(findings[place].white)] = searched[place] = True
-    del findings  # they are as large as the data
     for beam, own in lines.items():
         for line in own:
             cycles = tracks.slots.searchsorted([line.cycles.start, line.cycles.stop])
             hidden[beam, :, slice(*cycles), line.channels] = True
-    found |= _search_together(scan, hidden, tracks, nsigma)[:, None] > hidden
+    found |= _search_together(findings, hidden, tracks, nsigma)[:, None] > hidden
     return found, searched
 
 
@@ -81,18 +80,20 @@ def _search_each(scan: Scan, unused: Mask, tracks: BeamTracks, nsigma: float) ->
     return findings | search(again, lines), lines
 
 
-def _search_together(scan: Scan, hidden: Mask, tracks: BeamTracks, nsigma: float) -> Mask:
+def _search_together(findings: Mapping[Place, Findings], hidden: Mask, tracks: BeamTracks, nsigma: float) -> Mask:
     """The flags [beam, cycle, channel] of faint RFI in the total powers."""
-    layout = scan.layout
+    layout = tracks.layout
     if not layout.total_power.any() or np.less(layout.shape[2:], FAINT_SEARCH_SHAPE).any():
         return np.zeros_like(hidden[:, 0])
-    pols = slice(None) if layout.total_power.all() else layout.total_power
+    steps, counts = (np.zeros(hidden[:, 0].shape, kind) for kind in (np.int16, np.uint8))
+    spectra = [np.empty((0, hidden.shape[3]), np.float32)] * len(hidden)
+    for (beam, pol), result in findings.items():
+        if layout.total_power[pol]:
+            used = ~hidden[beam, pol]
+            steps[beam] += tracks.gather(result.unsmoothed) * used.view(np.int8)
+            counts[beam] += used.view(np.uint8)
+            spectra[beam] = max(spectra[beam], result.spectra, key=len)
     crossing = quantile(tracks.crossing(0)) * tracks.slots.size / (tracks.slots[-1] + 1)
     width = WIDEST_LINE * float(layout.freq.mean()) / layout.channel_width
-    return find_faint_rfi(
-        scan.data[:, pols],
-        hidden[:, pols],
-        float(np.nan_to_num(crossing, nan=USUAL_CROSSING)),
-        width,
-        THRESHOLD * nsigma / NSIGMA,
-    )
+    crossing = float(np.nan_to_num(crossing, nan=USUAL_CROSSING))
+    return find_faint_rfi(steps, counts, spectra, crossing, width, THRESHOLD * nsigma / NSIGMA)

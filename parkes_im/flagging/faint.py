@@ -3,24 +3,20 @@
 It is what costs a deep map most, as it is the same in many samples that the map averages.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from parkes_im.baseline.model import fit_baseline
-from parkes_im.baseline.solver import CONTINUUM, Solver
 from parkes_im.flagging.boxes import find_boxes
-from parkes_im.kernels import kernel
+from parkes_im.flagging.levelling import level
+from parkes_im.flagging.search.constants import FAINT_STEPS
 from parkes_im.parallel import spare_map
 from parkes_im.scan import Floats, Ints, Mask
-from parkes_im.stats import mad_std
 
 THRESHOLD = 5.0  # sigma of a box's sum; noise reaches it about once in a few million samples
-CLIP = 4.0  # sigma of a sample, so that a bright line in one beam cannot pass for RFI in all
-WIDE = 1 / 32  # of the band: such a box pulls a model that is fitted through it
 COMMON = 0.4  # RFI that all beams see has at least this share of its mean in the weaker half of them
 LEAST_AREA = 16  # samples, in one beam; the first search has found what is smaller
-FAINT_CURVATURE = 0.1  # sigma of a sample
 HOLES = 0.2  # of a box, beyond the flags around it
 EDGE, SHARPNESS = 4, 4.5  # channels on each side of an edge, and the sigma of the step between them
 TRANSIT = 0.3, 3.0  # a source stays this many beam crossings in a beam
@@ -31,49 +27,30 @@ class Box(NamedTuple):
     channels: slice
 
 
-class _Residuals(NamedTuple):
-    """One beam's residuals in sigma [cycle, channel], summed over its polarisations, and their number."""
+def find_faint_rfi(
+    sums: Ints, counts: Ints, spectra: Sequence[Floats], crossing: float, line: float, nsigma: float = THRESHOLD
+) -> Mask:
+    """New flags [beam, cycle, channel] for one scan, from the sums of `counts` residuals, in FAINT_STEPS.
 
-    total: Floats
-    number: Ints
-    modes: Floats  # that were taken out
-    stiffness: Floats
-
-    def refit(self, total: Floats, clear: Floats) -> None:
-        """Take out of `total` what the modes come to when fitted only where it is `clear`."""
-        solver = Solver(self.number * clear, self.modes)
-        mean, rough = solver.fit(total / np.maximum(self.number, 1))
-        amplitudes = solver.smoothed(rough, self.stiffness).astype(np.float32)
-        total -= self.number * (
-            amplitudes @ solver.modes + (mean + solver.mean_of(rough - amplitudes)).astype(np.float32)
-        )
-
-
-def find_faint_rfi(data: Floats, unused: Mask, crossing: float, line: float, nsigma: float = THRESHOLD) -> Mask:
-    """New flags [beam, cycle, channel] for the total powers [beam, pol, cycle, channel] of one scan.
-
-    A source takes `crossing` cycles to pass through the beam, and a galaxy is up to `line` channels wide. What only
-    some beams see is left alone if it could be one.
+    Each beam's `spectra` [mode, channel] have been fitted to its cycles. A source takes `crossing` cycles to cross
+    the beam, and a galaxy is up to `line` channels wide. What only some beams see is left alone if it could be one.
     """
-    beams = spare_map(lambda beam: _residuals(data[beam], unused[beam]), range(len(data)))
-    sums, counts = np.stack([beam.total for beam in beams]), np.stack([beam.number for beam in beams])
     flags, live = np.zeros(sums.shape, bool), np.flatnonzero(counts.any((1, 2))).tolist()
+    depth = counts.sum(0, np.int16)
 
     def together() -> list[Box]:
-        return _boxes(sums.sum(0), counts.sum(0, np.float32), nsigma, 1) if len(live) > 2 else []
+        return _boxes(sums.sum(0, np.int32), depth, nsigma, 1) if len(live) > 2 else []
 
     # Each model has absorbed part of a wide box, and dips and rises elsewhere to make up for it.
-    boxes, clear = together(), np.ones(sums.shape[1:], np.float32)
-    if any(WIDE * sums.shape[-1] <= box.channels.stop - box.channels.start for box in boxes):
-        for box in boxes:
-            clear[box] = 0
-        spare_map(lambda beam: beams[beam].refit(sums[beam], clear), live)
-        boxes = together()
+    covered = np.zeros(depth.shape, bool)
+    for box in together():
+        covered[box] = True
+    level(sums, counts, covered, spectra)
 
     sources: list[Box] = []
-    for box in boxes:
+    for box in together():
         total, count = (part[:, *box].sum((1, 2), float) for part in (sums, counts))
-        excess, error = total / np.maximum(count, 1), np.maximum(count, 1) ** -0.5
+        excess, error = total / FAINT_STEPS / np.maximum(count, 1), np.maximum(count, 1) ** -0.5
         seen = count > 0.25 * count.max()
         if _in_every_beam(excess[seen], float(np.median(error[seen]))) and not _in_wings(box, sources):
             flags[excess + 3 * error > COMMON * excess[seen].mean(), *box] = True
@@ -82,15 +59,16 @@ def find_faint_rfi(data: Floats, unused: Mask, crossing: float, line: float, nsi
 
     def alone(beam: int) -> None:
         left, own = ~flags[beam], list[Box]()
-        for box in _boxes(sums[beam] * left, (counts[beam] * left).astype(np.float32), nsigma + 0.5, LEAST_AREA):
+        for box in _boxes(sums[beam] * left, counts[beam] * left, nsigma + 0.5, LEAST_AREA):
             flags[beam][box] |= _is_local_rfi(box, sums[beam, None], counts[beam, None], own, crossing, line)
 
     spare_map(alone, live)
     return flags
 
 
-def _boxes(total: Floats, count: Floats, nsigma: float, least_area: int) -> list[Box]:
-    bounds = find_boxes(total, count, nsigma, least_area).tolist()
+def _boxes(sums: Ints, counts: Ints, nsigma: float, least_area: int) -> list[Box]:
+    total = np.multiply(sums, 1 / FAINT_STEPS, dtype=np.float32)
+    bounds = find_boxes(total, counts.astype(np.float32), nsigma, least_area).tolist()
     return [Box(slice(t0, t1), slice(c0, c1)) for t0, t1, c0, c1 in bounds]
 
 
@@ -101,7 +79,7 @@ def _in_every_beam(excess: Floats, error: float) -> bool:
     return excess.size > 2 and weaker.mean() + 0.8 * error > COMMON * mean and excess.max() - error < mean / COMMON
 
 
-def _is_local_rfi(box: Box, sums: Floats, counts: Ints, sources: list[Box], crossing: float, line: float) -> bool:
+def _is_local_rfi(box: Box, sums: Ints, counts: Ints, sources: list[Box], crossing: float, line: float) -> bool:
     """Whether a box that only these beams [beam, cycle, channel] see is neither a source nor a change of gain."""
     depth = counts[:, box.cycles].sum(0, float)
     rest = np.delete(counts[..., box.channels].sum(0, float), box.cycles, 0)
@@ -112,7 +90,7 @@ def _is_local_rfi(box: Box, sums: Floats, counts: Ints, sources: list[Box], cros
     if _could_be_sky(box, sources, crossing, line):
         return False
     wide = box.channels.stop - box.channels.start >= 2 * EDGE
-    return not wide or _has_sharp_edges(box.channels, sums[:, box.cycles].sum((0, 1), float), depth.sum(0))
+    return not wide or _has_sharp_edges(box.channels, sums[:, box.cycles].sum((0, 1)) / FAINT_STEPS, depth.sum(0))
 
 
 def _typical_depth(inside: Floats, whole: Floats) -> float:
@@ -149,36 +127,3 @@ def _could_be_sky(box: Box, sources: list[Box], crossing: float, line: float) ->
         sources.append(box)
         return True
     return False
-
-
-def _residuals(data: Floats, unused: Mask) -> _Residuals:
-    """From one beam's polarisations [pol, cycle, channel]."""
-    modes: Floats = np.zeros((0, 0))
-    stiffness: Floats = np.zeros(0)
-    total, count = np.zeros(data.shape[1:], np.float32), np.zeros(data.shape[1:], np.uint8)
-    for values, measured in zip(data, ~unused, strict=True):
-        fit = fit_baseline(values, measured, total_power=True) or fit_baseline(values, measured, total_power=False)
-        if fit and fit.noise.is_white:
-            by_channel = np.where(np.isfinite(fit.spectrum), 1 / fit.noise.by_channel, 0).astype(np.float32)
-            by_cycle = 1 / np.maximum(fit.noise.by_cycle / (1 + 4 * fit.noise.cycle_error), 1).astype(np.float32)
-            taken, residual = np.r_[: fit.basis.size], fit.residual
-            if fit.basis.order >= CONTINUUM:
-                # The curvature that a wide box adds to the model is put back, unless the gain has more of its own.
-                curve = (fit.amplitudes - fit.basis.of_waves(fit.amplitudes))[:, CONTINUUM].astype(np.float32)
-                if mad_std(curve) < FAINT_CURVATURE * fit.noise.level:
-                    taken = taken[taken != CONTINUUM]
-                    residual += curve[:, None] * fit.basis.modes[CONTINUUM]
-            _add_scores(residual, measured, by_channel, by_cycle, total, count)
-            modes, stiffness = fit.basis.spectra[taken], fit.stiffness[taken]
-    return _Residuals(total, count, modes, stiffness)
-
-
-@kernel
-def _add_scores(
-    residual: Floats, measured: Mask, by_channel: Floats, by_cycle: Floats, total: Floats, count: Ints
-) -> None:
-    limit = np.float32(CLIP)
-    for t in range(len(residual)):
-        for c in range(by_channel.size):
-            total[t, c] += min(max(residual[t, c] * by_channel[c] * by_cycle[t], -limit), limit) * measured[t, c]
-            count[t, c] += measured[t, c] & (by_channel[c] > 0)

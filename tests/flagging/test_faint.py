@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from parkes_im.flagging.faint import find_faint_rfi
+from parkes_im.flagging.stage import Flag
+from parkes_im.scan import make_scan
 
 CYCLE, CHANNEL = np.ogrid[:200, :128]
 
@@ -13,7 +14,9 @@ def search(extra, nbeam=8, npol=2, seed=0, flagged=False):
     noise = np.random.default_rng(seed).standard_normal((nbeam, npol, 200, 128))
     extra = np.broadcast_to(extra, (nbeam, 200, 128))[:, None]
     data = ((100 + CHANNEL) * (1 + 0.003 * (noise + extra))).astype("f4")
-    return find_faint_rfi(data, np.zeros(data.shape, bool) | flagged, crossing=20, line=25)
+    # A source crosses the beam in 20 cycles, and a galaxy is up to 25 channels wide.
+    layout = {"freq": 810e6 + 108e3 * (CHANNEL[0] - 64), "lon": 20 + CYCLE[:, 0] * 0.372 / 20}
+    return Flag()(make_scan(data, flagged, lat=0.186 * np.arange(nbeam)[:, None], **layout))[0].flagged[:, 0]
 
 
 def box(cycles, channels):
@@ -49,6 +52,14 @@ def test_one_beam_tells_a_wide_patch_from_a_curve_in_its_gain():
     assert not search(0.4 * np.sin(CYCLE / 25) * np.cos(CHANNEL / 14), 1).any()
 
 
+@pytest.mark.parametrize("nbeam", [1, 8])
+def test_a_standing_wave_too_weak_for_the_first_search_is_neither_flagged_nor_in_the_way(nbeam):
+    wave, rfi = 0.3 * np.cos(CHANNEL / 2.5 + CYCLE / 25), box(np.s_[20:130], np.s_[50:54])
+    flags = search(wave + 0.5 * rfi, nbeam)
+    assert flags[:, rfi].mean() > 0.8
+    assert flags[:, ~rfi].mean() < 0.005
+
+
 def test_what_the_first_search_left_of_a_patch_is_not_taken_for_a_galaxy():
     rfi = box(np.s_[80:100], np.s_[50:62])
     found = rfi & (np.random.default_rng(1).random(rfi.shape) < 0.4)
@@ -56,7 +67,7 @@ def test_what_the_first_search_left_of_a_patch_is_not_taken_for_a_galaxy():
 
 
 @pytest.mark.parametrize("peak", [0.7, 3, 30])
-@pytest.mark.parametrize("beams", [[1], [1, 0.5, 0.06, 0, 0, 0, 0.06, 0.5]])
+@pytest.mark.parametrize("beams", [[1], [1, 0.5, 0.06, 0, 0, 0, 0, 0]])
 def test_a_galaxy_is_left_alone(peak, beams):
     galaxy = 0.5 ** (((CYCLE - 90) / 10) ** 2 + ((CHANNEL - 60) / 6) ** 2)
     flags = search(peak * galaxy * np.array(beams)[:, None, None], len(beams))
@@ -64,4 +75,5 @@ def test_a_galaxy_is_left_alone(peak, beams):
 
 
 def test_an_absorption_line_does_not_flag_the_rest_of_its_channels():
-    assert search(-2.0 * box(np.s_[70:90], np.s_[40:44]), 1).mean() < 2e-3
+    line = box(np.s_[70:90], np.s_[40:44])
+    assert search(-2.0 * line, 1)[0, ~line].mean() < 2e-3

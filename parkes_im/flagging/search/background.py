@@ -5,18 +5,20 @@ from typing import NamedTuple
 import numpy as np
 from numpy import float32 as f4
 
+from parkes_im import stats
 from parkes_im.flagging.search import bandpass, modes, noise, surface
 from parkes_im.flagging.search.bursts import find_bursts
 from parkes_im.flagging.search.carriers import find_carriers
 from parkes_im.flagging.search.constants import (
     CELL,
     CLIP,
+    FAINT_CURVATURE,
     FEWEST_CYCLES,
     MOST_SPECTRA,
     SAMPLED_CHANNELS,
     SAMPLED_CYCLES,
 )
-from parkes_im.flagging.search.regression import subtract_modes
+from parkes_im.flagging.search.regression import regress, subtract_modes
 from parkes_im.flagging.search.runs import Scores, standardise
 from parkes_im.kernels import HUGE, NAN, ZERO, bridge, kernel, places, ranked, spread_out
 from parkes_im.scan import Floats, Mask
@@ -189,6 +191,16 @@ class Background:
         steps = ((curve[1:] - curve[:-1]) / unit[1:]).astype(f4)
         heights = find_carriers(steps, self.known, self.nsigma, self.sigma, signed=self.signed)
         return heights if self.relative is None else (-np.expm1(-heights * unit) * self.bandpass / self.unit).astype(f4)
+
+    def release_surface(self) -> Floats:
+        """Put the surface back in the residual, but for its tilt and curvature. Gives the spectra that stay out."""
+        curves = modes.polynomials(self.channels.size)[:3]
+        coarse, dead = curves.reshape(3, -1, CELL).mean(2), ~self.channels.reshape(1, -1, CELL).any(2)
+        varying = self.surface - self.surface.mean(0)
+        amplitudes = regress(varying, dead.repeat(len(varying), 0), np.full(len(varying), HUGE), coarse)
+        order = 2 + int(stats.mad_std(amplitudes[:, 2]) > FAINT_CURVATURE * self.sigma)
+        surface.absorb(self.residual, self.surface, amplitudes[:, :order] @ coarse[:order] - varying)
+        return np.concatenate([self.spectra, curves[1:order] * self.spectra[0]])
 
     def measure(self, masked: Mask, exempt: Mask) -> None:
         """Find how well each cycle is fitted. The `exempt` cycles are not taken for RFI, however noisy they are."""

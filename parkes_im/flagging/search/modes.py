@@ -95,7 +95,7 @@ def new_spectra(sample: Floats, known: Floats, sigma: float, least: float) -> li
     strengths, series = _leading(sample @ sample.T, 1.2 * floor)
     if not strengths.size:
         return []
-    spectra, unused, curves = series @ sample, known[[0] * len(series)] == 0, known[0] * _polynomials(nchan)[1:]
+    spectra, unused, curves = series @ sample, known[[0] * len(series)] == 0, known[0] * polynomials(nchan)[1:]
     directions, fitted = curves / np.sqrt(np.square(curves).sum(1, keepdims=True)), -1
     found: list[Floats] = []
     for k, strength in enumerate(strengths.tolist()):
@@ -179,7 +179,7 @@ def spectral_changes(
     nchan = residual.shape[1]
     some = scattered(nchan, 160)
     change, unknown = changes(some)
-    envelopes = _polynomials(nchan)[: 3 if 12 * len(spectra) < some.size else 2]
+    envelopes = polynomials(nchan)[: 3 if 12 * len(spectra) < some.size else 2]
     basis = (envelopes[:, None] * spectra).reshape(-1, nchan)
     smooth = robust_fit(change, unknown, basis.take(some, 1), sigma) @ basis
     if not fine:
@@ -198,7 +198,7 @@ def scattered(size: int, count: int) -> Ints:
 
 
 @lru_cache(8)
-def _polynomials(nchan: int) -> Floats:
+def polynomials(nchan: int) -> Floats:
     """Legendre's [order, channel], of unit rms."""
     x = np.linspace(-1, 1, nchan)
     return np.array([x**0, 3**0.5 * x, 5**0.5 * (1.5 * x**2 - 0.5), 7**0.5 * (2.5 * x**3 - 1.5 * x)], f4)

@@ -8,8 +8,11 @@ from parkes_im.scan import Floats, Mask
 
 
 @kernel
-def regress(values: Floats, masked: Mask, limits: Floats, basis: Floats) -> Floats:
-    """Each row's coefficients [row, mode] on a basis [mode, column], its values being clipped at its limit."""
+def regress(values: Floats, masked: Mask | Floats, limits: Floats, basis: Floats) -> Floats:
+    """Each row's coefficients [row, mode] on a basis [mode, column], its values being clipped at its limit.
+
+    A sample may be `masked` in part, which lowers its weight.
+    """
     rank, width = basis.shape
     coefficients, equations, ridge = (
         np.empty((len(values), rank), f4),
@@ -25,7 +28,7 @@ def regress(values: Floats, masked: Mask, limits: Floats, basis: Floats) -> Floa
         for mode in range(rank):
             total = ZERO
             for column in range(width):
-                weight = basis[mode, column] * (ZERO if masked[row, column] else ONE)
+                weight = basis[mode, column] * (ONE - f4(masked[row, column]))
                 weighted[column] = weight
                 total += weight * min(max(values[row, column], -limit), limit)
             equations[mode, rank] = total

@@ -13,6 +13,8 @@ from parkes_im.flagging.search.constants import (
     BRIGHT_SOURCE,
     CONTINUUM_TOLERANCE,
     CROWDED,
+    FAINT_CLIP,
+    FAINT_STEPS,
     FEWEST_CHANNELS,
     FEWEST_CYCLES,
     LATE_SHARE,
@@ -47,6 +49,8 @@ class Findings(NamedTuple):
     found: Mask  # new flags
     scores: Scores  # of the samples that have none; it may have further channels, which are missing
     residual: Floats  # in sigma; NaN where the data are missing
+    unsmoothed: Scores  # the residual with the smooth surface put back, in FAINT_STEPS
+    spectra: Floats  # [mode, channel], in sigma: what has been taken out of each cycle of that
     white: Mask  # [cycle]: whether that averages down as noise does, unlike a bright source, the sky or quantisation
 
 
@@ -102,7 +106,9 @@ def find_rfi(
         mark_carriers(found, fit.residual, fit.missing, fit.carriers(), fit.by_channel)
     residual = _in_sigma(fit.residual, unused, fit.by_channel)
     white = fit.source < (BRIGHT_SOURCE * fit.sigma if fit.sigma < 2 and not floor.any() else 0)
-    return Findings((found[:, :nchan] | unused) > missing, scores, residual, white)
+    spectra = (fit.release_surface() / fit.by_channel)[:, :nchan]
+    unsmoothed = _in_steps(fit.residual, fit.excess_noise, fit.by_channel[:nchan])
+    return Findings((found[:, :nchan] | unused) > missing, scores, residual, unsmoothed, spectra, white)
 
 
 def _large_enough(unused: Mask) -> bool:
@@ -262,4 +268,14 @@ def _in_sigma(residual: Floats, missing: Mask, by_channel: Floats) -> Floats:
         for k in range(missing.shape[1]):
             value = residual[cycle, k] / by_channel[k]
             result[cycle, k] = NAN if missing[cycle, k] else value
+    return result
+
+
+@kernel
+def _in_steps(residual: Floats, excess: Floats, by_channel: Floats) -> Scores:
+    result, most = np.empty((len(residual), by_channel.size), np.int8), f4(FAINT_STEPS * FAINT_CLIP)
+    for cycle in range(len(result)):
+        scale = f4(FAINT_STEPS) / excess[cycle]
+        for k in range(by_channel.size):
+            result[cycle, k] = np.int32(np.rint(min(max(residual[cycle, k] * scale / by_channel[k], -most), most)))
     return result

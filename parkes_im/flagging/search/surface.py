@@ -75,7 +75,7 @@ def fit_surface(residual: Floats, surface: Floats, means: Floats, counts: Floats
             for cell in range(ncell):
                 for cycle in range(ncycle):
                     change[cycle, cell] += turned[cell, cycle] / (turned[u8(ncell + cell), cycle] + prior)
-    _subtract(residual, surface, change)
+    absorb(residual, surface, change)
 
 
 @helper
@@ -93,8 +93,8 @@ def _blur(values: Floats, deviation: int) -> None:
                 values[here, column] += keep * (values[last, column] - values[here, column])
 
 
-@helper
-def _subtract(residual: Floats, surface: Floats, change: Floats) -> None:
+@kernel
+def absorb(residual: Floats, surface: Floats, change: Floats) -> None:
     """Move a change [cycle, cell] from the residual to the surface, as parabolas that are straight in the end cells."""
     last, row = change.shape[1] - 1, np.empty(residual.shape[1], f4)
     for cycle in range(len(change)):

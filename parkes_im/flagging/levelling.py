@@ -1,0 +1,87 @@
+"""The residuals of the first search, fitted again on averages over a few cycles, where fainter patterns show."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy import float32 as f4
+from numpy.lib.stride_tricks import sliding_window_view
+
+from parkes_im.flagging.search.constants import FAINT_STEPS
+from parkes_im.flagging.search.regression import regress, subtract_modes
+from parkes_im.kernels import HUGE, kernel
+from parkes_im.scan import Floats, Ints, Mask
+
+MOST_AVERAGED, FEWEST_AVERAGES = 8, 32  # cycles in an average, and averages in a scan
+STRETCHES = 12  # of a scan, in each of which a standing wave is taken to be steady
+CONTRAST = 1.5  # a standing wave's power over that at nearby delays
+NEARBY = 6  # delays on each side
+FEWEST_PERIODS = 2  # in the band; a slower wave is like a wide patch of RFI
+CHANNELS_PER_WAVE = 48  # the fewest
+
+
+def level(sums: Ints, counts: Ints, covered: Mask, spectra: Sequence[Floats]) -> None:
+    """Take out of `sums` [beam, cycle, channel] of `counts` residuals what fits them where they are not `covered`.
+
+    That is each channel's level, each beam's `spectra` [mode, channel], and the standing waves that are left.
+    """
+    length = min(max(len(covered) // FEWEST_AVERAGES, 1), MOST_AVERAGED)
+    totals, weights = _averaged(sums, counts, covered, length)
+    waves = _standing_waves(totals, weights)
+    for beam, own in enumerate(spectra):
+        _subtract(sums[beam], counts[beam], _fitted(totals[beam], weights[beam], np.concatenate([own, waves])), length)
+
+
+def _fitted(total: Floats, weight: Floats, basis: Floats) -> Floats:
+    """The model [average, channel] of one beam, from fitting the levels and the basis in turn."""
+    means, depth = total / np.maximum(weight, 1), np.maximum(weight.sum(0), 1)
+    left, masked = means - total.sum(0) / depth, 1 - weight / weight.max(initial=1)
+    for _ in range(2):
+        subtract_modes(left, regress(left, masked, np.full(len(left), HUGE), basis), basis)
+        left -= np.einsum("tc,tc->c", left, weight) / depth
+    return means - left
+
+
+def _standing_waves(totals: Floats, weights: Floats) -> Floats:
+    """A cosine and a sine [mode, channel] for each narrow peak in the delay spectrum of all the beams together."""
+    _, count, nchan = totals.shape
+    members = (np.arange(count) * STRETCHES // count == np.arange(STRETCHES)[:, None]).astype(f4)
+    totals, weights = members @ totals, members @ weights
+    totals -= weights * totals.sum(1, keepdims=True) / np.maximum(weights.sum(1, keepdims=True), 1)
+    depth, length = weights.sum(2), 1 << (3 * nchan // 2).bit_length()
+    rows = depth > depth.max() / 4
+    powers = np.abs(np.fft.rfft(totals[rows], length)) ** 2 / (FAINT_STEPS**2 * depth[rows, None])  # noise gives 1
+    power, needed = powers.sum(0) / max(len(powers), 1), CONTRAST + 12 / max(len(powers), 1)
+    reach, lowest = NEARBY * length // nchan, FEWEST_PERIODS * length // nchan
+    around = sliding_window_view(np.pad(power, reach, "reflect"), 2 * reach + 1)
+    floor = np.maximum(np.partition(around, reach)[:, reach], 1)
+    highest = power == around[:, reach - reach // 3 : reach + reach // 3 + 1].max(1)
+    peaks = lowest + np.flatnonzero((highest & (power > needed * floor))[lowest:-1])
+    peaks = peaks[np.argsort(-power[peaks])[: nchan // CHANNELS_PER_WAVE]]
+    before, here, after = np.sqrt([power[peaks - 1], power[peaks], power[peaks + 1]])
+    turns = (peaks + (before - after) / (2 * np.minimum(before - 2 * here + after, -1e-9))) / length
+    phases = 2 * np.pi * turns[:, None] * np.arange(nchan)
+    return np.concatenate([np.cos(phases), np.sin(phases)]).astype(f4)
+
+
+@kernel
+def _averaged(sums: Ints, counts: Ints, covered: Mask, length: int) -> tuple[Floats, Floats]:
+    """The sums and the counts over each `length` cycles, of the samples that are not covered."""
+    nbeam, ncycle, nchan = sums.shape
+    shape = nbeam, -(-ncycle // length), nchan
+    totals, weights = np.zeros(shape, f4), np.zeros(shape, f4)
+    for beam in range(nbeam):
+        for t in range(ncycle):
+            row = np.uint64(t // length)
+            for c in range(nchan):
+                used = f4(not covered[t, c])
+                totals[beam, row, c] += used * f4(sums[beam, t, c])
+                weights[beam, row, c] += used * f4(counts[beam, t, c])
+    return totals, weights
+
+
+@kernel
+def _subtract(sums: Ints, counts: Ints, model: Floats, length: int) -> None:
+    for t in range(len(sums)):
+        row = np.uint64(t // length)
+        for c in range(sums.shape[1]):
+            sums[t, c] -= np.int32(np.rint(f4(counts[t, c]) * model[row, c]))
