@@ -18,7 +18,7 @@ from parkes_im.scan import Floats
 from parkes_im.sky import lon_lat
 
 _NULLS = {"cross": "noise power, from half the difference; not zero", "galaxies": "with shuffled redshifts"}
-_OF_MOCKS = ("injected", "recovered", "excess")
+_OF_MOCKS = ("injected", "recovered", "excess", "by_tilt")
 
 
 def write_bandpowers(path: Path | str, power: Bandpowers, history: Iterable[str] = ()) -> None:
@@ -128,6 +128,8 @@ def write_transfer(path: Path | str, transfers: Transfer | Sequence[Transfer], h
             header["RECIPE"] = json.dumps(transfer.recipe)
         hdu.header["UNFLAGGD"] = transfer.unflagged, "factor in T for HI that is taken for RFI"
         hdu.header["COMMERR"] = transfer.common_err, "relative error of T that all bins share"
+        hdu.header["TILT"] = transfer.tilt, "power of k that multiplies the mocks' spectrum"
+        hdu.header["TILTERR"] = transfer.tilt_err, "its error, or 0 if it was not fitted"
         if transfer.nmodes is not None:
             hdu.header["NMODES"] = transfer.nmodes, "foreground modes removed"
         hdus.append(hdu)
@@ -157,6 +159,8 @@ def _transfer(hdu: fits.BinTableHDU, cards: Mapping[str, Any]) -> Transfer:
         mocks=cards["NMOCKS"],
         unflagged=cards.get("UNFLAGGD", 1.0),
         common_err=cards.get("COMMERR", 0.0),
+        tilt=cards.get("TILT", 0.0),
+        tilt_err=cards.get("TILTERR", 0.0),
         recipe=json.loads(cards["RECIPE"]),
         **of_mocks,
     )

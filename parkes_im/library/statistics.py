@@ -103,7 +103,7 @@ def power_spectrum(
 
 
 def fit(
-    power: PowerSpectrum | Bandpowers, *, cosmology: Any = "Planck18", matter: Any = "linear", **settings: Any
+    power: PowerSpectrum | Bandpowers, *, cosmology: Any = "Planck18", matter: Any = "halofit", **settings: Any
 ) -> Amplitude:
     """Fit Omega_HI b r to a spectrum with galaxies, or Omega_HI b or its upper limit to one of maps alone.
 
@@ -114,7 +114,7 @@ def fit(
     cosmology
         For C_l: a name or one of astropy's. P(k) has its own.
     matter
-        `linear` or `halofit`, from CAMB; or your own `matter(k_perp, k_par)` at the survey's redshift, in (Mpc/h)^3.
+        `halofit` or `linear`, from CAMB; or your own `matter(k_perp, k_par)` at the survey's redshift, in (Mpc/h)^3.
     **settings
         Those of `FitSettings`, such as `galbias` and `fitkmax`.
 

@@ -89,7 +89,9 @@ def transfers(
     wider = replace(measure, further={**(optional or {}), **measure.further})
     run = MockRun(full.cubes, wider, mocks, nmodes, survey.plan.sphere, wider.further.keys() - measure.further.keys())
     with TemporaryDirectory(prefix=".parkes_im-", dir=survey.folder) as folder:
-        injection = LinearInjection(full, Path(folder, "responses")) if mocks.injection == "linear" else full
+        linear = LinearInjection(full, Path(folder, "responses"))
+        run.fit_tilt(linear.changes, workers)
+        injection = linear if mocks.injection == "linear" else full
         outcomes = run.follow(injection.changes, 1 if injection is full else workers)  # that has its own workers
         return run.transfers(outcomes, _share_kept(run, injection, full))
 
@@ -102,7 +104,7 @@ def _share_kept(run: MockRun, injection: Injection | LinearInjection, full: Inje
     """
     recovery, shares = run.recoveries[0], []
     for number in range(_MOST_PROBES):
-        signal = next(run.skies.draw(range(number, number + 1))).signal
+        signal = next(run.skies.draw(range(number, number + 1), [run.tilt.value])).signal
         expected = injection.changes(signal, run.scale)
         boost = max(_PROBE_OVER_NOISE / recovery.rms_over_noise(expected), 1)
         expected = injection.changes(signal, boost * run.scale) if boost > 1 else expected
@@ -123,6 +125,8 @@ def summarise(tables: Sequence[Transfer]) -> Summary:
         "spectrum": next(iter(first.recipe.values())).get("estimator"),
         "mocks": first.mocks,
         "unflagged": first.unflagged,
+        "tilt": first.tilt,
+        "tilt_err": first.tilt_err,
         "bands": [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)],
         "tables": [{"kind": t.kind, "nmodes": t.nmodes, "median_transfer": np.nanmedian(t.value)} for t in tables],
     }

@@ -7,8 +7,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from parkes_im.errors import TaskError, naming
 from parkes_im.formats.nulls import write_nulls
 from parkes_im.formats.stacks import write_stack
@@ -23,7 +21,6 @@ from parkes_im.power.amplitude import Amplitude
 from parkes_im.power.measure import Measurement
 from parkes_im.power.nulls import NullTest
 from parkes_im.power.spectrum import Bandpowers
-from parkes_im.power.splits import jackknife
 from parkes_im.runtime.task import Summary
 
 log = logging.getLogger(__name__)
@@ -67,9 +64,8 @@ class Results:
         if not settings.asks_for("nulls"):
             return results
         with naming(name):
-            return replace(
-                results, nulls=_nulls(measure, whole, splits), jackknife=_jackknife(measure, estimates, splits)
-            )
+            nulls = _reported(measure.nulls(whole, splits, estimates))
+            return replace(results, nulls=nulls, jackknife=measure.jackknife(splits, estimates))
 
     def write(self, paths: Mapping[str, Path], history: Sequence[str]) -> None:
         if self._spatial:
@@ -114,29 +110,10 @@ class Results:
         return [self.estimates[kind] for kind in ("pk", "pk2d") if kind in self.estimates]
 
 
-def _nulls(measure: Measurement, whole: Cube, splits: Sequence[Cube]) -> list[NullTest]:
-    tests = measure.nulls(whole, splits)
+def _reported(tests: list[NullTest]) -> list[NullTest]:
     if not tests:
         log.warning("there are no null tests without galaxies, or a split into three or more")
     for test in tests:
         if test.probability < _SUSPECT / len(tests):
             log.warning("a null test of %s fails: %s has a probability of %.2g", test.kind, test.name, test.probability)
     return tests
-
-
-def _jackknife(measure: Measurement, estimates: Mapping[str, Any], splits: Sequence[Cube]) -> dict[str, Any]:
-    """Errors from the splits' own scatter, on the scale of the estimates."""
-    galaxies = measure.galaxies[0] if measure.galaxies else None
-    if len(splits) < (2 if galaxies else 3):
-        return {}
-    if power := estimates.get("cl"):  # the splits' shallower footprint would choose other bands
-        width, lmax = int(power.ell_max[0] - power.ell_min[0] + 1), int(power.ell_max[-1])
-        measure = replace(measure, settings=replace(measure.settings, deltaell=width, lmax=lmax))
-    errors = {}
-    for kind, make in measure.estimators(splits[0].grid).items():
-        if kind == "pk2d":
-            continue
-        err, transfer = np.sqrt(np.diag(jackknife(make, splits, galaxies)[1])), estimates[kind].transfer
-        if err.shape == estimates[kind].values.shape:  # a shallower footprint may have other automatic bins
-            errors[kind] = err if transfer is None else err / transfer
-    return errors

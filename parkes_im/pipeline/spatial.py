@@ -119,7 +119,7 @@ def summarise_stack(stack: Stack) -> dict[str, Any]:
         "unit": stack.unit,
         "signal_loss": loss_status(stack),
         "aperture_arcmin": round(60 * stack.aperture, 3),
-        "linewidth_hz": np.count_nonzero(stack.line) * float(stack.freq[1] - stack.freq[0]),
+        "linewidth_hz": stack.linewidth,
         "peak": peak,
         "peak_err": err,
         "significance": stack.significance,

@@ -24,6 +24,7 @@ DETECTION = 3.0  # the significance from which the root of a spectrum's amplitud
 # How the names begin of the steps that lose no signal.
 _LOSSLESS = ("imaging_cl", "power_spectrum", "stack", "gridding", "averaging", "flagdata", "cross-pairs")
 _POOR_FIT = 1e-3  # the probability of a larger chi^2
+_MOST_BEYOND = 0.2  # of a fit to C_l, from scales at which the model is not trusted
 _REDSHIFT_SLICES = 8  # over which the model of C_l is averaged
 
 
@@ -126,6 +127,11 @@ def fit_amplitude(
     value, error, limit, note = _quoted(best.scale, best.sigma, order, significance)
     if not note and best.dof and special.chdtrc(best.dof, best.chi2) < _POOR_FIT:
         note = "the model does not describe the data within their errors"
+    if isinstance(power, Bandpowers):
+        beyond = brightness * windows(lambda perp, par: model(perp, par) * (np.hypot(perp, par) > settings.fitkmax))
+        if (share := best.weights @ beyond[used]) > _MOST_BEYOND:
+            rests = f"{share:.0%} of the model lies beyond fitkmax along the line of sight, which P(k) would leave out"
+            note = "; ".join(filter(None, [note, rests]))
     lossy = uncorrected_steps(power)
     if lossy or not kelvin:
         value = error = limit = None

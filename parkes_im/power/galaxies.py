@@ -45,7 +45,7 @@ class Catalogue:
 def angular_power(
     first: Cube, second: Cube | Catalogue | None, *, randoms: Catalogue | None = None, **options: Any
 ) -> "AngularPower | GalaxyPower":
-    """The estimator of C_l for whatever `first` is crossed with. The options are those of `cross_spectrum`."""
+    """The estimator of C_l for whatever `first` is crossed with. The options are those of `AngularPower`."""
     if not isinstance(second, Catalogue):
         return AngularPower(first, second, **options)
     if randoms is None:

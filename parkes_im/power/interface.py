@@ -1,7 +1,7 @@
 """What C_l, P(k) and stacks have in common. Transfer functions and null tests are written against this alone."""
 
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, ClassVar, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeVar
 
 from parkes_im.errors import TaskError
 from parkes_im.imaging.cube import Cube
@@ -39,6 +39,10 @@ class Estimate(Protocol):
     @property
     def recipe(self) -> Processing:
         """The estimator's settings and the cubes' processing: all that a transfer function must share with it."""
+
+    @property
+    def binning(self) -> Mapping[str, Any]:
+        """The settings that give these very bins, on maps of any depth or footprint."""
 
     def revised(self: E, values: Floats, covariance: Floats, transfer: Floats | None = None) -> E:
         """The same with other values and covariance. `transfer` [bin] is the T by which they have been divided."""

@@ -16,11 +16,11 @@ from parkes_im.imaging.cube import Cube
 from parkes_im.imaging.grids import Grid
 from parkes_im.power.choice import StatisticSettings
 from parkes_im.power.galaxies import Catalogue, angular_power
-from parkes_im.power.interface import Estimator, MakeEstimator
+from parkes_im.power.interface import Estimate, Estimator, MakeEstimator
 from parkes_im.power.nulls import NullTest, null_tests
 from parkes_im.power.settings import SpectrumSettings
 from parkes_im.power.spectrum import AUTOMATIC, Bandpowers
-from parkes_im.power.splits import Statistic
+from parkes_im.power.splits import Statistic, jackknife
 from parkes_im.power.stacking import Stacker
 from parkes_im.power.transfer import Transfer, apply_transfer
 from parkes_im.power.wavenumbers import SpatialPower
@@ -82,10 +82,37 @@ class Measurement:
         """`estimate` for C_l."""
         return self.estimate("cl", sides, name)
 
-    def nulls(self, whole: Cube, splits: Sequence[Cube] = ()) -> list[NullTest]:
-        """Every null test of every statistic that the cleaned map, its splits and the galaxies allow."""
-        makers = [make for kind, make in self.estimators(whole.grid).items() if kind != "pk2d"]  # it has the same modes
-        return null_tests(makers, whole, splits, self.galaxies, self.settings.seed)
+    def nulls(
+        self, whole: Cube, splits: Sequence[Cube] = (), estimates: Mapping[str, Estimate] | None = None
+    ) -> list[NullTest]:
+        """Every null test that the cleaned map, its splits and the galaxies allow, in the bins of the data's result."""
+        if not self.galaxies and len(splits) < 3:
+            return []
+        sides = [whole] if self.galaxies else splits
+        estimates = estimates or {kind: self.estimate(kind, sides) for kind in ("cl", *self.further) if kind != "pk2d"}
+        return null_tests(
+            self._checks(estimates, whole.grid).values(), whole, splits, self.galaxies, self.settings.seed
+        )
+
+    def jackknife(self, splits: Sequence[Cube], estimates: Mapping[str, Any]) -> dict[str, Floats]:
+        """Errors [bin] from the splits' own scatter, in the bins and on the scale of the `estimates`."""
+        galaxies = self.galaxies[0] if self.galaxies else None
+        if len(splits) < (2 if galaxies else 3):
+            return {}
+        errors = {}
+        for kind, make in self._checks(estimates, splits[0].grid).items():
+            err, transfer = np.sqrt(np.diag(jackknife(make, splits, galaxies)[1])), estimates[kind].transfer
+            errors[kind] = err if transfer is None else err / transfer
+        return errors
+
+    def _checks(self, estimates: Mapping[str, Estimate], grid: Grid) -> dict[str, MakeEstimator]:
+        """Splits have another depth and footprint than the whole, and would choose other bins if left to themselves."""
+        settings = {"cl": self.settings, **self.further}
+        return {
+            kind: partial(make, settings=replace(settings[kind], **estimates[kind].binning))  # type: ignore[call-arg]
+            for kind, make in self.estimators(grid).items()
+            if kind in estimates and kind != "pk2d"  # that has the modes of the shells
+        }
 
 
 def residuals(sides: Sequence[Cube], cleaned: Sequence[Cleaned]) -> list[Cube]:

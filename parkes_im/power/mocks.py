@@ -22,7 +22,7 @@ from parkes_im.simulation.signal import Signal, Universe
 BAND = 50e6, 0.989 * HI_REST_HZ  # in which a mock can be drawn
 NOMINAL_TSYS = 50.0  # K, for data that are fractions of an unknown one
 _TILE_RADIUS = 30.0  # degrees
-_MANY = 20  # mocks, which may share boxes
+_MANY = 4  # mocks, which may share boxes
 _DOPPLER = 2e-4  # the most by which the maps' frequencies differ from barycentric ones
 _STREAM = 1420  # keeps the mocks apart from a simulated survey's own sky of the same seed
 _DENSE, _LEAST_DENSE = 5, 20000  # a dense catalogue over the real one, and its least size
@@ -49,13 +49,16 @@ class MockSkies:
     grid: Grid  # holds every pointing and every pixel of the cubes
     catalogues: tuple[Catalogue, Catalogue] | None = None  # galaxies and randoms
     seed: int = 0
-    tilt: float = 0.0  # of the power spectrum
 
-    def draw(self, numbers: range, *, gridded: bool = False) -> Iterator[MockSky]:
-        """The skies of one of `batches`. With `gridded`, each `signal` has been through the gridding window too."""
+    def draw(self, numbers: range, tilts: Sequence[float] = (0,), *, gridded: bool = False) -> Iterator[MockSky]:
+        """The skies of one of `batches`, each with these tilts of its power spectrum in turn.
+
+        With `gridded`, each `signal` has been through the gridding window too.
+        """
         first, window = self.cubes[0], np.mean([cube.window for cube in self.cubes], 0)
-        whole = self._universe(np.random.default_rng([self.seed, _STREAM, numbers.start]))
-        for number, universe in zip(numbers, whole.views(), strict=False):
+        whole = self._box(numbers.start) if numbers.start else self._first
+        views = zip(numbers, *(whole.tilted(tilt).views() for tilt in tilts), strict=False)
+        for number, universe in ((number, each) for number, *tilted in views for each in tilted):
             signal = universe.through(_power_law(first.freq, self.beam), window if gridded else None)
             ideal = universe.through(_power_law(first.freq, first.beam), window)
             rng = np.random.default_rng([self.seed, _STREAM, number, 1])
@@ -63,8 +66,8 @@ class MockSkies:
             yield MockSky(number, signal, ideal, tracers, galaxies)
 
     def batches(self, count: int) -> list[range]:
-        """The numbers of `count` skies, by the box that they are cut from. A few have a box each."""
-        size = sum(1 for _ in self._universe(np.random.default_rng(0)).views()) if count >= _MANY else 1
+        """The numbers of `count` skies, by the box that they are cut from."""
+        size = sum(1 for _ in self._first.views()) if count >= _MANY else 1
         return [range(start, min(start + size, count)) for start in range(0, count, size)]
 
     def catalogue(self) -> Catalogue:
@@ -72,10 +75,18 @@ class MockSkies:
         rng = np.random.default_rng([self.seed, _STREAM + 1])
         return self._catalogues(rng, self._universe(rng))[1]
 
+    @cached_property
+    def _first(self) -> Universe:
+        """It is kept, as it serves several times."""
+        return self._box(0)
+
+    def _box(self, number: int) -> Universe:
+        return self._universe(np.random.default_rng([self.seed, _STREAM, number]))
+
     def _universe(self, rng: np.random.Generator) -> Universe:
         freq, half = self.cubes[0].freq, self.cubes[0].channel_width / 2
         band = (freq.min() - half) * (1 - _DOPPLER), (freq.max() + half) * (1 + _DOPPLER)
-        return Universe.draw(rng, self.grid, self._tiles, band, _power_law(freq, self.beam)).tilted(self.tilt)
+        return Universe.draw(rng, self.grid, self._tiles, band, _power_law(freq, self.beam))
 
     def _catalogues(self, rng: np.random.Generator, universe: Universe) -> tuple[Catalogue, Catalogue]:
         """Randoms, drawn in proportion to the density where they lie."""

@@ -90,7 +90,7 @@ class FitSettings(Settings):
     rsd: bool = setting(True, "Include Kaiser's redshift-space distortions in the model.")
     sigmav: Annotated[float, Range(0, 3000)] = setting(0.0, "Each tracer's velocity dispersion, in km/s.")
     zerror: Annotated[float, Range(0, 0.1)] = setting(0.0, "The rms error of the galaxies' redshifts.")
-    matter: Literal["linear", "halofit"] = setting("linear", "The matter spectrum, from CAMB.")
+    matter: Literal["linear", "halofit"] = setting("halofit", "The matter spectrum, from CAMB.")
     matterfile: Path | None = setting(
         None,
         "In its place, text with columns of k (h/Mpc) and the matter spectrum ((Mpc/h)^3) at the survey's redshift.",

@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from math import comb
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -24,8 +24,10 @@ from parkes_im.power.interface import Estimate
 from parkes_im.power.measure import Measurement, residuals
 from parkes_im.power.mocks import MockSkies, MockSky, per_kelvin, sampled
 from parkes_im.power.settings import MockSettings
+from parkes_im.power.slope import STEP, Tilt, fit_tilt, shows_signal, slope_settings
 from parkes_im.power.splits import Statistic
-from parkes_im.power.transfer import Transfer
+from parkes_im.power.transfer import Transfer, amplitude_weights
+from parkes_im.power.wavenumbers import PowerSpectrum
 from parkes_im.runtime.progress import progress
 from parkes_im.scan import Floats
 from parkes_im.simulation.signal import Signal
@@ -35,6 +37,7 @@ log = logging.getLogger(__name__)
 
 _LEAST_FOR_COVARIANCE = 10  # mocks
 _WITH_ERRORS = 4  # mocks on which the estimator's own covariance is worked out
+_TRIALS = 4  # mocks with which the slope is fitted
 _SHIFTS, _USUAL_LOSS = 64, 0.05
 _COHERENCE = 5e-4  # of the frequency: HI changes little within it
 
@@ -92,27 +95,70 @@ class MockRun:
         depths = [replace(measure, cleaning=replace(measure.cleaning, nmodes=n)) for n in nmodes if measure.cleaning]
         self.recoveries, self.optional = [Recovery(cubes, each, optional) for each in depths or [measure]], optional
         cleaned = self.recoveries[0].cleaned
-        self.skies = MockSkies(cleaned, first.beam, grid or first.grid, measure.galaxies, settings.seed, settings.tilt)
+        self.skies = MockSkies(cleaned, first.beam, grid or first.grid, measure.galaxies, settings.seed)
+        self._measure, self._prior = measure, Tilt(settings.tilt, settings.tilterr)
+        self.tilt = Tilt(settings.tilt)
+        self._trials: Sequence[Sequence[Outcomes]] = ()  # [redder or bluer][mock]
+
+    def fit_tilt(self, inject: Inject, workers: int = 1, *, gridded: bool = False) -> None:
+        """Give the mocks the slope of the data's cross-spectrum, if that is a detection. See `follow`."""
+        cleanest = min(self.recoveries, key=lambda each: float(np.nanvar(each.cleaned[0].data)))
+        if not (self._prior.err and cleanest.crossed):
+            return
+        shape = replace(self._measure, further={"pk2d": slope_settings(self._measure.further.get("pk"))})
+        try:
+            statistic = Statistic(shape.estimators(cleanest.cubes[0].grid)["pk2d"], cleanest.cleaned, cleanest.galaxies)
+        except TaskError:  # the maps allow no P(k)
+            return
+        if not shows_signal(data := cast(PowerSpectrum, statistic.measure())):
+            return
+
+        def tried(mock: MockSky) -> Outcomes:
+            changes, more = inject(mock.signal, self.scale), {cleanest: [statistic]}
+            return [each.outcomes(mock, changes, self.scale, False, more.get(each, ())) for each in self.recoveries]
+
+        tilts, depth = [self._prior.value - STEP, self._prior.value + STEP], self.recoveries.index(cleanest)
+        found = self._each(tried, min(self.count, _TRIALS), tilts, workers, gridded, "the sky's slope")
+        self._trials = found[::2], found[1::2]
+        redder, bluer = (np.mean([mock[depth].pop().recovered for mock in side], 0) for side in self._trials)
+        self.tilt = fit_tilt(data, redder, bluer, self._prior)
+        log.info("the mocks are tilted by %.2f +- %.2f, to follow the data's spectrum", *self.tilt)
 
     def follow(self, inject: Inject, workers: int = 1, *, gridded: bool = False) -> list[Outcomes]:
         """What becomes of every mock. With `gridded`, `inject` is given signals that need no more smoothing."""
 
-        def batch(numbers: range) -> list[Outcomes]:
-            found = []
-            for mock in self.skies.draw(numbers, gridded=gridded):
-                changes = inject(mock.signal, self.scale)
-                with_errors = self.count >= _LEAST_FOR_COVARIANCE and mock.number < _WITH_ERRORS
-                found.append([each.outcomes(mock, changes, self.scale, with_errors) for each in self.recoveries])
-            return found
+        def followed(mock: MockSky) -> Outcomes:
+            changes = inject(mock.signal, self.scale)
+            with_errors = self.count >= _LEAST_FOR_COVARIANCE and mock.number < _WITH_ERRORS
+            return [each.outcomes(mock, changes, self.scale, with_errors) for each in self.recoveries]
 
-        batches = self.skies.batches(self.count)
+        return self._each(followed, self.count, [self.tilt.value], workers, gridded, "mocks")
+
+    def _each(
+        self,
+        work: Callable[[MockSky], Outcomes],
+        count: int,
+        tilts: Sequence[float],
+        workers: int,
+        gridded: bool,
+        label: str,
+    ) -> list[Outcomes]:
+        def batch(numbers: range) -> list[Outcomes]:
+            return [work(mock) for mock in self.skies.draw(numbers, tilts, gridded=gridded)]
+
+        batches = self.skies.batches(count)
         with closing(ordered_map(batch, batches, workers)) as results:
-            return [each for found in progress(results, "mocks", len(batches)) for each in found]
+            return [each for found in progress(results, label, len(batches)) for each in found]
 
     def transfers(self, outcomes: Sequence[Outcomes], kept: Share = ALL) -> tuple[Transfer, ...]:
         """The tables from every mock's outcomes, where only the share `kept` of each change is real."""
-        by_depth = zip(self.recoveries, zip(*outcomes, strict=True), strict=True)
-        return _vetted([table for recovery, own in by_depth for table in recovery.transfers(own, kept)], self.optional)
+        tables = []
+        for depth, recovery in enumerate(self.recoveries):
+            main, *trials = (recovery.transfers([x[depth] for x in own], kept) for own in (outcomes, *self._trials))
+            for estimate, table, *tried in zip(recovery.estimates, main, *trials, strict=True):
+                by_tilt = self.tilt.err * _by_tilt(estimate, table, tried) if tried else None
+                tables.append(replace(table, tilt=self.tilt.value, tilt_err=self.tilt.err, by_tilt=by_tilt))
+        return _vetted(tables, self.optional)
 
 
 def transfer_of_maps(
@@ -132,6 +178,7 @@ def transfer_of_maps(
     def inject(signal: Signal, scale: float) -> list[Floats]:
         return [scale * sampled(signal, cube) for cube in cubes]
 
+    run.fit_tilt(inject, measure.threads, gridded=True)
     return run.transfers(run.follow(inject, measure.threads, gridded=True))
 
 
@@ -152,13 +199,15 @@ class Recovery:
                 self.statistics.append(statistic)
         self._models = [cube.data - np.nan_to_num(left.data) for cube, left in zip(cubes, self.cleaned, strict=True)]
 
-    def outcomes(self, mock: MockSky, changes: Sequence[Floats], scale: float, with_errors: bool) -> list[Outcome]:
-        """Each statistic of a mock which times `scale` changed each cube by [channel, pixel]."""
+    def outcomes(
+        self, mock: MockSky, changes: Sequence[Floats], scale: float, with_errors: bool, more: Sequence[Statistic] = ()
+    ) -> list[Outcome]:
+        """Each statistic, and any `more`, of a mock which times `scale` changed each cube by [channel, pixel]."""
         response, projected = self._response(changes, [cube.data for cube in self.cubes]), self._projected(changes)
         shift = [a - b for a, b in zip(response, projected, strict=True)]
         ideal = [scale * sampled(mock.ideal, cube) for cube in self.cleaned]
         results = []
-        for statistic in self.statistics:
+        for statistic in (*self.statistics, *more):
 
             def values(maps: Sequence[Floats], statistic: Statistic = statistic) -> Floats:
                 return statistic.values(self._holding(maps), mock.tracers)
@@ -171,8 +220,8 @@ class Recovery:
             else:  # the noise is on both sides, and a shift takes from it just its product with the mock
                 plus, minus = (values([changes[0] + sign * shift[0]]) for sign in (1, -1))
                 recovered = values(projected) + (plus - minus) / 4
-            observed = statistic.values(self._holding(projected), mock.galaxies) if self._crossed else recovered
-            wanted = with_errors and self._crossed
+            observed = statistic.values(self._holding(projected), mock.galaxies) if self.crossed else recovered
+            wanted = with_errors and self.crossed
             claimed = statistic.measure(self._holding(projected), mock.galaxies).covariance if wanted else None
             results.append(Outcome(injected, recovered, observed, claimed))
         return results
@@ -211,7 +260,7 @@ class Recovery:
         ]
 
     @property
-    def _crossed(self) -> bool:
+    def crossed(self) -> bool:
         """An auto-spectrum does not show how much of it is signal, by which the mocks' covariance must be scaled."""
         return bool(self.galaxies) or len(self.cubes) > 1
 
@@ -287,6 +336,18 @@ def _transfer(estimate: Estimate, outcomes: Sequence[Outcome], kept: Share, two_
         recovered=kept.value * recovered.mean(0),
         excess=excess,
     )
+
+
+def _by_tilt(estimate: Estimate, table: Any, trials: Sequence[Any]) -> Floats:
+    """[bin]: how the correction of the mocks' `recovered` statistic changes with their tilt, from two trials."""
+    if estimate.pooled:
+        known = np.isfinite(estimate.values) & (np.diag(estimate.covariance) > 0)
+        fit = amplitude_weights(table.recovered, estimate.covariance, known)[known]
+        redder, bluer = ((x.injected - x.recovered) / (fit @ x.recovered[known]) for x in trials)
+        return np.nan_to_num(bluer - redder) / (2 * STEP)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        change = np.log(trials[0].value / trials[1].value) / (2 * STEP)
+    return np.nan_to_num(np.clip(change, -1, 1) * table.injected)
 
 
 def _excess(samples: Floats, claimed: Sequence[Floats]) -> Floats:

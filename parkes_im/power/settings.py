@@ -33,7 +33,10 @@ class MockSettings(Settings):
         1.0, "The mocks' brightness, over that of `simulate`'s HI (0.142 mK on average at 810 MHz)."
     )
     tilt: Annotated[float, Range(-1, 1)] = setting(
-        0.0, "Multiplies the mocks' P(k) by (k / 0.1 h/Mpc) to this power, to see how T depends on the model."
+        0.0, "Multiplies the mocks' P(k) by (k / 0.1 h/Mpc) to this power, before their slope is fitted to the data's."
+    )
+    tilterr: Annotated[float, Range(0, 1)] = setting(
+        0.5, "The standard deviation of the sky's tilt about `tilt`, for that fit. With 0, the mocks keep `tilt`."
     )
     injection: Literal["linear", "full"] = setting(
         "linear",

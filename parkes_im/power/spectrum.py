@@ -87,6 +87,10 @@ class Bandpowers:
     def bins(self) -> dict[str, Any]:
         return {"ell_min": self.ell_min, "ell_max": self.ell_max}
 
+    @property
+    def binning(self) -> dict[str, Any]:
+        return {"deltaell": int(self.ell_max[0] - self.ell_min[0] + 1), "lmax": int(self.ell_max[-1])}
+
     def revised(self, values: Floats, covariance: Floats, transfer: Floats | None = None) -> "Bandpowers":
         """The same with another `cl` and covariance, and with all else divided by any `transfer` [band]."""
         if transfer is None:
@@ -124,32 +128,10 @@ def auto_spectrum(
     return AngularPower(cube, settings=settings, mask=mask, threads=threads).measure(cube)
 
 
-def cross_spectrum(
-    first: Cube,
-    second: Cube,
-    settings: SpectrumSettings = AUTOMATIC,
-    *,
-    mask: Floats | None = None,
-    null: bool = True,
-    threads: int = 1,
-) -> Bandpowers:
-    """The power that two cubes share, on the pixels and channels that both have.
-
-    Parameters
-    ----------
-    first, second
-        Cubes on one grid that share no scan.
-    settings, mask, threads
-        As for `auto_spectrum`. The mask is on the pixels of `first`.
-    null
-        Also measure the noise power, in half their difference.
-    """
-    return AngularPower(first, second, settings=settings, mask=mask, null=null, threads=threads).measure(first, second)
-
-
 class AngularPower:
     """The estimator of C_l for one cube, or two. Each field is measured alone, and they are averaged.
 
+    Two cubes are on one grid and share no scan; with `null`, the noise power in half their difference is measured too.
     `selection` [pixel] is given if `second` is the galaxies' overdensity, times that.
     """
 

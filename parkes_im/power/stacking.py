@@ -1,7 +1,7 @@
 """The mean of a cube around galaxies, less that around their randoms."""
 
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy import fft
@@ -69,6 +69,15 @@ class Stack:
     @property
     def bins(self) -> dict[str, Floats]:
         return {"offset": self.freq}
+
+    @property
+    def binning(self) -> dict[str, Any]:
+        return {"stackspan": float(self.freq[-1]), "aperture": self.aperture, "linewidth": self.linewidth}
+
+    @property
+    def linewidth(self) -> float:
+        """In Hz."""
+        return np.count_nonzero(self.line) * float(self.freq[1] - self.freq[0])
 
     @property
     def peak(self) -> tuple[float, float]:

@@ -36,6 +36,9 @@ class Transfer:
     injected: Floats | None = None  # the mocks' mean statistic
     recovered: Floats | None = None  # the same after processing
     excess: Floats | None = None  # [bin, bin]: the covariance of `recovered` that the estimator's own errors miss
+    tilt: float = 0.0  # of the mocks' spectrum
+    tilt_err: float = 0.0  # if it was fitted to the data
+    by_tilt: Floats | None = None  # what that error would add to the correction of `recovered`
 
     def __repr__(self) -> str:
         modes = f", nmodes={self.nmodes}" * (self.nmodes is not None)
@@ -115,23 +118,26 @@ def apply_transfer(measured: E, transfers: Transfer | Sequence[Transfer]) -> E:
     value = np.where(usable, transfer.value[keep], np.nan)
     values, covariance = measured.values, measured.covariance
     relative = transfer.scatter[keep] / value / np.sqrt(transfer.mocks)
+    by_tilt: Floats = np.zeros(value.size)
     if transfer.recovered is not None and transfer.injected is not None:
         known = usable & np.isfinite(values) & (np.diag(covariance) > 0)
-        fit = _amplitude_weights(transfer.recovered[keep], covariance, known)
+        fit = amplitude_weights(transfer.recovered[keep], covariance, known)
         amplitude = float(fit[known] @ values[known])
         if transfer.excess is not None:  # it is the mocks', and goes as the square of the sky's signal
             covariance = covariance + max(amplitude, 0) ** 2 * transfer.excess[keep, keep]
+        if transfer.by_tilt is not None:
+            by_tilt = max(amplitude, 0) * transfer.by_tilt[keep]
         if measured.pooled:  # cleaning changes the profile's shape, so the fitted multiple of the change is added
             lost = (transfer.injected - transfer.recovered)[keep]
             values, undo = values + amplitude * lost, np.eye(lost.size) + np.outer(np.nan_to_num(lost), fit)
-            shared = (relative[0] ** 2 + transfer.common_err**2) * np.outer(values, values)
+            shared = (relative[0] ** 2 + transfer.common_err**2) * np.outer(values, values) + np.outer(by_tilt, by_tilt)
             return measured.revised(values, undo @ np.nan_to_num(covariance) @ undo.T + shared, value)
     values = values / value
-    own = np.outer(values, values) * (np.diag(relative**2) + transfer.common_err**2)
+    own = np.outer(values, values) * (np.diag(relative**2) + transfer.common_err**2) + np.outer(by_tilt, by_tilt)
     return measured.revised(values, covariance / np.outer(value, value) + own, value)
 
 
-def _amplitude_weights(template: Floats, covariance: Floats, used: Mask) -> Floats:
+def amplitude_weights(template: Floats, covariance: Floats, used: Mask) -> Floats:
     """[bin]: the weights that give the least-squares amplitude of `template`."""
     weights = np.zeros(template.size)
     scale = np.sqrt(np.diag(covariance)[used])

@@ -25,6 +25,7 @@ _LEAKS_FROM = 0.3  # h/Mpc: windows follow at least this far, whatever the bins
 _MOST_BINS, _MOST_ACROSS, _MOST_ALONG = 16, 8, 10  # by default
 _BIN_WIDTH = 1.5  # at least, in fundamental wavenumbers
 _LINEAR_KMAX = 1.5  # h/Mpc
+_LEAST_EIGENVALUE = 0.02  # of the bins' correlation matrix
 _SAMPLES = (np.arange(64) + 0.5) / 64
 
 
@@ -66,6 +67,10 @@ class PowerSpectrum:
     def err(self) -> Floats:
         return np.sqrt(np.diag(self.covariance))
 
+    @property
+    def binning(self) -> dict[str, Any]:
+        return {"kmin": float(self.bins["k_min"][0]), "kmax": float(self.bins["k_max"][-1]), "nbins": self.k.size}
+
     def revised(self, values: Floats, covariance: Floats, transfer: Floats | None = None) -> Self:
         """The same with another `pk` and covariance, which have been divided by any `transfer` [bin]."""
         if transfer is None:
@@ -85,6 +90,11 @@ class CylindricalSpectrum(PowerSpectrum):
     @property
     def shape(self) -> tuple[int, int]:
         return np.unique(self.bins["kperp_min"]).size, np.unique(self.bins["kpar_min"]).size
+
+    @property
+    def binning(self) -> dict[str, Any]:
+        edges = {"kperpmax": float(self.bins["kperp_max"][-1]), "kparmax": float(self.bins["kpar_max"][-1])}
+        return {"cylbins": self.shape, **edges}
 
 
 def spatial_spectra(
@@ -167,13 +177,13 @@ class SpatialPower:
     def _result(self, modes: list[tuple[Floats, ModeScatter]]) -> PowerSpectrum:
         cells, scatters = zip(*modes, strict=True)
         parts = zip(self._cones, self._index, scatters, strict=True)
-        covariance = sum(cone.covariance(index, self._k.size, scatter) for cone, index, scatter in parts)
+        covariance = np.sum([cone.covariance(index, self._k.size, scatter) for cone, index, scatter in parts], 0)
         return (CylindricalSpectrum if "kpar_min" in self._bins else PowerSpectrum)(
             estimator=self._voxels.estimator,
             bins=self._bins,
             k=self._k,
             pk=self._summed(cells),
-            covariance=covariance * np.outer(self._norm, self._norm),
+            covariance=_conditioned(covariance) * np.outer(self._norm, self._norm),
             windows=self._windows,
             unit=self._voxels.unit,
             redshift=self._scales.redshift,
@@ -212,6 +222,17 @@ class SpatialPower:
         cuts = {name: getattr(settings, name) for name in ("kperpmin", "kperpmax", "kparmin", "kparmax", "bandtaper")}
         model = str(replace(self._cosmology, name=""))
         self._recipe = self._voxels.recipe(settings.STEP, version=settings.VERSION, cosmology=model, **cuts)
+
+
+def _conditioned(covariance: Floats) -> Floats:
+    """The same, with a floor under the variance of every combination of bins.
+
+    Bins narrower than the survey resolves are nearly copies of each other. The covariance is then too rough to give the
+    variance of their differences, and a fit that trusted it would find detections in noise.
+    """
+    err = np.sqrt(np.diag(covariance))
+    variance, axes = np.linalg.eigh(covariance / np.outer(*[np.where(err > 0, err, 1)] * 2))
+    return covariance + (axes * np.maximum(_LEAST_EIGENVALUE - variance, 0)) @ axes.T * np.outer(err, err)
 
 
 def fiducial(k_perp: Floats, k_par: Floats) -> Floats:

@@ -3,8 +3,9 @@
 The box covers only the surveyed field, and its third axis is the line of sight.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+import ducc0
 import numpy as np
 from scipy import fft
 from scipy.interpolate import CubicSpline
@@ -12,7 +13,7 @@ from scipy.interpolate import CubicSpline
 from parkes_im.cosmology import CRIME, hi_bias, mock_temperature, redshift
 from parkes_im.errors import TaskError
 from parkes_im.scan import HI_REST_HZ, Floats, Ints
-from parkes_im.simulation.patch import Beam, Patch, SkyComponent, multipoles
+from parkes_im.simulation.patch import Beam, Modes, Patch, SkyComponent, multipoles
 
 SMOOTHING = 2.0  # Mpc/h; also the cell across the line of sight, and twice the cell along it
 PADDING = 100.0  # Mpc/h between the field and its periodic images
@@ -67,14 +68,28 @@ class Hydrogen:
         integral = CubicSpline(self.distance, np.eye(self.distance.size), axis=1).antiderivative()
         return (integral(far) - integral(near)) / (far - near) * mock_temperature(redshift(freq))
 
-    def through(self, beam: Beam) -> SkyComponent:
-        """The temperature fluctuations as the beam sees them, each plane at its own distance."""
-        sigmas = beam.sigma(HI_REST_HZ / (1 + CRIME.redshift_at(self.distance)))
-        maps = [
-            self.patch.synthesise(fft.rfft2(plane, norm="forward"), self.cell / r, sigma)
-            for plane, r, sigma in zip(self.overdensity, self.distance, sigmas, strict=True)
-        ]
+    def through(self, beam: Beam, window: Floats | None = None) -> SkyComponent:
+        """The temperature fluctuations as the beam sees them, each plane at its own distance.
+
+        They are further smoothed by any `window` [l], whose last value goes on.
+        """
+        sigmas, maps = beam.sigma(HI_REST_HZ / (1 + CRIME.redshift_at(self.distance))), []
+        for plane, r, sigma in zip(self.overdensity, self.distance, sigmas, strict=True):
+            modes = fft.rfft2(plane, norm="forward")
+            if window is not None:
+                down, across = multipoles(modes.shape, self.cell / r)
+                modes *= window.astype("f4").take(np.sqrt(down[:, None] ** 2 + across**2).astype(int), mode="clip")
+            maps.append(self.patch.synthesise(modes, self.cell / r, sigma))
         return SkyComponent(self.patch, np.stack(maps, axis=1), self.mixing)
+
+    def tilted(self, index: float) -> "Hydrogen":
+        """The same with its power spectrum times (k / 0.1 h/Mpc)^index."""
+        modes = fft.rfft2(fft.dct(self.overdensity, axis=0))  # the box is not periodic along the line of sight
+        down, across = multipoles(modes.shape[1:], self.cell)
+        along = np.pi * np.arange(len(modes)) / (len(modes) * (self.distance[1] - self.distance[0]))
+        squared = along.astype("f4")[:, None, None] ** 2 + (down[:, None] ** 2 + across**2).astype("f4")
+        modes *= np.exp(np.log(np.maximum(squared, 1e-4) / 0.1**2) * np.float32(index / 4))
+        return replace(self, overdensity=fft.idct(_real_space(modes, (1, 2)), axis=0))
 
     def angular_power(self, freq: Floats, channel_width: float, edges: Ints) -> Floats:
         """This realisation's C_l [band, channel] in K^2, with no beam. Band i is edges[i] <= l < edges[i + 1].
@@ -110,7 +125,13 @@ def _gaussian_fields(
         for index in {plane, -plane % shape[0]}:
             modes[index] *= amplitude
             shift[index] = 1j * (radial[index] / k**2).astype(np.float32) * modes[index]
-    return fft.irfftn(modes, shape, overwrite_x=True), fft.irfftn(shift, shape, overwrite_x=True)
+    return _real_space(modes, (0, 1, 2)), _real_space(shift, (0, 1, 2))
+
+
+def _real_space(modes: Modes, axes: tuple[int, ...]) -> Floats:
+    """`irfftn`, at a third of SciPy's cost. It overwrites the modes."""
+    size = 2 * (modes.shape[-1] - 1)
+    return ducc0.fft.c2r(modes, axes, size, forward=False, inorm=2, allow_overwriting_input=True)
 
 
 def _displace(mass: Floats, shift: Floats) -> None:

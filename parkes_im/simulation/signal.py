@@ -4,14 +4,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import fft
 from scipy.spatial import KDTree
 
 from parkes_im.cosmology import CRIME
 from parkes_im.imaging.grids import Grid, chord
 from parkes_im.scan import Floats, Ints
 from parkes_im.simulation.hydrogen import Hydrogen
-from parkes_im.simulation.patch import Beam, Patch, SkyComponent, multipoles
+from parkes_im.simulation.patch import Beam, Patch, SkyComponent
 from parkes_im.sky import lon_lat
 
 _ROOM_FOR_TWO = 1.45  # a box's side over its patch's, whose margins hold little of the survey's weight
@@ -70,12 +69,11 @@ class Universe:
 
     def tilted(self, index: float) -> "Universe":
         """The same with its power spectrum times (k / 0.1 h/Mpc)^index."""
-        return replace(self, boxes=[_tilted(box, index) for box in self.boxes]) if index else self
+        return replace(self, boxes=[box.tilted(index) for box in self.boxes]) if index else self
 
     def through(self, beam: Beam, window: Floats | None = None) -> Signal:
         """The temperature as the beam sees it, and further smoothed by any `window` [l], whose last value goes on."""
-        boxes = self.boxes if window is None else [_filtered(box, window) for box in self.boxes]
-        return Signal(self.grid, self.band, self.tile, [box.through(beam) for box in boxes])
+        return Signal(self.grid, self.band, self.tile, [box.through(beam, window) for box in self.boxes])
 
     def overdensity(self, pixel: Ints, vectors: Floats, z: Floats) -> Floats:
         """[point], at redshifts within the band and in directions that lie in the given pixels."""
@@ -86,21 +84,3 @@ class Universe:
             offsets = box.patch.project(*lon_lat(vectors[here])) * box.distance[plane, None] / box.cell
             values[here] = box.overdensity[plane, *np.rint(offsets).astype(int).T]
         return values
-
-
-def _tilted(box: Hydrogen, index: float) -> Hydrogen:
-    modes = fft.rfft2(fft.dct(box.overdensity, axis=0))  # the box is not periodic along the line of sight
-    down, across = multipoles(modes.shape[1:], box.cell)
-    along = np.pi * np.arange(len(modes)) / (len(modes) * (box.distance[1] - box.distance[0]))
-    squared = (along[:, None, None] ** 2 + down[:, None] ** 2 + across**2).astype(np.float32)
-    modes *= (np.maximum(squared, 1e-4) / 0.1**2) ** (index / 4)
-    return replace(box, overdensity=fft.idct(fft.irfft2(modes), axis=0))
-
-
-def _filtered(box: Hydrogen, window: Floats) -> Hydrogen:
-    modes = fft.rfft2(box.overdensity)
-    down, across = multipoles(modes.shape[1:], box.cell)
-    wavenumber = np.hypot(down[:, None], across)
-    for plane, distance in zip(modes, box.distance, strict=True):
-        plane *= window[np.minimum((wavenumber * distance).astype(int), window.size - 1)].astype(np.float32)
-    return replace(box, overdensity=fft.irfft2(modes))

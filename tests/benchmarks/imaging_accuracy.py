@@ -13,8 +13,9 @@ from parkes_im.imaging.gridding import Accumulator, grid_block
 from parkes_im.imaging.plan import plan_maps
 from parkes_im.imaging.settings import MapSettings
 from parkes_im.power.galaxies import Catalogue, GalaxyPower
+from parkes_im.power.measure import Measurement
 from parkes_im.power.settings import SpectrumSettings
-from parkes_im.power.spectrum import auto_spectrum, cross_spectrum
+from parkes_im.power.spectrum import auto_spectrum
 from parkes_im.provenance import Source
 from parkes_im.scan import HI_REST_HZ, make_scan
 
@@ -104,19 +105,19 @@ def main(count):
     show("  expected from the band windows", (power.windows @ true_cl(np.arange(power.windows.shape[1])) / truth)[1:])
     report("box kernel", auto_spectrum(cube_of(sky, ra, dec, exposure, gridfunction="box"), BANDS))
     report("every other row", auto_spectrum(cube_of(sky[::2], ra[::2], dec[::2], 1.0), BANDS))
-    report("cross, noisy", cross_spectrum(noisy(sky, 500), noisy(sky, 500), BANDS, null=False))
+    report("cross, noisy", Measurement(settings=BANDS).spectrum([noisy(sky, 500), noisy(sky, 500)]))
     cube = noisy(sky, 500)
     galaxies, randoms = catalogues(rng, cube)
     estimator = GalaxyPower(cube, galaxies, randoms, settings=BANDS, null=False)
     report("map x galaxies", estimator.measure(cube, galaxies), BIAS)
-    noise = cross_spectrum(noisy(0, 500), noisy(0, 500), BANDS, null=False)
+    noise = Measurement(settings=BANDS).spectrum([noisy(0, 500), noisy(0, 500)])
     show("noise alone: C_l / error bar", (noise.cl / noise.err)[1:])
     show("  error bar / scatter", (noise.channel_err.mean(0) / noise.channel_cl.std(0))[1:])
 
     # Means over channels that share their sky but not their noise.
     first, second = (noisy(sky[..., np.arange(count) // GROUP], 300) for _ in range(2))
     groups = [slice(start, start + GROUP) for start in range(0, count, GROUP)]
-    means = [cross_spectrum(channels(first, some), channels(second, some), BANDS, null=False) for some in groups]
+    means = [Measurement(settings=BANDS).spectrum([channels(first, some), channels(second, some)]) for some in groups]
     ratio = np.mean([mean.err for mean in means], 0) / np.std([mean.cl for mean in means], 0)
     show(f"{GROUP} correlated channels: error bar / scatter", ratio[1:])
 

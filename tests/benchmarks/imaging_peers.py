@@ -24,8 +24,9 @@ from parkes_im.imaging.grids import FWHM_PER_SIGMA
 from parkes_im.imaging.plan import plan_maps
 from parkes_im.imaging.settings import MapSettings
 from parkes_im.parallel import core_count, ordered_map
+from parkes_im.power.measure import Measurement
 from parkes_im.power.settings import SpectrumSettings
-from parkes_im.power.spectrum import auto_spectrum, cross_spectrum
+from parkes_im.power.spectrum import auto_spectrum
 from parkes_im.provenance import Source
 from parkes_im.scan import make_scan
 from parkes_im.sky import lon_lat
@@ -171,7 +172,7 @@ def spectra(python, cores, like_for_like):
     noise = 30 * rng.standard_normal((2, *first.data.shape))
     noise[1, :4] = noise[0, :4]  # the same map on both sides makes an auto-spectrum
     sides = [replace(first, data=first.data + own) for own in noise]
-    power = cross_spectrum(*sides, settings, null=False)
+    power = Measurement(settings=settings).spectrum(sides)
     result = namaster(python, cores, sides, power, plain=False)[0]
     show_agreement("4 noisy auto-spectra, like for like", power.channel_cl[:4], result[:4])
     show_agreement("4 noisy cross-spectra, like for like", power.channel_cl[4:], result[4:])

@@ -13,8 +13,9 @@ from parkes_im.imaging.grids import HealpixGrid
 from parkes_im.power.coupling import Bands
 from parkes_im.power.galaxies import Catalogue, GalaxyPower
 from parkes_im.power.harmonics import Transform, power
+from parkes_im.power.measure import Measurement
 from parkes_im.power.settings import SpectrumSettings
-from parkes_im.power.spectrum import auto_spectrum, cross_spectrum
+from parkes_im.power.spectrum import auto_spectrum
 from parkes_im.power.transfer import Transfer, apply_transfer
 from parkes_im.provenance import ScanRecord
 from parkes_im.scan import HI_REST_HZ, make_scan
@@ -104,7 +105,10 @@ def test_each_channel_has_its_own_beam(sky):
 
 def test_a_cross_spectrum_has_no_noise_and_its_null_has_no_sky(sky):
     first, second = noisy(sky, 1, sky.smooth), noisy(sky, 2, sky.smooth)
-    measured, noise = cross_spectrum(first, second, BANDS), cross_spectrum(noisy(sky, 1, 0), noisy(sky, 2, 0), BANDS)
+    measured, noise = (
+        Measurement(settings=BANDS).spectrum([first, second]),
+        Measurement(settings=BANDS).spectrum([noisy(sky, 1, 0), noisy(sky, 2, 0)]),
+    )
     assert_recovers(measured, sky.cl(measured))
     assert measured.null.cl == pytest.approx(noise.null.cl)
     assert measured.null.cl[-1] > 0.5 * measured.cl[-1]
@@ -148,17 +152,17 @@ def test_channels_count_by_their_measured_weight(sky):
 def test_sides_that_share_a_scan_are_refused(sky, other):
     cube = sky.cube(sky.smooth[:1], sky.field, scans=(ScanRecord("a.fits", 1, 5.0, 6.0, "same"),))
     with pytest.raises(TaskError, match="both sides of the cross-spectrum hold scan 1"):
-        cross_spectrum(cube, replace(cube, scans=(ScanRecord(*other),)), BANDS)
+        Measurement(settings=BANDS).spectrum([cube, replace(cube, scans=(ScanRecord(*other),))])
 
 
 def test_cubes_are_crossed_where_they_overlap(sky):
     first = sky.cube(sky.smooth[:3], sky.field)
     second = sky.cube(sky.smooth[1:5], sky.lon > -20, freq=first.freq[1] + 1e5 * np.arange(4))
     expected = auto_spectrum(sky.cube(sky.smooth[1:3], sky.field & (sky.lon > -20)), BANDS)
-    assert cross_spectrum(first, second, BANDS).cl == pytest.approx(expected.cl)
+    assert Measurement(settings=BANDS).spectrum([first, second]).cl == pytest.approx(expected.cl)
     for change, message in ({"freq": second.freq + 3e4}, "different channels"), ({"specsys": "LSRK"}, "frames"):
         with pytest.raises(TaskError, match=message):
-            cross_spectrum(first, replace(second, **change), BANDS)
+            Measurement(settings=BANDS).spectrum([first, replace(second, **change)])
 
 
 def test_galaxies_that_trace_the_sky_cross_to_its_spectrum_and_shuffled_ones_to_zero(sky):
@@ -193,7 +197,7 @@ def test_a_transfer_function_is_divided_out_once_and_only_if_it_fits(sky):
     assert (corrected.err / corrected.cl)[1:] == pytest.approx(relative[1:])
     others = {
         "nmodes=4 against 8": auto_spectrum(replace(cube, processing={"fgremove": {"nmodes": 8}}), BANDS),
-        "estimator=auto against cross": cross_spectrum(cube, cube, BANDS),
+        "estimator=auto against cross": Measurement(settings=BANDS).spectrum([cube, cube]),
         "deltaell=14 against 20": auto_spectrum(cube, replace(BANDS, deltaell=20)),
         "square degrees": auto_spectrum(sky.cube(sky.smooth[:2], sky.field & (sky.lon > 0)), BANDS),
         "channel width": auto_spectrum(cube.averaged(2), BANDS),

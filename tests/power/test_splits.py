@@ -12,9 +12,10 @@ from parkes_im.errors import TaskError
 from parkes_im.formats.nulls import read_nulls, write_nulls
 from parkes_im.plots.nulls import nulls_figure
 from parkes_im.power.galaxies import Catalogue, angular_power
+from parkes_im.power.measure import Measurement
 from parkes_im.power.nulls import null_tests
 from parkes_im.power.settings import SpectrumSettings
-from parkes_im.power.spectrum import auto_spectrum, cross_spectrum
+from parkes_im.power.spectrum import auto_spectrum
 from parkes_im.power.splits import Statistic, jackknife
 from parkes_im.scan import HI_REST_HZ
 
@@ -54,7 +55,7 @@ def test_the_quick_values_of_a_narrow_field_are_its_spectrum(sky):
 
 def test_cross_pairs_are_the_mean_of_every_pair(sky):
     cubes = splits(sky, sky.smooth[:3], 4)
-    pairs = [cross_spectrum(a, b, BANDS, null=False) for a, b in combinations(cubes, 2)]
+    pairs = [Measurement(settings=BANDS).spectrum([a, b]) for a, b in combinations(cubes, 2)]
     result = Statistic(MAKE, cubes).measure()
     assert result.cl == pytest.approx(np.mean([pair.cl for pair in pairs], 0), rel=1e-5)
     assert result.channel_cl == pytest.approx(np.mean([pair.channel_cl for pair in pairs], 0), rel=1e-4)
@@ -74,7 +75,7 @@ def test_cross_pairs_have_the_error_that_they_scatter_by(sky, count, level):
 def test_the_jackknife_leaves_out_each_split(sky):
     cubes = splits(sky, sky.smooth[:2], 3)
     samples, covariance = jackknife(MAKE, cubes)
-    assert samples[0] == pytest.approx(cross_spectrum(cubes[1], cubes[2], BANDS).cl)
+    assert samples[0] == pytest.approx(Measurement(settings=BANDS).spectrum([cubes[1], cubes[2]]).cl)
     assert np.diag(covariance) == pytest.approx(2 * samples.var(0))
     with pytest.raises(TaskError, match="at least 3 splits"):
         jackknife(MAKE, cubes[:2])

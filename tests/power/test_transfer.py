@@ -12,11 +12,10 @@ from parkes_im.imaging.cube import Cube
 from parkes_im.imaging.grids import HealpixGrid, healpix
 from parkes_im.power.amplitude import fit_amplitude
 from parkes_im.power.measure import Measurement, residuals
-from parkes_im.power.mocks import sampled
+from parkes_im.power.mocks import MockSkies, sampled
 from parkes_im.power.pk_settings import FitSettings
 from parkes_im.power.recovery import ALL, MockRun, Recovery, transfer_of_maps
 from parkes_im.power.settings import MockSettings, SpectrumSettings
-from parkes_im.power.spectrum import cross_spectrum
 from parkes_im.power.transfer import Transfer, apply_transfer
 
 BANDS = SpectrumSettings(deltaell=14, lmax=71)
@@ -24,8 +23,8 @@ BANDS = SpectrumSettings(deltaell=14, lmax=71)
 
 @pytest.fixture
 def measured(sky):
-    return cross_spectrum(
-        sky.cube(sky.smooth[:2], sky.field), sky.cube(sky.smooth[:2] + sky.smooth[2:4], sky.field), BANDS
+    return Measurement(settings=BANDS).spectrum(
+        [sky.cube(sky.smooth[:2], sky.field), sky.cube(sky.smooth[:2] + sky.smooth[2:4], sky.field)]
     )
 
 
@@ -90,7 +89,7 @@ def test_one_run_serves_each_number_of_modes(tmp_path):
     for each in tables:
         assert each.value[1:].mean() == pytest.approx(1 - each.nmodes / 12, abs=0.06)
         cleaned = residuals(halves, replace(measure, cleaning=CleanSettings(nmodes=each.nmodes)).clean(halves))
-        corrected = apply_transfer(cross_spectrum(*cleaned, measure.settings), tables)
+        corrected = apply_transfer(Measurement(settings=measure.settings).spectrum(cleaned), tables)
         np.testing.assert_array_equal(corrected.transfer, each.value)
     with pytest.raises(TaskError, match="been through bandpass"):
         transfer_of_maps([half.processed("bandpass") for half in halves], measure, MockSettings())
@@ -135,3 +134,28 @@ def test_t_of_two_halves_is_their_mean_rise_where_the_modes_are_mostly_noise():
     error = np.hypot(np.std(rises, 0) / 5 / transfer.injected, transfer.err)
     assert np.all(np.abs(transfer.value - np.mean(rises, 0) / transfer.injected) < 3 * error)
     assert error[0] < 0.05
+
+
+def test_t_follows_the_skys_slope_and_not_the_mocks():
+    """Cleaning takes the three smoothest of 16 modes, whose share of C_l depends on the spectrum."""
+    rng, freq = np.random.default_rng(0), np.linspace(1290e6, 1305e6, 16)
+    vectors = healpix(64).pix2vec(np.arange(12 * 64**2))
+    grid = HealpixGrid(64, np.flatnonzero(np.abs(vectors - [1, 0, 0]).max(1) < 0.25))
+    blank = Cube.on_grid(grid, np.zeros((freq.size, grid.size)), freq, beam=2.0, unit="K")
+    hi = sampled(next(MockSkies([blank], blank.beam, grid, seed=9).draw(range(1), [-0.4])).ideal, blank)
+    halves = [blank.with_data(hi + 0.1 * hi.std() * rng.standard_normal(hi.shape)) for _ in range(2)]
+    cleaning = CleanSettings(method="poly", order=2, masksources=False)
+    measure = Measurement(settings=SpectrumSettings(deltaell=40, lmax=81), cleaning=cleaning)
+    right, wrong, fitted = (
+        transfer_of_maps(halves, measure, MockSettings(nmocks=4, tilt=tilt, tilterr=err))[0]
+        for tilt, err in ((-0.4, 0), (0.2, 0), (0.2, 0.5))
+    )
+    assert (wrong.tilt, wrong.by_tilt) == (0.2, None)
+    assert (wrong.value > 1.12 * right.value).all()
+    assert fitted.tilt == pytest.approx(-0.4, abs=0.2)
+    assert fitted.value[1] == pytest.approx(right.value[1], rel=0.06)
+    assert (np.abs(np.log(fitted.value / right.value)) < 2 * np.abs(fitted.by_tilt) / fitted.injected).all()
+    slope = np.log(right.value / wrong.value) / 0.6
+    assert fitted.by_tilt / fitted.injected == pytest.approx(slope * fitted.tilt_err, rel=0.3)
+    measured = measure.spectrum(residuals(halves, measure.clean(halves)))
+    assert (apply_transfer(measured, fitted).err > apply_transfer(measured, replace(fitted, by_tilt=None)).err).all()

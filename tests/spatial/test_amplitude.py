@@ -10,7 +10,7 @@ from parkes_im.cosmology import PLANCK18
 from parkes_im.errors import TaskError
 from parkes_im.power.amplitude import fit_amplitude
 from parkes_im.power.galaxies import angular_power
-from parkes_im.power.pk_settings import FitSettings
+from parkes_im.power.pk_settings import FitSettings, PowerSettings
 from parkes_im.power.wavenumbers import SpatialPower, spatial_spectra
 
 PLAIN = FitSettings(rsd=False, galbias=1)
@@ -54,7 +54,7 @@ def test_the_same_model_is_fitted_to_c_l(cones, galaxies):
     assert fit.error < 0.07 * fit.value
 
 
-def test_the_default_model_is_kaiser_s_with_camb_s_spectrum(cone):
+def test_the_model_is_kaiser_s_with_camb_s_spectrum(cone):
     z, hibias = np.mean(1420.4e6 / cone.freq - 1), 1.1
     beta, growth = Planck18.Om(z) ** 0.55 / hibias, PLANCK18.growth(z)
     motion = 300 * (1 + z) / (100 * Planck18.efunc(z))
@@ -63,7 +63,7 @@ def test_the_default_model_is_kaiser_s_with_camb_s_spectrum(cone):
         k = np.hypot(perp, par)
         return growth**2 * PLANCK18.linear_power(k) * (1 + beta * (par / k) ** 2) ** 2 / (1 + (motion * par) ** 2)
 
-    rng, settings = np.random.default_rng(1), FitSettings(hibias=hibias, sigmav=300)
+    rng, settings = np.random.default_rng(1), FitSettings(hibias=hibias, sigmav=300, matter="linear")
     cubes = [cone.cube(1e3 * maps, unit="mK") for _ in range(8) for maps in cone.maps(cone.modes(rng, model))]
     for cylindrical in (False, True):
         estimator = SpatialPower(cubes[0], cubes[0], cylindrical=cylindrical)
@@ -131,3 +131,12 @@ def test_blank_bins_are_passed_over(crossed):
     assert fit.value > 0
     with pytest.raises(TaskError, match="no measured bin"):
         fit_amplitude(crossed, FitSettings(fitkmax=0.001))
+
+
+@pytest.mark.parametrize("bins", [{"cylbins": (4, 6), "kmax": 0.6}, {"kmin": 0.02, "kmax": 0.3, "nbins": 30}])
+def test_bins_finer_than_the_survey_resolves_find_nothing_in_noise(cones, bins):
+    cone, rng = cones(size=(3, 3), band=(800e6, 808e6), nchan=4), np.random.default_rng(0)
+    pairs = [[cone.cube(maps) for maps in pair] for pair in rng.standard_normal((40, 2, 4, cone.grid.size))]
+    estimator = SpatialPower(*pairs[0], settings=PowerSettings(**bins), cylindrical="cylbins" in bins)
+    found = [fit_amplitude(estimator.measure(*pair), FitSettings(matter="linear")).significance for pair in pairs]
+    assert np.std(found) == pytest.approx(1, abs=0.3)

@@ -10,7 +10,10 @@ from parkes_im.errors import TaskError
 from parkes_im.imaging.cube import Cube
 from parkes_im.imaging.grids import HealpixGrid
 from parkes_im.power.galaxies import Catalogue
-from parkes_im.power.pk_settings import PowerSettings
+from parkes_im.power.measure import Measurement
+from parkes_im.power.pk_settings import PowerSettings, StackSettings
+from parkes_im.power.splits import jackknife
+from parkes_im.power.transfer import Transfer, apply_transfer
 from parkes_im.power.wavenumbers import SpatialPower, spatial_spectra
 from parkes_im.provenance import ScanRecord
 
@@ -197,3 +200,35 @@ def test_what_cannot_be_measured_is_refused(cone, skies):
     }.items():
         with pytest.raises(TaskError, match=cause):
             spatial_spectra(*arguments)
+
+
+@pytest.mark.parametrize("crossed", ["galaxies", "pairs"])
+def test_null_tests_and_the_jackknife_have_the_bins_of_the_result(cones, crossed):
+    """One split lacks a third of the field and of the band, and would by itself choose other bins."""
+    cone = cones(size=(30, 24), band=(1300e6, 1340e6), nchan=9, nside=64, sigma=4.0)
+    rng, weight = np.random.default_rng(0), np.ones((3, cone.freq.size, cone.grid.size))
+    maps = cone.kelvin * rng.standard_normal(weight.shape[1:])
+    weight[0, :3] = weight[0, :, : cone.grid.size // 3] = 0
+    whole, splits = cone.cube(maps), [cone.noisy(rng, maps, each) for each in weight]
+    galaxies = (cone.even(rng, 2000), cone.even(rng, 20000)) if crossed == "galaxies" else None
+    further = {"pk": PowerSettings()} | ({"stack": StackSettings()} if galaxies else {})
+    measure = Measurement(further=further, galaxies=galaxies)
+    results = {kind: measure.estimate(kind, [whole] if galaxies else splits) for kind in ("cl", *further)}
+    alone = measure.estimate("pk", splits[:1] if galaxies else splits[:2])
+    assert alone.binning != results["pk"].binning
+
+    tests = measure.nulls(whole, splits)
+    assert {test.kind for test in tests} == results.keys()
+    for test in tests:
+        np.testing.assert_equal(dict(test.bins), results[test.kind].bins)
+    errors = measure.jackknife(splits, results)
+    assert {kind: err.shape for kind, err in errors.items()} == {kind: x.err.shape for kind, x in results.items()}
+    pinned = replace(measure, further={"pk": PowerSettings(**results["pk"].binning)})
+    expected = jackknife(pinned.estimators(cone.grid)["pk"], splits, galaxies and galaxies[0])[1]
+    np.testing.assert_array_equal(errors["pk"], np.sqrt(np.diag(expected)))
+
+    other = Transfer(
+        kind="pk", bins=alone.bins, recipe=results["pk"].recipe, value=alone.k, scatter=0 * alone.k, mocks=2
+    )
+    with pytest.raises(TaskError, match="other settings than these data: bins with k_m"):
+        apply_transfer(results["pk"], other)

@@ -16,7 +16,7 @@ from parkes_im.formats.bandpowers import write_transfer
 from parkes_im.formats.cubes import read_cube, write_cube
 from parkes_im.formats.spectra import create
 from parkes_im.plots import bandpowers as plots
-from parkes_im.power.spectrum import cross_spectrum
+from parkes_im.power.measure import Measurement
 from parkes_im.power.transfer import Transfer
 from parkes_im.scan import HI_REST_HZ, PARKES, make_scan
 from parkes_im.tasks import imaging_cl
@@ -170,7 +170,7 @@ def test_galaxies_on_the_peaks_correlate_with_the_map(survey, tmp_path):
 
 def test_a_saved_transfer_function_is_applied_or_refused(survey, tmp_path):
     halves = sorted(survey.glob("both.half*"))
-    power, path = cross_spectrum(*map(read_cube, halves), null=False), tmp_path / "loss.fits"
+    power, path = Measurement().spectrum([*map(read_cube, halves)]), tmp_path / "loss.fits"
     value = np.linspace(0.5, 0.9, power.cl.size)
     write_transfer(path, Transfer(value=value, scatter=0 * value, mocks=2, recipe=power.recipe, bins=power.bins))
     imaging_cl(halves[0], tmp_path / "out", cross=halves[1], transfer=path)
