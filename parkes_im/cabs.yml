@@ -1741,7 +1741,11 @@ cabs:
       tilt:
         dtype: float
         required: false
-        info: Multiplies the mocks' P(k) by (k / 0.1 h/Mpc) to this power, to see how T depends on the model.
+        info: Multiplies the mocks' P(k) by (k / 0.1 h/Mpc) to this power, before their slope is fitted to the data's.
+      tilterr:
+        dtype: float
+        required: false
+        info: The standard deviation of the sky's tilt about `tilt`, for that fit. With 0, the mocks keep `tilt`.
       injection:
         dtype: str
         required: false
@@ -1893,7 +1897,11 @@ cabs:
       tilt:
         dtype: float
         required: false
-        info: Multiplies the mocks' P(k) by (k / 0.1 h/Mpc) to this power, to see how T depends on the model.
+        info: Multiplies the mocks' P(k) by (k / 0.1 h/Mpc) to this power, before their slope is fitted to the data's.
+      tilterr:
+        dtype: float
+        required: false
+        info: The standard deviation of the sky's tilt about `tilt`, for that fit. With 0, the mocks keep `tilt`.
       injection:
         dtype: str
         required: false
