@@ -10,6 +10,8 @@ from parkes_im.runtime.output import staged_all
 from parkes_im.runtime.task import Summary, task
 from parkes_im.selection import Selection
 
+Classical = Literal["mean", "smooth", "interpolation", "dpss", "svd"]
+
 
 @task
 def assess_inpaint(
@@ -17,7 +19,7 @@ def assess_inpaint(
     outfile: Path,
     models: tuple[str, ...] = ("default", "statistical"),
     *,
-    classical: tuple[Literal["mean", "interpolation", "dpss", "svd"], ...] = ("mean", "interpolation", "dpss", "svd"),
+    classical: tuple[Classical, ...] = ("mean", "interpolation", "dpss", "svd"),
     fractions: tuple[Annotated[float, Range(0.01, 0.8)], ...] = (0.05, 0.1, 0.2, 0.4),
     nwaterfalls: Count = 8,
     selection: Selection,
@@ -38,7 +40,8 @@ def assess_inpaint(
     models
         Model files, `default` for the shipped model, or `statistical` for its first guess alone.
     classical
-        The classical fills. `mean` is the cycle's mean; the others tune themselves to each waterfall.
+        The classical fills. `mean` is the cycle's mean, and `smooth` the model that the LaMa networks start from; the
+        others tune themselves to each waterfall.
     fractions
         The fractions of the measured samples to hide, in RFI-like shapes.
     nwaterfalls

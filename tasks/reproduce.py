@@ -18,6 +18,7 @@ def reproduce(
     only: tuple[str, ...] = ("*",),
     width: Annotated[int, Range(2, 128)] | None = None,
     niter: Count | None = None,
+    nseeds: Annotated[int, Range(1, 100)] | None = None,
     minutes: Positive | None = None,
     jobs: Count = 1,
     device: str = "auto",
@@ -28,8 +29,8 @@ def reproduce(
     """Redo the experiments of Li et al. (arXiv:2506.06386) on simulated data, and draw their tables and figures.
 
     It trains eleven LaMa networks with the paper's loss, and compares their fills, the RMS after cleaning, and the C_l
-    of the paper's mock, beside the default model and DPSS. Each experiment is saved as it ends, so the same command
-    goes on where it stopped; when all have ended it only draws.
+    of the paper's mock, beside their smooth model alone, the default model and DPSS. Each experiment is saved as it
+    ends, so the same command goes on where it stopped; when all have ended it only draws.
 
     Parameters
     ----------
@@ -44,6 +45,8 @@ def reproduce(
         The networks' width, in place of the scale's. The paper's is 64.
     niter
         Steps of training, in place of the scale's. The paper's are 300000.
+    nseeds
+        How often each network is trained, from different seeds: by default 3 for `small`, and otherwise 1.
     minutes
         End training after this long in all, even short of `niter`. Each network gets an equal time.
     jobs
@@ -61,7 +64,8 @@ def reproduce(
     from parkes_im.experiments.run import Experiments, choose
     from parkes_im.experiments.store import Store
 
-    preset, names, store = SCALES[scale], choose(only), Store(outfile)
+    preset, store = SCALES[scale], Store(outfile)
+    names = choose(only, nseeds or preset.nseeds)
     chosen = replace(preset, width=width or preset.width, niter=niter or preset.niter, seed=seed)
     store.claim(chosen)
     Experiments(store, chosen, device, backbone, 60 * minutes if minutes else math.inf, workers).run(names, jobs)

@@ -82,7 +82,7 @@ def train_inpaint(
     timelimit
         Stop after about this long, as in `11h`, and write the model and a checkpoint.
     precision
-        `mixed` uses bfloat16. `auto` does so on GPUs that have it.
+        `mixed` uses bfloat16. `auto` does so on GPUs that have it, and with `loss=paper` on CPUs that have it.
     workers
         Processes that read patches ahead: by default 4 for a GPU and none for the CPU. Results do not depend on it.
 

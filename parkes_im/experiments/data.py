@@ -12,9 +12,11 @@ from parkes_im.experiments.design import FRACTION_EDGES, Scale
 from parkes_im.restoration.selfcheck import Fill
 from parkes_im.scan import Floats, Mask, Scan
 from parkes_im.simulation.mock import Mock
-from parkes_im.simulation.survey import Survey, paper_survey
+from parkes_im.simulation.survey import FAST, Survey, paper_survey
 
 RFI_RANGE = (0.03, 0.37)
+# Standing waves that change shape within a scan, which the smooth model cannot follow.
+DRIFTING = {name: value for name, value in FAST.items() if name.startswith("ripple_")}
 _AT_ONCE = 16
 
 
@@ -28,20 +30,23 @@ class Case(NamedTuple):
 
 
 def training_scans(scale: Scale) -> Iterator[Scan]:
-    return (_observe(survey) for survey in _surveys(scale, scale.train_scans, stream=0))
+    """With steady and drifting standing waves by turns."""
+    surveys = enumerate(_surveys(scale, scale.train_scans, stream=0))
+    return (_observe(replace(survey, **DRIFTING) if number % 2 else survey) for number, survey in surveys)
 
 
-def scoring_cases(scale: Scale) -> Iterator[Case]:
+def scoring_cases(scale: Scale, drifting: bool = False) -> Iterator[Case]:
     """Waterfalls that share no sky, instrument, noise or RFI with the training scans."""
     for survey in _surveys(scale, scale.test_scans, stream=1):
+        survey = replace(survey, **DRIFTING) if drifting else survey
         seen, truth = _observe(survey), _observe(replace(survey, noise=False, rfi=0)).data[0, 0]
         data, flagged = seen.data[0, 0], seen.flagged[0, 0]
         yield Case(data, flagged, truth, float(np.std((data - truth)[~flagged])))
 
 
-def filled_cases(scale: Scale, fill: Fill | None) -> Iterator[tuple[Case, Floats, Mask]]:
+def filled_cases(scale: Scale, fill: Fill | None, drifting: bool = False) -> Iterator[tuple[Case, Floats, Mask]]:
     """Each test waterfall, with its gaps filled, and which samples were. Several are filled at once, to suit a GPU."""
-    cases = scoring_cases(scale)
+    cases = scoring_cases(scale, drifting)
     while some := list(islice(cases, _AT_ONCE)):
         data, flagged = np.stack([case.data for case in some]), np.stack([case.flagged for case in some])
         yield from zip(some, *(fill(data, flagged) if fill else (data, np.zeros_like(flagged))), strict=True)

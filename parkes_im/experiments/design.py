@@ -15,11 +15,12 @@ class Scale:
     patch: int  # the side of the patches; the ablation halves and doubles it
     nchan: int
     train_scans: int  # each of one beam, and two patches long
-    test_scans: int
+    test_scans: int  # with steady standing waves, and as many with drifting ones
     rms_patches: int  # how many patches of each test scan are also cleaned
     mock_size: int  # pointings along RA and along Dec
     mock_span: float = 30.0  # degrees
     seed: int = 0
+    nseeds: int = 1  # trainings of each network, on the same data
 
 
 SCALES = {
@@ -28,8 +29,8 @@ SCALES = {
         mock_span=8.0,
     ),
     "small": Scale(
-        width=8, niter=500, batchsize=4, patch=64, nchan=1080, train_scans=16, test_scans=16, rms_patches=4,
-        mock_size=64, mock_span=15.0,
+        width=8, niter=400, batchsize=4, patch=64, nchan=1080, train_scans=16, test_scans=8, rms_patches=8,
+        mock_size=64, mock_span=15.0, nseeds=3,
     ),
     "medium": Scale(
         width=64, niter=5000, batchsize=4, patch=256, nchan=1080, train_scans=32, test_scans=16, rms_patches=2,
@@ -61,7 +62,7 @@ NETWORKS = {
     "double-patch": Network(patch_factor=2.0),
     "mock": Network(on_mock=True),
 }
-OTHERS = ("default", "dpss")  # the fills set beside the paper's
+OTHERS = ("smooth", "default", "dpss")  # the fills set beside the paper's
 
 # An experiment is named KIND-FILL. Those of one fill run in one process, in this order.
 EXPERIMENTS = (
@@ -70,6 +71,17 @@ EXPERIMENTS = (
     *(f"rms-{name}" for name in ("none", "dilated", *OTHERS)),
     *(f"cl-{name}" for name in ("none", "mock", *OTHERS)),
 )
+
+
+def repeats(nseeds: int) -> list[str]:
+    """The experiments again for each further seed, as KIND-NETWORK.2 and so on."""
+    again = [name for name in EXPERIMENTS if name.split("-", 1)[1] in NETWORKS and not name.startswith("rms-")]
+    return [f"{name}.{number}" for number in range(2, nseeds + 1) for name in again]
+
+
+def unnumbered(name: str) -> str:
+    return name.partition(".")[0]
+
 
 METHODS: tuple[Method, ...] = ("poly", "svd", "ica")
 MODE_SWEEP = (1, 2, 4, 8, 16)
@@ -88,6 +100,7 @@ LABELS = {
     "half-patch": "Patches of half the side",
     "double-patch": "Patches of twice the side",
     "mock": "LaMa-dilated, trained on the mock",
+    "smooth": "Smooth model alone",
     "default": "Default model",
     "dpss": "DPSS",
     "mean": "Cycle mean",

@@ -48,16 +48,18 @@ def _examples(examples: Mapping[str, Floats]) -> Figure:
 
 
 def _scores(scored: Mapping[str, Any]) -> Figure:
-    figure = Figure(figsize=(11, 4), layout="constrained")
-    left, right = figure.subplots(1, 2, sharex=True)
+    figure = Figure(figsize=(11, 4.2), layout="constrained")
+    left, steady, drifting = figure.subplots(1, 3, sharex=True)
     for number, (name, scores) in enumerate(scored.items()):
         shifted = _CENTRES + 0.7 * (number - (len(scored) - 1) / 2)
         _quartiles(left, shifted, scores["cm_cu"]["binned"], LABELS[name])
-        _quartiles(right, shifted, scores["error"]["binned"], LABELS[name])
+        _quartiles(steady, shifted, scores["error"]["binned"], LABELS[name])
+        _quartiles(drifting, shifted, scores["drifting"]["error"]["binned"], LABELS[name])
     left.axhline(1, color="black", linestyle="--", linewidth=0.8)
     left.set(xlabel=_FRACTION, ylabel="$C_m/C_u$", title="The paper's measure")
-    right.set(xlabel=_FRACTION, ylabel="RMS error / noise", title="Error against the noise-free truth", yscale="log")
-    figure.legend(*left.get_legend_handles_labels(), loc="outside right center", frameon=False)
+    for axes, waves in (steady, "Steady"), (drifting, "Drifting"):
+        axes.set(xlabel=_FRACTION, ylabel="RMS error / noise", title=f"{waves} standing waves", ylim=(0, None))
+    figure.legend(*left.get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
     return figure
 
 

@@ -26,6 +26,7 @@ def train_network(
     scale: Scale,
     model_file: Path,
     *,
+    seed: int,
     device: str,
     backbone: str,
     deadline: float,
@@ -48,7 +49,7 @@ def train_network(
         batchsize=max(1, round(scale.batchsize / network.patch_factor**2)),  # the same samples a step
         weights=LossWeights(**network.weights),
         nvalid=0,
-        seed=scale.seed,
+        seed=seed,
         backbone=backbone or BACKBONE,
     )
 

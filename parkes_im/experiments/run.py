@@ -11,18 +11,19 @@ from functools import partial
 from typing import Any
 
 from parkes_im.errors import TaskError
-from parkes_im.experiments.design import EXPERIMENTS, NETWORKS, Scale
+from parkes_im.experiments.design import EXPERIMENTS, NETWORKS, Scale, repeats, unnumbered
 from parkes_im.experiments.store import Store
 from parkes_im.parallel import explain, run_jobs
 
 log = logging.getLogger(__name__)
 
 
-def choose(patterns: Sequence[str]) -> list[str]:
+def choose(patterns: Sequence[str], nseeds: int) -> list[str]:
     for pattern in patterns:
         if not any(fnmatchcase(name, pattern) for name in EXPERIMENTS):
             raise TaskError(f"only={pattern}: matches none of {', '.join(EXPERIMENTS)}")
-    return [name for name in EXPERIMENTS if any(fnmatchcase(name, pattern) for pattern in patterns)]
+    names = *EXPERIMENTS, *repeats(nseeds)
+    return [name for name in names if any(fnmatchcase(unnumbered(name), pattern) for pattern in patterns)]
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Experiments:
         for name in names:
             if not self.store.has(name):
                 by_fill[name.split("-", 1)[1]].append(name)
-        groups = list(by_fill.values())  # those that train come first
+        groups = list(by_fill.values())
         trainings = sum(group[0].startswith("train-") for group in groups)
         each = replace(self, seconds=self.seconds / max(1, math.ceil(trainings / jobs)))
         for number, error in run_jobs(each._in_turn, groups, jobs):
@@ -65,8 +66,10 @@ class Experiments:
             from parkes_im.experiments.networks import train_network
 
             settings: dict[str, Any] = {"device": self.device, "backbone": self.backbone, "deadline": deadline}
-            return train_network(NETWORKS[filler], self.scale, self.store.model(filler), **settings)
-        if filler in NETWORKS:
+            network, _, number = filler.partition(".")
+            seed = self.scale.seed + int(number or 1) - 1
+            return train_network(NETWORKS[network], self.scale, self.store.model(filler), seed=seed, **settings)
+        if unnumbered(filler) in NETWORKS:
             if not self.store.has(f"train-{filler}"):
                 raise TaskError(f"needs train-{filler} first")
             if "diverged" in self.store.load(f"train-{filler}"):
@@ -78,7 +81,7 @@ class Experiments:
         from parkes_im.restoration.classical import CLASSICAL, load_filler
         from parkes_im.restoration.core import restore
 
-        source = str(self.store.model(filler)) if filler in NETWORKS else filler
+        source = str(self.store.model(filler)) if unnumbered(filler) in NETWORKS else filler
         device = "cpu" if filler in CLASSICAL else self.device
         fill = None if filler == "none" else partial(restore, model=load_filler(source), device=device)
         if kind == "rms":
@@ -88,6 +91,6 @@ class Experiments:
 
             return mock_spectra(self.scale, fill, self.workers)
         assert fill
-        scores, example = score_fills(self.scale, fill)
+        drifting, example = score_fills(self.scale, fill, drifting=True)
         self.store.save_example(f"{kind}-{filler}", example)
-        return scores
+        return score_fills(self.scale, fill)[0] | {"drifting": drifting}

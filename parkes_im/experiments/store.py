@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from parkes_im.errors import TaskError
-from parkes_im.experiments.design import EXPERIMENTS, Scale
+from parkes_im.experiments.design import Scale
 from parkes_im.runtime.output import staged
 from parkes_im.runtime.task import jsonable
 from parkes_im.scan import Floats
 
-VERSION = 1
+VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -23,8 +23,11 @@ class Store:
     def claim(self, scale: Scale) -> None:
         """Start in a new or empty folder, or check that an earlier run there had the same scale."""
         wanted = {"version": VERSION, **asdict(scale)}
+        del wanted["nseeds"]  # more may be added later
         if self.has("scale"):
             found = self.load("scale")
+            if found.get("version") != VERSION:
+                raise TaskError(f"{self.folder}: holds the experiments of another release; give a new folder")
             if changed := [f"{name}={found.get(name)}" for name in wanted if found.get(name) != wanted[name]]:
                 raise TaskError(f"{self.folder}: was started with {' '.join(changed)}; give that, or another folder")
         elif self.folder.exists() and any(self.folder.iterdir()):
@@ -48,7 +51,7 @@ class Store:
 
     def results(self) -> dict[str, Any]:
         """The scale, and every experiment that has ended."""
-        return {name: self.load(name) for name in ("scale", *EXPERIMENTS) if self.has(name)}
+        return {path.stem: self.load(path.stem) for path in sorted(self.folder.glob("results/[!.]*.json"))}
 
     def save_example(self, name: str, example: Floats) -> None:
         with staged(self._result(name).with_suffix(".npy"), overwrite=True) as draft:

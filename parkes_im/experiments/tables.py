@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from parkes_im.experiments.design import ABLATIONS, ARCHITECTURES, FRACTION_EDGES, LABELS, OTHERS
+from parkes_im.experiments.design import ABLATIONS, ARCHITECTURES, FRACTION_EDGES, LABELS, METHODS, OTHERS, unnumbered
 
 Results = Mapping[str, Any]
 
@@ -28,7 +28,7 @@ _CLEANERS = {"poly": "Polynomial", "svd4": "SVD", "ica": "ICA"}
 
 
 def tables(results: Results) -> str:
-    """Every table for which there is a result. Figures are medians over patches, with quartiles in brackets."""
+    """Every table for which there is a result. Figures are medians over patches, and their mean and sd over seeds."""
     fills = (*ARCHITECTURES, *OTHERS, "mean")
     sections = {
         "Networks (Table 3)": _scores(results, fills, "Paper's SSIM, PSNR", PAPER_SSIM_PSNR),
@@ -41,7 +41,7 @@ def tables(results: Results) -> str:
             {"half-patch": "worse", "dilated": "best", "double-patch": "worse"},
         ),
         "RMS after cleaning, and its change from the unrestored data (Figs 5 to 7)": _rms(results),
-        "|C_l| over the HI's: geometric mean of the bands, and range (Fig. 11)": _spectra(results),
+        "|C_l| over the HI's: geometric mean of the bands (Fig. 11)": _spectra(results),
     }
     return "\n".join(f"## {title}\n\n{table}\n" for title, rows in sections.items() if (table := _markdown(rows)))
 
@@ -58,28 +58,39 @@ def _markdown(rows: Iterable[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in (heading, ["---"] * len(heading), *body)) if body else ""
 
 
-def _median(quartiles: Sequence[float | None], digits: int, spread: bool = False) -> str:
-    low, middle, high = ("-" if value is None else f"{value:.{digits}f}" for value in quartiles)
-    return f"{middle} ({low}-{high})" if spread and middle != "-" else middle
+def _over_seeds(values: Sequence[float | None], form: str) -> str:
+    """The mean, and the standard deviation if there are several."""
+    if not (found := [value for value in values if value is not None]):
+        return "-"
+    spread = f" +/- {np.std(found, ddof=1):{form}}" if len(found) > 1 else ""
+    return f"{np.mean(found):{form}}{spread}"
+
+
+def _seeds(results: Results, name: str) -> list[Results]:
+    """An experiment's result for each training that has one."""
+    return [result for key, result in results.items() if unnumbered(key) == name and result]
 
 
 def _scores(results: Results, names: Iterable[str], title: str, paper: Mapping[str, str]) -> Iterator[list[str]]:
-    yield ["Fill", "Steps", "Error / noise", "C_m/C_u", "SSIM", "PSNR, dB", title]
+    errors = ["Error, steady", "Smooth part", "Error, drifting", "Smooth part"]
+    yield ["Fill", "Steps of each seed", *errors, "C_m/C_u", "SSIM", "PSNR, dB", title]
     for name in names:
-        training, scores = results.get(f"train-{name}", {}), results.get(f"fills-{name}")
-        if "diverged" in training:
-            yield [LABELS[name], "diverged", *["-"] * 4, paper.get(name, "")]
-        elif scores:
-            formats = ("error", 2, True), ("cm_cu", 4, True), ("ssim", 3, False), ("psnr", 2, False)
-            cells = (_median(scores[measure]["all"], digits, spread) for measure, digits, spread in formats)
-            yield [LABELS[name], str(training.get("steps", "")), *cells, paper.get(name, "")]
+        steps = ", ".join(str(training.get("steps", "diverged")) for training in _seeds(results, f"train-{name}"))
+        steady = _seeds(results, f"fills-{name}")
+        drifting = [scores["drifting"] for scores in steady]
+        columns = [(scans, measure, ".3f") for scans in (steady, drifting) for measure in ("error", "smooth_error")]
+        columns += [(steady, "cm_cu", ".4f"), (steady, "ssim", ".4f"), (steady, "psnr", ".3f")]
+        if steady or "diverged" in steps:
+            cells = (_over_seeds([one[measure]["all"][1] for one in scans], form) for scans, measure, form in columns)
+            yield [LABELS[name], steps, *cells, paper.get(name, "")]
 
 
 def _by_fraction(results: Results, names: Iterable[str]) -> Iterator[list[str]]:
     yield ["Fill", *_BINS]
     for name in names:
-        if scores := results.get(f"fills-{name}"):
-            yield [LABELS[name], *(_median(quartiles, 4) for quartiles in scores["cm_cu"]["binned"])]
+        medians = [[middle for _, middle, _ in one["cm_cu"]["binned"]] for one in _seeds(results, f"fills-{name}")]
+        if medians:
+            yield [LABELS[name], *(_over_seeds(column, ".4f") for column in zip(*medians, strict=True))]
 
 
 def _rms(results: Results) -> Iterator[list[str]]:
@@ -104,8 +115,10 @@ def _rms(results: Results) -> Iterator[list[str]]:
 
 
 def _spectra(results: Results) -> Iterator[list[str]]:
+    def over_hi(cl: Sequence[float]) -> float:
+        return np.exp(np.log(np.abs(np.divide(cl, results["cl-none"]["hi"]))).mean())
+
     yield ["Data", *_CLEANERS.values()]
-    for name, spectra in spectra_of(results).items():
-        ratios = (np.abs(np.divide(spectra[method], results["cl-none"]["hi"])) for method in ("poly", "svd", "ica"))
-        cells = (f"{np.exp(np.log(ratio).mean()):.3g} ({ratio.min():.3g}-{ratio.max():.3g})" for ratio in ratios)
-        yield [LABELS[name], *cells]
+    for name, first in spectra_of(results).items():
+        seeds = [result["restored"] for result in _seeds(results, f"cl-{name}")] or [first]
+        yield [LABELS[name], *(_over_seeds([over_hi(one[method]) for one in seeds], ".3g") for method in METHODS)]

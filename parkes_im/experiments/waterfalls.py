@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from scipy.ndimage import gaussian_filter
 
 from parkes_im.experiments.data import filled_cases, patches, quartiles
 from parkes_im.experiments.design import MODE_SWEEP, Scale
@@ -14,24 +15,29 @@ from parkes_im.restoration.measures import paper_measures
 from parkes_im.restoration.selfcheck import Fill
 from parkes_im.scan import Floats, Mask, Scan, make_scan
 
+SMOOTHING = 2.0  # samples: the sigma of the Gaussian that parts an error from its texture
 SAMPLES = ("rms", "rms_measured")
 CLEANERS = {"poly": Cleaner("poly"), "ica": Cleaner("ica", nmodes=4)} | {
     f"svd{n}": Cleaner("svd", nmodes=n) for n in MODE_SWEEP
 }
 
 
-def score_fills(scale: Scale, fill: Fill) -> tuple[dict[str, Any], Floats]:
+def score_fills(scale: Scale, fill: Fill, drifting: bool = False) -> tuple[dict[str, Any], Floats]:
     """The paper's measures, and the RMS error against the noise-free truth in units of the noise (Figs 4 and 8).
 
     Also gives one patch as [measured, filled] (Figs 3 and 9).
     """
     fractions: list[float] = []
     rows, example = [], np.empty(0)
-    for case, filled, restored in filled_cases(scale, fill):
+    for case, filled, restored in filled_cases(scale, fill, drifting):
+        wrong = np.where(restored, filled - case.truth, 0) / case.noise
+        total, share = (gaussian_filter(values.astype(float), SMOOTHING) for values in (wrong, restored))
+        errors = {"error": wrong, "smooth_error": total / np.where(restored, share, 1)}
         for square, fraction in patches(case.flagged, scale.patch):
             measures = paper_measures(filled[square], ~case.flagged[square], restored[square])
-            wrong = (filled - case.truth)[square][restored[square]] / case.noise
-            rows.append(measures._asdict() | {"error": np.sqrt(np.mean(wrong**2)) if wrong.size else np.nan})
+            inside = {name: error[square][restored[square]] for name, error in errors.items()}
+            rms = {name: np.sqrt(np.mean(error**2)) if error.size else np.nan for name, error in inside.items()}
+            rows.append(measures._asdict() | rms)
             if all(abs(fraction - 0.25) < abs(other - 0.25) for other in fractions):
                 known = ~case.flagged, ~case.flagged | restored
                 example = np.stack([np.where(mask, filled, np.nan)[square] for mask in known])

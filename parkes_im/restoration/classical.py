@@ -1,6 +1,6 @@
 """The classical fills that a model must beat, as models themselves.
 
-To be fair to them, all but the cycle mean work on a waterfall that has lost its bandpass and its level per cycle, and
+To be fair to them, the `CANDIDATES` work on a waterfall that has lost its bandpass and its level per cycle, and
 each picks its own settings for every waterfall, by hiding measured samples and predicting them.
 """
 
@@ -15,6 +15,7 @@ from scipy.sparse.linalg import LinearOperator, cg
 from torch import Tensor
 
 from parkes_im.restoration.base import Restorer
+from parkes_im.restoration.flatten import LARGEST, flatten
 from parkes_im.restoration.holdout import hide_like_gaps
 from parkes_im.restoration.models import load_model
 from parkes_im.scan import Floats, Mask
@@ -79,7 +80,7 @@ CANDIDATES: dict[str, list[Fill]] = {
     "dpss": [partial(slepian_fit, half_widths=(down, across)) for down, across in product(HALF_WIDTHS, repeat=2)],
     "svd": [partial(iterated_svd, rank=rank) for rank in RANKS],
 }
-CLASSICAL = ("mean", *CANDIDATES)
+CLASSICAL = ("mean", "smooth", *CANDIDATES)
 
 
 class Classical(Restorer):
@@ -90,7 +91,7 @@ class Classical(Restorer):
     def __init__(self, method: str) -> None:
         super().__init__()
         self.config = {"method": method}
-        self.tile = (1024, 1 << 20 if method == "mean" else 2048)
+        self.tile = (1024, 1 << 20) if method == "mean" else LARGEST
 
     def fill(self, data: Tensor, missing: Tensor) -> Tensor:
         waterfalls = zip(data.cpu().double().numpy(), missing.cpu().numpy(), strict=True)
@@ -99,6 +100,8 @@ class Classical(Restorer):
     def _fill(self, data: Floats, missing: Mask) -> Floats:
         if self.config["method"] == "mean":
             return cycle_mean(data, missing)
+        if self.config["method"] == "smooth":  # the model that the LaMa networks start from
+            return flatten(data, missing).smooth
         candidates = CANDIDATES[self.config["method"]]
         hidden = hide_like_gaps(missing, np.random.default_rng(0), _TRIAL_FRACTION)
         trials = _flattened_fills(data * ~hidden, missing | hidden, candidates)
@@ -112,27 +115,8 @@ def load_filler(name: str) -> Restorer:
 
 
 def _flattened_fills(data: Floats, missing: Mask, fills: list[Fill]) -> Iterator[Floats]:
-    background, scale = _background(data, missing)
-    flat = np.where(missing, 0, (data - background) / scale)
-    return (background + scale * fill(flat, missing) for fill in fills)
-
-
-def _background(data: Floats, missing: Mask) -> tuple[Floats, Floats]:
-    """The spectrum plus a level for each cycle, and the scale of what is left: in total power, the spectrum."""
-    known = (~missing).astype(float)
-    cycles, channels = known.sum(1) > 0, known.sum(0) > 0
-    total_power = data.min() >= 0 or data.max() <= 0
-    level: Floats = np.zeros(len(data))
-    scale: Floats = np.ones(data.shape[1])
-    tiny = np.finfo(float).tiny
-    for _ in range(5):
-        if total_power:
-            scale = spectrum = (1 + level) @ data / ((1 + level) ** 2 @ known + tiny)
-        else:
-            spectrum = (data.sum(0) - level @ known) / (known.sum(0) + tiny)
-        level = (data @ scale - known @ (spectrum * scale)) / (known @ scale**2 + tiny)
-    spectrum, scale = bridge(spectrum, channels), bridge(scale, channels)
-    return spectrum + np.outer(bridge(level, cycles), scale), np.where(scale == 0, 1, scale)
+    smooth, scale, residual = flatten(data, missing, order=0)
+    return (smooth + scale * fill(residual, missing) for fill in fills)
 
 
 @lru_cache(maxsize=32)

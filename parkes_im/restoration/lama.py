@@ -2,16 +2,23 @@
 
 from typing import Literal
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from parkes_im.errors import TaskError
 from parkes_im.restoration.base import Restorer
+from parkes_im.restoration.flatten import LARGEST, flatten
+from parkes_im.restoration.tiles import predict
 
 BLOCKS = {"regular": 9, "dilated": 9, "fourier": 9, "big": 18}
 DILATIONS = (1, 2, 4, 8)
 STRIDE = 8  # of the bottleneck
 MARGIN = 0.1  # of the sigmoid's range, left free at each end so that a fill can pass the measured extremes
+SPAN = 10.0  # of the sigmoid, in the rms of flattened data
+# The paper's losses teach a texture that imitates noise and would repeat from tile to tile. Most of it cancels in the
+# mean of the fills of the data as they are, negated, reversed on both axes, and both.
+VIEWS = ((1, ()), (-1, ()), (1, (1, 2)), (-1, (1, 2)))
 
 
 def unit_scale(data: Tensor, missing: Tensor) -> tuple[Tensor, Tensor]:
@@ -106,16 +113,19 @@ def _block(arch: str, channels: int) -> Residual:
 
 
 class Lama(Restorer):
-    """`width` is the number of channels after the stem, 64 in the paper; `size` is the side of its training patches."""
+    """`width` is the number of channels after the stem, 64 in the paper; `size` is the side of its training patches.
+
+    With `flat` it takes flattened waterfalls, which `Flattened` gives it. Without, as in format 1, it takes raw ones.
+    """
 
     scaling = "each tile's lowest and highest measured samples go to 0.1 and 0.9"
 
-    def __init__(self, arch: str = "dilated", width: int = 64, size: int = 256) -> None:
+    def __init__(self, arch: str = "dilated", width: int = 64, size: int = 256, *, flat: bool = False) -> None:
         super().__init__()
         if arch not in BLOCKS:
             raise TaskError(f"arch={arch}: the LaMa networks are {', '.join(BLOCKS)}")
         self.config = {"arch": arch, "width": width, "size": size}
-        self.tile = (size, size)
+        self.tile, self.flat = (size, size), flat
         # A reflection must be narrower than the bottleneck.
         self.smallest = STRIDE * (1 + (max(DILATIONS) if arch == "dilated" else 1))
         fourier = arch in ("fourier", "big")
@@ -129,6 +139,9 @@ class Lama(Restorer):
             *(_activated(conv, conv.out_channels) for conv in up),
         )
         self.head = _conv(width, 1, 7, bias=True)
+        if flat:  # training starts from the smooth model
+            for weight in self.head.parameters():
+                nn.init.zeros_(weight)
 
     def forward(self, scaled: Tensor, missing: Tensor) -> Tensor:
         """The prediction, in (0, 1), of every sample of scaled waterfalls [batch, cycle, channel]."""
@@ -143,8 +156,18 @@ class Lama(Restorer):
             return self.head(features.float()).sigmoid()[:, 0, :cycles, :channels]
 
     def fill(self, data: Tensor, missing: Tensor) -> Tensor:
-        zero, span = unit_scale(data, missing)
-        return (zero + span * self(to_unit(data, zero, span), missing)).to(data.dtype)
+        zero, span = self.scale(data, missing)
+
+        def predicted(sign: int, axes: tuple[int, ...]) -> Tensor:
+            scaled = to_unit(sign * data, zero, span).clamp(0, 1)
+            return sign * (zero + span * self(scaled.flip(axes), missing.flip(axes)).flip(axes))
+
+        views = VIEWS if self.flat and not self.training else VIEWS[:1]
+        return torch.stack([predicted(*view) for view in views]).mean(dim=0).to(data.dtype)
+
+    def scale(self, data: Tensor, missing: Tensor) -> tuple[Tensor, Tensor]:
+        """The `zero` and `span` that bring the data into the sigmoid's range."""
+        return (data.new_tensor(-SPAN / 2), data.new_tensor(SPAN)) if self.flat else unit_scale(data, missing)
 
     def _mirrored(self, features: Tensor, axis: int) -> Tensor:
         """Extend an axis by reflection, as often as it takes, to a length that the network accepts."""
@@ -154,3 +177,19 @@ class Lama(Restorer):
             return features
         index = torch.arange(padded, device=features.device) % (2 * length)
         return features.index_select(axis, torch.minimum(index, 2 * length - 1 - index))
+
+
+class Flattened(Restorer):
+    """A LaMa network at work on what the smooth model leaves, since a sigmoid is too coarse for the foreground."""
+
+    scaling = "the smooth model is subtracted, and -5 and 5 times the rms of the rest go to 0 and 1"
+    tile = LARGEST
+
+    def __init__(self, network: Lama) -> None:
+        super().__init__()
+        self.network, self.config = network, network.config
+
+    def fill(self, data: Tensor, missing: Tensor) -> Tensor:
+        fits = map(flatten, data.cpu().numpy(), missing.cpu().numpy())
+        smooth, scale, residual = (torch.from_numpy(np.stack(part)).to(data.device) for part in zip(*fits, strict=True))
+        return (smooth + scale[:, None] * predict(self.network, residual.float(), missing)).to(data.dtype)

@@ -14,24 +14,28 @@ from parkes_im.errors import TaskError
 from parkes_im.restoration.base import Restorer
 from parkes_im.restoration.compact import Compact
 from parkes_im.restoration.guess import Statistical
-from parkes_im.restoration.lama import Lama
+from parkes_im.restoration.lama import Flattened, Lama
 
-FORMAT, VERSION = "parkes_im model", 1
+FORMAT = "parkes_im model"
+PLAIN, FLATTENED = "1", "2"  # versions; a release that knows only the first must not run a LaMa of the second
 WIDEST = 256
 SHIPPED = Path(__file__).with_name("default.safetensors")
 
 
-def build_model(arch: str, **config: Any) -> Restorer:
-    """An untrained network: `compact`, or one of the LaMa generators."""
+def build_model(arch: str, *, flat: bool = True, **config: Any) -> Restorer:
+    """An untrained network: `compact`, or one of the LaMa generators, which work on flattened data if `flat`."""
     if config.get("width", 0) > WIDEST:
         raise ValueError(f"a network's width can be at most {WIDEST}")
-    return Compact(**config) if arch == "compact" else Lama(arch=arch, **config)
+    if arch == "compact":
+        return Compact(**config)
+    network = Lama(arch=arch, flat=flat, **config)
+    return Flattened(network) if flat else network
 
 
 def save_model(path: Path, model: Restorer, recipe: Mapping[str, Any]) -> None:
     metadata = {
         "format": FORMAT,
-        "version": str(VERSION),
+        "version": FLATTENED if isinstance(model, Flattened) else PLAIN,
         "written_by": f"parkes_im {__version__}",
         "architecture": json.dumps({"arch": "compact"} | model.config),
         "scaling": model.scaling,
@@ -56,13 +60,13 @@ def load_model(name: str | Path) -> Restorer:
         raise TaskError(f"{path}: not a model file, or a damaged one ({error})") from None
     if metadata.get("format") != FORMAT:
         raise TaskError(f"{path}: a safetensors file, but not a model from train_inpaint")
-    if metadata.get("version") != str(VERSION):
+    if metadata.get("version") not in (PLAIN, FLATTENED):
         raise TaskError(f"{path}: model format {metadata.get('version')} needs a newer parkes_im")
     if not all(value.isfinite().all() for value in weights.values()):
         raise TaskError(f"{path}: some of the model's weights are not finite")
     try:
         with torch.random.fork_rng(devices=[]):
-            model = build_model(**json.loads(metadata["architecture"]))
+            model = build_model(**json.loads(metadata["architecture"]), flat=metadata["version"] == FLATTENED)
         model.load_state_dict(weights)
     except (KeyError, TypeError, ValueError, RuntimeError):
         raise TaskError(f"{path}: the weights do not fit the architecture that the file names") from None

@@ -17,7 +17,7 @@ from parkes_im.errors import TaskError
 from parkes_im.training.objective import Objective
 
 KEY = "parkes_im.checkpoint"
-VERSION = 1
+VERSION = 2  # in version 1, a LaMa network saw raw data
 
 
 @dataclass
@@ -60,16 +60,22 @@ def save_curve(path: Path, curve: list[dict[str, float]]) -> None:
         table.writerows(curve)
 
 
-def load(path: Path, state: State, identity: Mapping[str, Any]) -> None:
-    """Bring `state` to where the checkpoint was written, if that was the same run."""
+def read_header(path: Path) -> dict[str, Any]:
     try:
         with safe_open(path, "pt") as file:
             header = json.loads((file.metadata() or {})[KEY])
-            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
     except (OSError, SafetensorError, KeyError, ValueError) as error:
         raise TaskError(f"{path}: not a training checkpoint, or a damaged one") from error
     if header["version"] > VERSION:
         raise TaskError(f"{path}: written by a later release of parkes_im")
+    return header
+
+
+def load(path: Path, state: State, identity: Mapping[str, Any]) -> None:
+    """Bring `state` to where the checkpoint was written, if that was the same run."""
+    header = read_header(path)
+    with safe_open(path, "pt") as file:
+        tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
     for name, value in json.loads(json.dumps(dict(identity))).items():
         if (before := header["identity"].get(name)) != value:
             raise TaskError(f"{path}: cannot resume with {name}={value}; the run began with {name}={before}")

@@ -135,16 +135,15 @@ class PaperLoss(Objective):
         """The prediction and its target, scaled as LaMa sees them, as [batch, 1, cycle, channel]."""
         data, missing, hidden = batch
         holes = missing | hidden
-        zero, span = unit_scale(data, holes)
-        target = to_unit(data, zero, span)
+        zero, span = (self.model.scale if isinstance(self.model, Lama) else unit_scale)(data, holes)
+        target = to_unit(data, zero, span).clamp(0, 1)  # a spike may lie far beyond what a sigmoid can reach
         if isinstance(self.model, Lama):
             prediction = self.model(target, holes)
         else:  # the compact network predicts the holes alone, and more finely than bfloat16 can hold
             with torch.autocast(data.device.type, enabled=False):
                 filled = self.model.fill(data.masked_fill(holes, 0.0), holes)
             prediction = torch.where(holes, to_unit(filled, zero, span), target)
-        # A hidden spike may lie far beyond what a sigmoid can reach.
-        return prediction.masked_fill(missing, BLANK)[:, None], target.clamp(0, 1).masked_fill(missing, BLANK)[:, None]
+        return prediction.masked_fill(missing, BLANK)[:, None], target.masked_fill(missing, BLANK)[:, None]
 
     def adversarial_terms(
         self, discriminator: Discriminator, prediction: Tensor, target: Tensor, hidden: Tensor

@@ -10,6 +10,7 @@ from typing import Literal
 import numpy as np
 
 from parkes_im.errors import TaskError
+from parkes_im.restoration.flatten import flattened
 from parkes_im.scan import Floats, Layout, Mask, Scan
 from parkes_im.training.patchfile import Origin, Split, StoredPatch, creating
 
@@ -73,12 +74,13 @@ def write_patches(
             unit = (waterfall.scan, waterfall.origin.beam if holdout == "beam" else None)
             owed: Split = "valid" if counts["valid"] < validation * (counts["valid"] + counts["train"]) else "train"
             whole = {sides.get(unit, owed): (slice(0, missing.shape[0]), slice(0, missing.shape[1]))}
-            used = False
+            used, flat = False, flattened(waterfall.data, missing)
             for split, region in (parts(missing.shape, validation) if holdout == "part" else whole).items():
                 for window in windows(missing, region, size, maxmasked, rng):
                     data, mask = waterfall.data[window], missing[window]
                     if np.ptp(data[~mask]) > 0:  # a dead beam teaches nothing
-                        add(split, StoredPatch(data, mask), waterfall.origin, (window[0].start, window[1].start))
+                        corner = window[0].start, window[1].start
+                        add(split, StoredPatch(data, mask), flat[window], waterfall.origin, corner)
                         sides[unit], used = split, True
                         counts[split] += 1
                         masked += mask.mean()

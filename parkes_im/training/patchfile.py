@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Literal, NamedTuple, get_args
@@ -12,6 +12,7 @@ import h5py
 import numpy as np
 
 from parkes_im.errors import TaskError
+from parkes_im.restoration.flatten import flattened
 from parkes_im.scan import Floats, Mask
 
 FORMAT = "parkes_im patches"
@@ -44,8 +45,8 @@ _ORIGIN += [("cycle", "i8"), ("channel", "i8")]
 @contextmanager
 def creating(
     path: Path, size: int, history: str
-) -> Iterator[Callable[[Split, StoredPatch, Origin, tuple[int, int]], None]]:
-    """Make a file, and give the function that adds a patch with its origin and its first cycle and channel."""
+) -> Iterator[Callable[[Split, StoredPatch, Floats, Origin, tuple[int, int]], None]]:
+    """Make a file, and give the function that adds a patch with its flattened values, its origin and its corner."""
     with h5py.File(path, "w", rdcc_nbytes=0) as file:  # with no cache, a full disk fails at the write
         file.attrs.update(format=FORMAT, version=VERSION, size=size, history=history)
         square = {
@@ -56,13 +57,14 @@ def creating(
         for split in get_args(Split):
             group = file.create_group(split)
             group.create_dataset("data", dtype="f4", **square)
+            group.create_dataset("flat", dtype="f2", **square)
             group.create_dataset("missing", dtype="u1", fillvalue=1, compression="gzip", compression_opts=1, **square)
             group.create_dataset("shape", (0, 2), "i4", maxshape=(None, 2))
             group.create_dataset("level", (0,), "f8", maxshape=(None,))
             group.create_dataset("origin", (0,), _ORIGIN, maxshape=(None,))
         groups = {split: dict(file[split]) for split in get_args(Split)}
 
-        def add(split: Split, patch: StoredPatch, origin: Origin, corner: tuple[int, int]) -> None:
+        def add(split: Split, patch: StoredPatch, flat: Floats, origin: Origin, corner: tuple[int, int]) -> None:
             group, (cycles, channels) = groups[split], patch.data.shape
             number = len(group["shape"])
             for dataset in group.values():
@@ -70,6 +72,7 @@ def creating(
             # Float64 data keep their precision as float32 differences from their mean.
             level = patch.data[~patch.missing].mean() if patch.data.itemsize > 4 else 0.0
             group["data"][number, :cycles, :channels] = np.where(patch.missing, level, patch.data) - level
+            group["flat"][number, :cycles, :channels] = flat.astype("f2")
             group["missing"][number, :cycles, :channels] = patch.missing.astype("u1")
             group["shape"][number], group["level"][number] = (cycles, channels), level
             group["origin"][number] = (os.fsencode(origin.file), *origin[1:], *corner)
@@ -84,10 +87,13 @@ def _opened(path: Path, split: Split, process: int) -> dict[str, h5py.Dataset]:
 
 
 class Patches:
-    """The training or the validation patches of some files. Only their shapes and levels are held in memory."""
+    """The training or the validation patches of some files. Only their shapes and levels are held in memory.
 
-    def __init__(self, paths: Sequence[Path], split: Split) -> None:
-        self.paths, self.split = list(paths), split
+    With `flat`, they hold what the smooth model of their waterfall leaves.
+    """
+
+    def __init__(self, paths: Sequence[Path], split: Split, flat: bool = False) -> None:
+        self.paths, self.split, self.flat = list(paths), split, flat
         sizes, shapes, levels, marks = zip(*(self._index(path) for path in self.paths), strict=True)
         self.size = max(sizes)
         self.shapes, self.levels = np.concatenate(shapes), np.concatenate(levels)
@@ -99,8 +105,13 @@ class Patches:
 
     def __getitem__(self, number: int) -> StoredPatch:
         missing = self.missing(number)
+        if self.flat:
+            with suppress(KeyError):
+                return StoredPatch(self._read("flat", number).astype("f4"), missing)
         data, level = self._read("data", number), self.levels[number]
-        return StoredPatch(np.where(missing, 0.0, data + level) if level else data, missing)
+        data = np.where(missing, 0.0, data + level) if level else data
+        # The files of release 0.1.0 have no flattened values, so each of their patches is fitted by itself.
+        return StoredPatch(flattened(data, missing) if self.flat else data, missing)
 
     def missing(self, number: int) -> Mask:
         return self._read("missing", number) != 0

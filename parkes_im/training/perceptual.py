@@ -1,5 +1,6 @@
 """The high-receptive-field perceptual loss: distance between the features of a frozen, dilated ResNet-50."""
 
+from itertools import chain
 from pathlib import Path
 
 import torch
@@ -7,6 +8,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.utils import fuse_conv_bn_eval
 
 from parkes_im.errors import TaskError
 
@@ -30,6 +32,13 @@ class Bottleneck(nn.Module):
         inner = self.bn2(self.conv2(self.bn1(self.conv1(features)).relu())).relu()
         return (self.bn3(self.conv3(inner)) + self.downsample(features)).relu()
 
+    def fold(self) -> None:
+        """Make each frozen normalisation a part of the convolution before it."""
+        pairs: list[tuple[nn.Module, str, str]] = [(self, f"conv{n}", f"bn{n}") for n in (1, 2, 3)]
+        for parent, conv, norm in pairs + ([(self.downsample, "0", "1")] if self.downsample else []):
+            setattr(parent, conv, fuse_conv_bn_eval(getattr(parent, conv), getattr(parent, norm)))
+            setattr(parent, norm, nn.Identity())
+
 
 class ResNet50(nn.Module):
     """With timm's names for its weights. Dilation replaces the last two strides, so the output stride is 8."""
@@ -49,10 +58,12 @@ class ResNet50(nn.Module):
 
     def forward(self, images: Tensor) -> list[Tensor]:
         """The output of each of the four stages."""
+        mixed = torch.is_autocast_enabled(images.device.type)
         with torch.autocast(images.device.type, enabled=False):  # bfloat16 would round faint structure away
             features = [functional.max_pool2d(self.bn1(self.conv1(images)).relu(), 3, 2, 1)]
         for stage in self.stages:
-            features.append(stage(features[-1]))
+            # Autocast would convert frozen weights again at every call.
+            features.append((stage.bfloat16() if mixed else stage)(features[-1]))
         return features[1:]
 
 
@@ -95,6 +106,8 @@ class Perceptual(nn.Module):
     def __init__(self, backbone: ResNet50) -> None:
         super().__init__()
         self.backbone = backbone.eval().requires_grad_(False)
+        for block in chain(*backbone.stages):
+            block.fold()
         self.register_buffer("mean", torch.tensor(IMAGENET_MEAN).view(1, 3, 1, 1))
         self.register_buffer("std", torch.tensor(IMAGENET_STD).view(1, 3, 1, 1))
         self.scale = 1.0

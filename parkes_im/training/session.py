@@ -14,10 +14,11 @@ from parkes_im.errors import TaskError
 from parkes_im.restoration.base import Restorer
 from parkes_im.restoration.compact import Compact
 from parkes_im.restoration.core import choose_device, out_of_memory
-from parkes_im.restoration.lama import Lama
+from parkes_im.restoration.lama import Flattened, Lama
 from parkes_im.restoration.models import build_model, load_model
 from parkes_im.training import ranks
 from parkes_im.training.batches import PatchBatches
+from parkes_im.training.checkpoint import read_header
 from parkes_im.training.hidden import HiddenLoss
 from parkes_im.training.loop import LoopSettings, Row, train
 from parkes_im.training.objective import Batch, Objective
@@ -91,17 +92,20 @@ def train_model(
     if plan.loss != "paper" and (plan.weights != LossWeights() or plan.backbone != BACKBONE):
         raise TaskError("adversarial, r1, features, perceptual, l1 and backbone belong to loss=paper")
     where = choose_device(device)
+    # A LaMa run that was begun on raw data goes on with them.
+    flat = not (resume and checkpoint and checkpoint.exists()) or "flat" in read_header(checkpoint)["identity"]
 
     with closing(Patches(paths, "train")) as patches, torch.random.fork_rng(devices=[]):
         torch.manual_seed(plan.seed)
-        model, arch = _starting_model(plan, patches.size)
-        objective = _objective(model, plan, rate)
+        model, arch = _starting_model(plan, patches.size, flat)
+        patches.flat = isinstance(model, Flattened)
+        objective = _objective(model.network if isinstance(model, Flattened) else model, plan, rate)
         resolved = replace(plan, arch=arch, width=model.config["width"], batchsize=batchsize, learningrate=rate)
-        recipe = _recipe(resolved) | {"infiles": patches.fingerprint}
+        recipe = _recipe(resolved) | {"infiles": patches.fingerprint} | ({"flat": True} if patches.flat else {})
         settings = LoopSettings(
             steps=steps,
             device=where,
-            mixed=precision == "mixed" or (precision == "auto" and _has_bfloat16(where)),
+            mixed=precision == "mixed" or (precision == "auto" and _gains_by_bfloat16(where, plan)),
             seed=plan.seed,
             workers=(GPU_WORKERS if where.type == "cuda" else 0) if workers is None else workers,
             log_every=50 if steps > 2000 else 10 if steps > 100 else 1,
@@ -117,28 +121,31 @@ def train_model(
         )
         real = 1.0 if plan.loss == "paper" else 0.5
         source = PatchBatches(patches, batchsize, real=real, seed=plan.seed, ranks=ranks.count())
+        validation = _validation(Patches(paths, "valid", patches.flat), plan.nvalid)
         try:
-            rows = train(objective, source, settings, _validation(paths, plan.nvalid), lambda row: _log(row, steps))
+            rows = train(objective, source, settings, validation, lambda row: _log(row, steps))
         except (RuntimeError, MemoryError) as error:
             if not out_of_memory(error):
                 raise
             raise TaskError(f"batchsize={batchsize}: too large for the memory of {where}") from error
-    return Trained(model.cpu(), recipe | {"niter": steps, "mixed": settings.mixed} | _outcome(rows, settings), rows)
+    return Trained(
+        model.cpu().eval(), recipe | {"niter": steps, "mixed": settings.mixed} | _outcome(rows, settings), rows
+    )
 
 
-def _starting_model(plan: TrainingPlan, size: int) -> tuple[Restorer, str]:
+def _starting_model(plan: TrainingPlan, size: int, flat: bool) -> tuple[Restorer, str]:
     if not plan.init:
         arch, config = plan.arch or "compact", {"width": plan.width} if plan.width else {}
-        return build_model(arch, **config, **({} if arch == "compact" else {"size": size})), arch
+        return build_model(arch, flat=flat, **config, **({} if arch == "compact" else {"size": size})), arch
     model = load_model(plan.init)
     if not list(model.parameters()):
         raise TaskError(f"init={plan.init}: has no weights to train")
-    arch = model.config["arch"] if isinstance(model, Lama) else "compact"
+    arch = model.config.get("arch", "compact")
     for name, wanted, found in ("arch", plan.arch, arch), ("width", plan.width, model.config["width"]):
         if wanted not in (None, found):
             raise TaskError(f"{name}={wanted}: init={plan.init} has {name}={found}")
-    if isinstance(model, Lama):
-        model.config["size"], model.tile = size, (size, size)
+    if isinstance(network := model.network if isinstance(model, Flattened) else model, Lama):
+        network.config["size"], network.tile = size, (size, size)
     return model, arch
 
 
@@ -154,9 +161,8 @@ def _recipe(plan: TrainingPlan) -> dict[str, Any]:
     return recipe | (asdict(plan.weights) | {"backbone": plan.backbone} if plan.loss == "paper" else {})
 
 
-def _validation(paths: Sequence[Path], count: int) -> list[Batch]:
+def _validation(patches: Patches, count: int) -> list[Batch]:
     """The same patches and masks whatever the model, loss and seed, so that runs can be compared."""
-    patches = Patches(paths, "valid")
     if count and not len(patches):
         log.warning("there are no validation patches, so the model goes unchecked")
     if not count or not len(patches):
@@ -173,8 +179,11 @@ def _log(row: Row, steps: int) -> None:
         )
 
 
-def _has_bfloat16(device: torch.device) -> bool:
-    return device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
+def _gains_by_bfloat16(device: torch.device, plan: TrainingPlan) -> bool:
+    """On a CPU, only the paper's loss has layers large enough."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device)[0] >= 8
+    return plan.loss == "paper" and torch.cpu._is_avx512_bf16_supported()
 
 
 def _outcome(curve: list[Row], settings: LoopSettings) -> dict[str, Any]:

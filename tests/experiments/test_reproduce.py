@@ -10,11 +10,13 @@ from parkes_im.errors import TaskError
 from parkes_im.experiments import data, networks, spectra
 from parkes_im.experiments.data import Case, paper_mock, quartiles, scoring_cases, training_scans
 from parkes_im.experiments.design import SCALES
+from parkes_im.experiments.tables import tables
 from parkes_im.experiments.waterfalls import residual_rms, score_fills
 from parkes_im.tasks import reproduce
 from parkes_im.training.perceptual import ResNet50
 
 TINY = SCALES["tiny"]
+MEASURES = ("error", "smooth_error", "cm_cu", "ssim", "psnr")
 
 
 def oracle(scale, offset=0.0):
@@ -26,15 +28,32 @@ def oracle(scale, offset=0.0):
 def test_the_error_of_a_fill_is_in_units_of_the_noise():
     scores, example = score_fills(TINY, oracle(TINY, 0.5))
     assert scores["error"]["all"] == pytest.approx([0.5] * 3, rel=1e-3)
+    assert scores["smooth_error"]["all"] == pytest.approx([0.5] * 3, rel=1e-3)
     assert np.isnan(example[0]).any()
     assert np.isfinite(example[1]).all()
+
+
+def test_texture_counts_in_the_error_and_hardly_in_its_smooth_part():
+    checks = (-1.0) ** np.indices((2 * TINY.patch, TINY.nchan)).sum(0)
+    scores = score_fills(TINY, oracle(TINY, checks))[0]
+    assert scores["error"]["all"][1] == pytest.approx(1, rel=1e-3)
+    assert scores["smooth_error"]["all"][1] < 0.4
+
+
+def test_a_table_gives_the_mean_and_the_scatter_over_seeds():
+    def scored(error):
+        steady = {name: {"all": [0, error, 9], "binned": [[0, error, 9]] * 4} for name in MEASURES}
+        return steady | {"drifting": steady}
+
+    results = {"fills-big": scored(0.1), "fills-big.2": scored(0.2), "fills-big.3": scored(0.6), "fills-big.4": {}}
+    assert "| big-LaMa |  | 0.300 +/- 0.265 |" in tables(results)
 
 
 def test_a_noise_free_fill_lowers_the_rms_by_the_root_of_the_measured_share_and_spares_measured_samples(monkeypatch):
     noise = np.random.default_rng(0).normal(0, 0.1, (1, 64, 64))
     flagged = np.zeros(noise.shape, bool)
     flagged[..., 10:18] = flagged[:, :32, 30:46] = True  # an eighth in whole channels, and an eighth not
-    monkeypatch.setattr(data, "scoring_cases", lambda scale: iter([Case(3 + noise[0], flagged[0], noise[0], 0.1)]))
+    monkeypatch.setattr(data, "scoring_cases", lambda *_: iter([Case(3 + noise[0], flagged[0], noise[0], 0.1)]))
     scale = replace(TINY, patch=64)
     before = residual_rms(scale, None)["unrestored"]["poly"]["rms"]["all"][1]
     assert before == pytest.approx(100 * (1 - 3 / 48) ** 0.5, rel=0.03)
@@ -91,6 +110,15 @@ def test_a_second_run_adds_only_what_is_left_even_in_processes(finished, tmp_pat
     assert "| Cycle mean |  |" in (folder / "tables.md").read_text()
     with pytest.raises(TaskError, match="was started with seed=0"):
         reproduce(folder, "tiny", seed=1)
+
+
+def test_a_further_seed_trains_another_network_on_the_same_data(finished, tmp_path):
+    folder = shutil.copytree(finished, tmp_path / "run")
+    reproduce(folder, "tiny", only="*-dilated", nseeds=2, backbone=str(finished.parent / "backbone"), workers=1)
+    results = json.loads((folder / "results.json").read_text())
+    assert results["train-dilated.2"]["patches"] == results["train-dilated"]["patches"]
+    assert results["train-dilated.2"]["losses"] != results["train-dilated"]["losses"]
+    assert "| LaMa-dilated | 2, 2 |" in (folder / "tables.md").read_text()
 
 
 def test_divergence_is_a_result(tmp_path, monkeypatch):

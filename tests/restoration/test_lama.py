@@ -1,8 +1,11 @@
 import numpy as np
 import pytest
 import torch
+from safetensors import safe_open
 
-from parkes_im.restoration.lama import BLOCKS, Lama, MultiDilated, Spectral, inverse_fft
+from parkes_im.restoration.core import restore
+from parkes_im.restoration.lama import BLOCKS, Flattened, Lama, MultiDilated, Spectral, inverse_fft
+from parkes_im.restoration.models import load_model, save_model
 
 PUBLISHED = {"regular": 45_605_185, "dilated": 45_632_833, "fourier": 27_036_289, "big": 50_963_329}
 
@@ -78,3 +81,37 @@ def test_mixed_precision_does_not_round_the_fill(arch):
         mixed = model.fill(data, missing)
     assert torch.allclose(mixed, model.fill(data, missing), atol=0.02)
     assert len(mixed.unique()) > 256
+
+
+def flattened_model():
+    """With a head that is not zero, as after training."""
+    torch.manual_seed(0)
+    network = Lama("fourier", width=2, size=32, flat=True)
+    network.head.reset_parameters()
+    return Flattened(network).eval()
+
+
+def test_a_foreground_a_million_times_the_noise_costs_no_precision():
+    noise, missing = (part.numpy() for part in waterfall(40, 90))
+    rng = np.random.default_rng(0)
+    foreground = 1e6 * np.outer(rng.uniform(1, 2, 40), rng.uniform(1, 2, 90))
+    missing[:, 7, 10:80] = True  # a burst that runs right through some of the network's tiles
+    filled, restored = restore(foreground + noise, missing, flattened_model())
+    assert np.array_equal(restored, missing)
+    assert np.sqrt(np.mean((filled - foreground)[missing] ** 2)) < 1
+
+
+@torch.no_grad()
+def test_a_texture_that_ignores_the_data_does_not_reach_the_fill():
+    network, (data, missing) = flattened_model().network, waterfall(32, 32)
+    assert (network(0 * data + 0.5, missing) - 0.5).abs().mean() > 1e-3
+    assert network.fill(0 * data, missing).abs().max() < 1e-5
+
+
+def test_a_flattened_model_is_saved_in_a_format_that_earlier_releases_refuse(tmp_path):
+    data, missing = (part.numpy() for part in waterfall(40, 50))
+    for version, model in {"1": Lama("regular", width=2).eval(), "2": flattened_model()}.items():
+        save_model(tmp_path / version, model, {})
+        with safe_open(tmp_path / version, "pt") as file:
+            assert file.metadata()["version"] == version
+        assert np.array_equal(*(restore(data, missing, one)[0] for one in (model, load_model(tmp_path / version))))

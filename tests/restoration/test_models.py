@@ -52,7 +52,7 @@ def test_a_saved_model_fills_alike(scene, network, tmp_path):
     ("change", "cause"),
     [
         ({"format": "other"}, "not a model from train_inpaint"),
-        ({"version": "2"}, "needs a newer parkes_im"),
+        ({"version": "3"}, "needs a newer parkes_im"),
         ({"architecture": '{"arch": "compact", "width": 4}'}, "do not fit"),
         ({"architecture": '{"arch": "compact", "width": 1000000}'}, "do not fit"),
         ({"architecture": "{"}, "do not fit"),

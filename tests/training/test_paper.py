@@ -77,6 +77,17 @@ def test_the_perceptual_loss_does_not_depend_on_the_size_of_the_features(backbon
     assert scaled(*images).item() == pytest.approx(plain(*images).item(), rel=1e-3)
 
 
+@torch.no_grad()
+def test_folding_the_normalisations_keeps_the_features(backbone):
+    torch.manual_seed(0)
+    network, image = load_backbone(backbone).eval(), torch.randn(1, 3, 32, 32)
+    for name, value in network.state_dict().items():
+        if "running" in name:
+            value += 0.05 * torch.rand_like(value)
+    before = network(image)
+    torch.testing.assert_close(Perceptual(network).backbone(image), before)
+
+
 def test_a_backbone_that_cannot_be_had_is_explained(tmp_path, monkeypatch):
     def offline(*args):
         raise ConnectionError

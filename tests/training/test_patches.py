@@ -63,7 +63,7 @@ def test_no_validation_sample_is_in_a_training_patch_even_if_a_file_comes_twice(
 def test_a_short_scan_gives_short_patches_that_take_no_more_room_than_their_samples(tmp_path):
     write_patches(tmp_path / "p.h5", [TrainingWaterfall(*numbered((94, 2048)))], validation=0)
     assert [patch.data.shape for patch in read(tmp_path / "p.h5")] == [(94, 256)] * 24
-    assert (tmp_path / "p.h5").stat().st_size < 1.3 * 24 * 94 * 256 * 4
+    assert (tmp_path / "p.h5").stat().st_size < 1.3 * 24 * 94 * 256 * (4 + 2)
 
 
 def test_no_patch_is_masked_past_the_limit(tmp_path):

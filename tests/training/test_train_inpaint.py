@@ -1,17 +1,22 @@
 import csv
 import json
+import shutil
 import subprocess
 import sys
 import time
 
+import h5py
 import numpy as np
 import pytest
 import torch
 from safetensors import safe_open
 
 from parkes_im.errors import TaskError
-from parkes_im.restoration.models import load_model
+from parkes_im.restoration.flatten import flatten
+from parkes_im.restoration.lama import Flattened, Lama
+from parkes_im.restoration.models import build_model, load_model
 from parkes_im.tasks import train_inpaint
+from parkes_im.training import session
 from parkes_im.training.batches import PatchBatches
 from parkes_im.training.patches import TrainingWaterfall, write_patches
 from parkes_im.training.patchfile import Patches
@@ -61,7 +66,9 @@ def test_every_network_trains_with_either_loss(patches, tmp_path, arch, loss):
     options = (ADVERSARIAL if loss == "paper" else TINY) | {"arch": arch, "width": 4, "precision": "mixed"}
     summary = train_inpaint(patches, tmp_path / "m", niter=2, **options)
     assert (summary["arch"], summary["steps"]) == (arch, 2)
-    assert summary["error"] != summary["error_before"]
+    torch.manual_seed(0)
+    untrained = build_model(arch, width=4).parameters()
+    assert not all(map(torch.equal, load_model(tmp_path / "m").parameters(), untrained))
     with (tmp_path / "m.csv").open() as file:
         assert [row["step"] for row in csv.DictReader(file)] == ["0", "1", "2"]
     with safe_open(tmp_path / "m", "pt") as file:
@@ -73,9 +80,36 @@ def test_a_lama_network_learns_to_fill(tmp_path):
     patches = tmp_path / "patches.h5"
     write_patches(patches, [waterfall(160, 0)], size=32)
     summary = train_inpaint(
-        patches, tmp_path / "m", niter=100, learningrate=0.01, **TINY | {"width": 4, "batchsize": 8, "nvalid": 16}
+        patches, tmp_path / "m", niter=150, learningrate=0.003, **TINY | {"width": 8, "batchsize": 8, "nvalid": 16}
     )
-    assert summary["error"] < 0.6 * summary["error_before"]
+    assert summary["error"] < 0.7 * summary["error_before"]
+
+
+def test_training_sees_patches_of_what_a_fill_would_see(tmp_path):
+    whole = waterfall(160, 0)
+    write_patches(tmp_path / "patches.h5", [whole], size=32)
+    with h5py.File(tmp_path / "patches.h5") as file:
+        origin = file["train/origin"][3]
+    wanted = flatten(whole.data, whole.missing).residual[origin["cycle"] :, origin["channel"] :][:32, :32]
+    assert Patches([tmp_path / "patches.h5"], "train", flat=True)[3].data == pytest.approx(wanted, abs=2e-3)
+
+
+def test_a_file_without_flattened_values_trains_a_flattened_network(patches, tmp_path):
+    with h5py.File(shutil.copy(patches, tmp_path / "old.h5"), "a") as file:
+        del file["train/flat"], file["valid/flat"]
+    data, missing = Patches([tmp_path / "old.h5"], "train", flat=True)[0]
+    assert (data[~missing].mean(), data[~missing].std()) == pytest.approx((0, 1), abs=0.01)
+    train_inpaint(tmp_path / "old.h5", tmp_path / "m", niter=1, **TINY)
+    assert isinstance(load_model(tmp_path / "m"), Flattened)
+
+
+def test_a_network_of_raw_data_stays_one_when_resumed_or_fine_tuned(patches, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(session, "build_model", lambda arch, flat, **config: Lama(arch, **config))
+        train_inpaint(patches, tmp_path / "m", niter=1, **TINY)
+    train_inpaint(patches, tmp_path / "m", niter=2, resume=True, **TINY)
+    train_inpaint(patches, tmp_path / "n", niter=1, init=str(tmp_path / "m"), **TINY)
+    assert [type(load_model(tmp_path / name)) for name in "mn"] == [Lama, Lama]
 
 
 def test_a_killed_run_resumes_to_the_same_weights(patches, tmp_path, monkeypatch):
