@@ -20,7 +20,8 @@ cabs:
       classical:
         dtype: List[str]
         required: false
-        info: The classical fills. `mean` is the cycle's mean; the others tune themselves to each waterfall.
+        info: The classical fills. `mean` is the cycle's mean, and `smooth` the model that the LaMa networks start from; the
+          others tune themselves to each waterfall.
       fractions:
         dtype: List[float]
         required: false
@@ -1843,6 +1844,10 @@ cabs:
         dtype: int
         required: false
         info: Steps of training, in place of the scale's. The paper's are 300000.
+      nseeds:
+        dtype: int
+        required: false
+        info: 'How often each network is trained, from different seeds: by default 3 for `small`, and otherwise 1.'
       minutes:
         dtype: float
         required: false
@@ -2773,7 +2778,7 @@ cabs:
       precision:
         dtype: str
         required: false
-        info: '`mixed` uses bfloat16. `auto` does so on GPUs that have it.'
+        info: '`mixed` uses bfloat16. `auto` does so on GPUs that have it, and with `loss=paper` on CPUs that have it.'
         choices:
         - auto
         - mixed
