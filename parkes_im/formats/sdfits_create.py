@@ -52,7 +52,9 @@ def _iso(mjd: Floats) -> Any:
 def _axis(layout: Layout, beam: Ints, cycle: Ints) -> Columns:
     freq, last = layout.freq, layout.freq.size - 1
     step = (freq[-1] - freq[0]) / last if last else layout.channel_width
-    if np.abs(freq - freq[0] - step * np.arange(freq.size)).max() > 0.25 * abs(step):
+    offsets = np.linspace(freq[0], freq[-1], freq.size)
+    offsets -= freq  # in place, as a long band may come a few cycles at a time
+    if max(offsets.max(), -offsets.min()) > 0.25 * abs(step):
         raise TaskError(f"format: SDFITS cannot hold the unevenly spaced channels of window {layout.spw}; use ms")
     return {
         "FREQRES": ("1D", layout.channel_width, "Hz"),
@@ -64,10 +66,12 @@ def _axis(layout: Layout, beam: Ints, cycle: Ints) -> Columns:
 
 
 def _samples(scan: Scan, at: tuple[Any, ...], flags: str, marks: bool) -> Columns:
-    data = scan.data[at]
+    _, npol, ncycle, _ = scan.data.shape
+    whole = len(scan.data) == 1 and np.shape(at[2]) == (ncycle, 1) and at[1] == list(range(npol))
+    data, flagged = (each[0].swapaxes(0, 1) if whole else each[at] for each in (scan.data, scan.flagged))  # no copy
     count = data[0].size
     columns = {"DATA": (f"{count}{'E' if data.itemsize == 4 else 'D'}", data, scan.layout.unit)}
-    columns[flags] = (f"{count}B", scan.flagged[at], "")
+    columns[flags] = (f"{count}B", flagged, "")
     return columns | ({"RESTORED": (f"{count}B", scan.restored[at], "")} if marks else {})
 
 
@@ -219,6 +223,8 @@ class GrowingTable:
                 self.heap.write(values.tobytes())
             elif column.code == "A":
                 own.view(f"S{column.repeat}")[:, 0] = values
+            elif np.ndim(values) == 3:  # they may be a transposed view, which reshaping would copy
+                own.view(column.dtype).reshape(values.shape)[:] = values
             else:
                 own.view(column.dtype)[:] = np.reshape(values, (-1, column.repeat))
         write_at(table.fd, records, table.start + table.nrow * table.width)

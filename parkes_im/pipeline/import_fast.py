@@ -75,11 +75,11 @@ class Diode:
     share: float  # of its power that a row holds when it is on
 
     @classmethod
-    def of(cls, observation: RawObservation, given: Pattern | None) -> "Diode":
+    def of(cls, observation: RawObservation, given: Pattern | None, workers: int) -> "Diode":
         if given and given.on and not observation.whole:
             raise TaskError("file 0001, from which diode= counts, is missing; give it too, or leave diode out")
         count = observation.mjd.size
-        steps = PowerSteps.of(_total_power(observation))
+        steps = PowerSteps.of(_total_power(observation, workers))
         pattern = steps.pattern(given)
         if pattern == NO_DIODE and not given:
             log.warning("%s: no noise diode is seen in the data", observation.name)
@@ -116,7 +116,7 @@ def import_fast(
         diodes = []
         for each in observations:
             with naming(each.name):
-                diodes.append(Diode.of(each, Pattern(*diode) if diode else None))
+                diodes.append(Diode.of(each, Pattern(*diode) if diode else None, workers))
         scans = [
             (each, fired, rows)
             for each, fired in zip(observations, diodes, strict=True)
@@ -188,17 +188,19 @@ def _interval(observation: RawObservation) -> float:
     return float(DAY_S * np.median(np.diff(observation.mjd))) if observation.mjd.size > 1 else 1.0
 
 
-def _total_power(observation: RawObservation) -> Floats:
+def _total_power(observation: RawObservation, workers: int) -> Floats:
     """[row, series], from a few stretches of the band in a few beams."""
     count, rows, beams = observation.first.channels[0], np.arange(observation.mjd.size), list(observation.series)
     size = min(DIODE_CHANNELS, max(count // (2 * DIODE_PLACES), 1))
     starts = np.unique(np.linspace(0.15 * count, 0.85 * count - size, DIODE_PLACES).clip(0).astype(int))
     beams = beams[:: -(-len(beams) // DIODE_BEAMS)]
-    power = [
-        [spectra.mean(axis=1, dtype=float) for spectra in observation.spectra(beam, rows, slice(start, start + size))]
-        for beam, start in product(beams, starts)
-    ]
-    return np.concatenate(power, axis=1)
+
+    def series(place: tuple[int, int]) -> Floats:
+        beam, start = place
+        spectra = observation.spectra(beam, rows, slice(start, start + size))
+        return np.array([np.add.reduce(each, 1, float) for each in spectra]) / size
+
+    return np.concatenate(list(ordered_map(series, product(beams, starts), workers)), axis=1)
 
 
 def _count_unplaced(observation: RawObservation, cabin: CabinTrack | None, outside: Outside) -> int:
