@@ -51,9 +51,10 @@ def compiled(**options: Any) -> Callable[[Callable[P, R]], Callable[P, R]]:
         loop.__qualname__ += f"_{_checksum(Path(loop.__code__.co_filename).parent):08x}"
 
         _notice.loops.add(loop)
+        extra: Any = {"no_cfunc_wrapper": True}  # less to compile and to load
 
         def dispatcher(cached: bool) -> Any:
-            return numba.njit(cache=cached, nogil=True, **options)(loop)
+            return numba.njit(cache=cached, nogil=True, **extra, **options)(loop)
 
         try:
             current = dispatcher(cached=True)
@@ -77,7 +78,8 @@ def compiled(**options: Any) -> Callable[[Callable[P, R]], Callable[P, R]]:
             current = dispatcher(cached=False)
             return current(*args, **kwargs)
 
-        inside: Any = {name: value for name, value in options.items() if name != "inline"}
+        # A loop that is not inlined runs from whichever copy was linked first, and the copies round differently.
+        inside: Any = {name: value for name, value in options.items() if name != "inline"} | {"forceinline": True}
         overload(call, jit_options=inside, strict=False, inline=options.get("inline", "never"))(lambda *_, **__: loop)
         return call
 

@@ -19,7 +19,7 @@ ZERO, ONE, HUGE, NAN = map(f4, (0, 1, 1e7, np.nan))
 
 _OPTIONS: dict[str, Any] = {"fastmath": {"reassoc", "contract", "nsz", "arcp"}, "error_model": "numpy"}
 kernel = compiled(**_OPTIONS)
-helper = register_jitable(**_OPTIONS)  # for what only kernels call
+helper = register_jitable(forceinline=True, **_OPTIONS)  # for what only kernels call; inlined, as in `compiled`
 
 
 @helper

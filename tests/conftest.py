@@ -10,7 +10,7 @@ from hypothesis import settings
 
 from parkes_im.cli import main as command_line
 from parkes_im.formats.spectra import create, open_spectra
-from parkes_im.imaging.gridding import Accumulator, grid_block
+from parkes_im.imaging.gridding import Accumulator, weigh_scan
 from parkes_im.imaging.plan import plan_maps
 from parkes_im.imaging.settings import MapSettings
 from parkes_im.provenance import Source
@@ -73,7 +73,7 @@ def grid():
         settings = MapSettings(**{"outframe": "TOPO", "beamfwhm": 0.4, "beamindex": 0, "avoid": 0} | settings)
         total = Accumulator(plan := plan_maps([Source("mock", [scan.layout for scan in scans])], settings))
         for scan in scans:
-            total.add(grid_block(plan, scan, "mock"))
+            total.add(weigh_scan(plan, scan, "mock"))
         return total.maps()
 
     return maps_of

@@ -93,7 +93,7 @@ class _Fit:
         self, data: Floats, measured: Mask, live: Mask, spectrum: Floats, level: Floats, total_power: bool
     ) -> None:
         self.data, self.measured, self.live, self.total_power = data, measured, live, total_power
-        self.channels, self.cycles = live.nonzero()[0], measured.any(1).nonzero()[0]
+        self.channels, self.cycles = live.nonzero()[0], np.flatnonzero(measured.any(1))
         self.spectrum: Floats = np.where(live, spectrum, 1.0)
         self.sigma = 0.0  # the white noise, at a weight of 1
         self.unit: Floats = np.ones(spectrum.size)

@@ -221,7 +221,7 @@ def _with_smooth_mode(basis: Basis, averages: Averages, left: Floats) -> Basis |
     floor, place, peak = _highest_peak(power, _threshold(averages.sizes, 2, basis.nchan), lowest)
     curves = groups @ (weighted @ polynomials(basis.nchan)[basis.order + 1 : basis.order + 3].T) ** 2
     # Gaps spread what is not yet fitted over all delays, and so raise the floor.
-    demanded = (1.2 * floor * _threshold(averages.sizes, 1, 2) < curves.T).any(1)[: MAX_ORDER - basis.order]
+    demanded = np.max(1.2 * floor * _threshold(averages.sizes, 1, 2) < curves.T, 1)[: MAX_ORDER - basis.order]
     if demanded.any() and curves.sum(1).max() > 1.6 * peak:  # a wave has two modes
         return replace(basis, order=basis.order + (demanded.size if demanded[-1] else 1))
     if not peak or len(basis.ripples) == MAX_RIPPLES:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from parkes_im.imaging.grids import Grid, HealpixGrid
+from parkes_im.imaging.grids import Grid
 from parkes_im.imaging.kernels import Kernel, radial_profile
 from parkes_im.jit import compiled
 from parkes_im.scan import Floats, Ints
@@ -11,35 +11,25 @@ from parkes_im.scan import Floats, Ints
 class Pairs:
     """One grid's pairs of pixel and spectrum, ordered by the spectra's `run` and then by pixel.
 
-    The spectrum `point` counts in `pixels[row]` with the weight `kernel`.
+    The spectrum `point` counts in the grid's place `pixel` with the weight `kernel`.
     """
 
     def __init__(self, kernel: Kernel, grid: Grid, points: Floats, run: Ints) -> None:
         pixel, point, offset, weight = kernel.pairs(grid, points)
         order = np.argsort((run[point] * grid.size + pixel) * len(points) + point)
-        used, self.row = np.unique(pixel[order], return_inverse=True)
-        self.point, self.offset, self.kernel = point[order], offset[order], weight[order]
+        self.pixel, self.point, self.offset, self.kernel = pixel[order], point[order], offset[order], weight[order]
         self.bounds = np.searchsorted(run[self.point], np.arange(run[-1] + 2))
-        self.pixels = grid.pixels[used] if isinstance(grid, HealpixGrid) else used
 
     def deposit(self, planes: Floats, run: int, spectra: Floats, first_point: int) -> None:
-        """Add one run's spectra [point, ...] to planes [row, ...]."""
+        """Add one run's spectra [point, ...] to planes [pixel, ...]."""
         if (pairs := slice(self.bounds[run], self.bounds[run + 1])).stop > pairs.start:
-            _add(planes, self.row[pairs], spectra, self.point[pairs] - first_point, self.kernel[pairs])
+            flat, kernel = spectra.reshape(len(spectra), -1), self.kernel[pairs].astype(planes.dtype, copy=False)
+            _deposit(planes.reshape(len(planes), -1), self.pixel[pairs], flat, self.point[pairs] - first_point, kernel)
 
-    def profile(self, weight: Floats) -> Floats:
-        """[row, node]: the spectra's weights [point] against their squared distance from each pixel."""
-        return radial_profile(self.row, self.offset, self.kernel * weight[self.point], self.pixels.size)
-
-
-def add_rows(total: Floats, rows: Ints, part: Floats) -> None:
-    """`total[rows] += part`, without copies."""
-    _add(total, rows, part, np.arange(rows.size), np.ones(rows.size))
-
-
-def _add(planes: Floats, row: Ints, spectra: Floats, point: Ints, kernel: Floats) -> None:
-    flat = planes.reshape(len(planes), -1), spectra.reshape(len(spectra), -1)
-    _deposit(flat[0], row, flat[1], point, kernel.astype(planes.dtype, copy=False))
+    def add_profile(self, profile: Floats, weight: Floats) -> None:
+        """Add to [pixel, node] the spectra's weights [point], against their squared distance from each pixel."""
+        used, row = np.unique(self.pixel, return_inverse=True)
+        profile[used] += radial_profile(row, self.offset, self.kernel * weight[self.point], used.size)
 
 
 @compiled(fastmath={"contract"})

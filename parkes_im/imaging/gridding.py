@@ -1,6 +1,6 @@
-"""Gridding as sums that add up: each block is gridded alone, in any process, and the maps are ratios of the totals."""
+"""Gridding: each block is modelled and weighted alone, in any process, and added to sums whose ratios are the maps."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from itertools import pairwise
@@ -13,7 +13,7 @@ from parkes_im.errors import TaskError
 from parkes_im.imaging import footprint
 from parkes_im.imaging.channels import COMMON, MEASURED, MODEL, RESIDUAL, RESTORED, WEIGHT, Placement, weighted_spectra
 from parkes_im.imaging.cube import Cube, per_gridded_beam
-from parkes_im.imaging.deposit import Pairs, add_rows
+from parkes_im.imaging.deposit import Pairs
 from parkes_im.imaging.grids import Grid
 from parkes_im.imaging.kernels import PROFILE_NODES
 from parkes_im.imaging.plan import Plan, located
@@ -28,34 +28,27 @@ _MAX_WINDOW = 1 << 14
 
 
 class Layer(NamedTuple):
-    """Sums on some pixels of one grid."""
+    """The sums on one grid."""
 
-    number: int  # the HEALPix subsets of the split come first, and the images follow
-    by_noise: bool  # whether the weights are measured; else they are the header's, which may be in another unit
-    pixels: Ints  # HEALPix numbers, or places in the image
     model: Floats  # [pixel, plane, channel]
     residual: Floats
     profile: Floats  # [pixel, node]: weight against squared distance
 
     @classmethod
-    def empty(cls, number: int, by_noise: bool, pixels: Ints, nchan: int) -> "Layer":
+    def empty(cls, size: int, nchan: int) -> "Layer":
         # Pages of these arrays take memory only once they are written.
-        planes = np.zeros((pixels.size, 2, nchan)), np.zeros((pixels.size, 4, nchan), np.float32)
-        return cls(number, by_noise, pixels, *planes, np.zeros((pixels.size, PROFILE_NODES)))
-
-    @property
-    def sums(self) -> tuple[Floats, Floats, Floats]:
-        return self.model, self.residual, self.profile
+        planes = np.zeros((size, 2, nchan)), np.zeros((size, 4, nchan), np.float32)
+        return cls(*planes, np.zeros((size, PROFILE_NODES)))
 
 
-@dataclass(frozen=True)
-class Sums:
-    """The gridded part of a survey."""
+class WeightedBlock(NamedTuple):
+    """What one block gives to one subset of the split, ready to be gridded."""
 
-    layers: tuple[Layer, ...] = ()
-    scans: tuple[tuple[int, ScanRecord], ...] = ()  # each with its subset
-    unit: str = ""
-    noise: tuple[BlockNoise, ...] = ()
+    subset: int
+    layout: Layout
+    waterfalls: tuple[WeightedWaterfall | None, ...]  # [beam]; None if it is left out
+    noise: BlockNoise
+    record: ScanRecord
 
 
 @dataclass(frozen=True)
@@ -66,18 +59,17 @@ class Maps:
     noise: tuple[BlockNoise, ...] = field(default=(), repr=False)
 
 
-def grid_block(plan: Plan, scan: Scan, source: str = "") -> Sums:
-    """Grid one block of the source of that name."""
+def weigh_scan(plan: Plan, scan: Scan, source: str = "") -> list[WeightedBlock]:
+    """Model and weight one block of the source of that name. Nothing comes of one that is not mapped."""
     scan, origin = replace(scan, layout=located(scan.layout, plan.settings)), plan.origins.get(source, source)
-    layers, scans, noise = [], [], []
+    blocks = []
     for subset, piece in plan.split.cut(source, scan) if plan.includes(scan.layout) else ():
-        waterfalls, report = weigh_block(plan, piece, origin)
-        grids: dict[int, Grid] = {subset: plan.sphere, **dict(enumerate(plan.images, plan.split.count))}
-        own = _grid_waterfalls(plan, piece.layout, waterfalls, grids, by_noise=bool(np.isfinite(report.noise).any()))
-        layers += own
-        scans += [(subset, record(piece, origin))] * bool(own)
-        noise.append(report)
-    return Sums(tuple(layers), tuple(scans), fits_unit(scan.layout.unit), tuple(noise))
+        waterfalls, noise = weigh_block(plan, piece, origin)
+        without_fits = tuple(each and replace(each, baseline=None) for each in waterfalls)
+        blocks.append(
+            WeightedBlock(subset, replace(piece.layout, address=None), without_fits, noise, record(piece, origin))
+        )
+    return blocks
 
 
 def placement(plan: Plan, layout: Layout, vectors: Floats) -> Placement:
@@ -87,69 +79,31 @@ def placement(plan: Plan, layout: Layout, vectors: Floats) -> Placement:
     return Placement(start, stride, *np.clip(plan.axis.spanned(layout, start, stride), *plan.span))
 
 
-def _grid_waterfalls(
-    plan: Plan,
-    layout: Layout,
-    waterfalls: Sequence[WeightedWaterfall | None],
-    grids: dict[int, Grid],
-    *,
-    by_noise: bool,
-) -> list[Layer]:
-    vectors, size = sky.pointing(layout), plan.axis.size
-    place, descending = placement(plan, layout, vectors), bool(layout.freq[-1] < layout.freq[0])
-    known = np.isfinite(vectors[..., 0]) & np.array([bool(waterfall) for waterfall in waterfalls])[:, None]
-    if not known.any():
-        return []
-    beam, cycle = (np.array(index) for index in np.nonzero(known))
-    length = max(16, _CACHE_BYTES // (_VOXEL_BYTES * size))
-    run = np.cumsum((np.diff(beam, prepend=0) > 0) | (np.arange(beam.size) % length == 0)) - 1
-    bounds = np.searchsorted(run, np.arange(run[-1] + 2))
-    points = sky.convert(vectors[known], "icrs", plan.sphere.frame)
-    pairs = {number: Pairs(plan.kernel, grid, points, run) for number, grid in grids.items()}
-    layers = [Layer.empty(number, by_noise, each.pixels, size) for number, each in pairs.items() if each.pixels.size]
-
-    totals = np.empty(beam.size)
-    for number, (start, stop) in enumerate(pairwise(bounds)):
-        waterfall, at = waterfalls[beam[start]], (beam[start], cycle[start:stop])
-        assert waterfall
-        model, residual = weighted_spectra(waterfall, at[1], Placement(*(each[at] for each in place)), descending, size)
-        totals[start:stop] = model[:, COMMON].sum(-1)
-        for layer in layers:
-            pairs[layer.number].deposit(layer.model, number, model, start)
-            pairs[layer.number].deposit(layer.residual, number, residual, start)
-    return [layer._replace(profile=pairs[layer.number].profile(totals)) for layer in layers if totals.any()]
-
-
 class Accumulator:
-    """The running total of sums made under one plan. Add them in a fixed order, and results repeat bit for bit."""
+    """The running sums of a plan's maps. Add blocks in a fixed order, and results repeat bit for bit.
 
-    def __init__(self, plan: Plan) -> None:
-        self.plan, self.subsets = plan, plan.split.count
+    The HEALPix subsets of the split are numbered first, and the images follow. Without `sphere`, only those are made.
+    """
+
+    def __init__(self, plan: Plan, *, sphere: bool = True) -> None:
+        self.plan, self.subsets, self.sphere = plan, plan.split.count, sphere
+        # By number, and by whether the weights are measured; else they are the header's, which may be in another unit.
         self.layers: dict[tuple[int, bool], Layer] = {}
-        self.scans: list[tuple[int, ScanRecord]] = []
+        self.scans: list[tuple[int, ScanRecord]] = []  # each with its subset
         self.noise: list[BlockNoise] = []
         self.unit = ""
 
-    def add(self, sums: Sums) -> None:
-        if sums.scans and self.scans and sums.unit != self.unit:
-            origin = sums.scans[0][1].origin
-            raise TaskError(f"{origin}: data in {sums.unit!r} cannot be mapped with data in {self.unit!r}")
-        self.unit = sums.unit if sums.scans else self.unit
-        for layer in sums.layers:
-            total = self._layer(layer.number, layer.by_noise)
-            for whole, part in zip(total.sums, layer.sums, strict=True):
-                add_rows(whole, np.searchsorted(total.pixels, layer.pixels), part)
-        self.scans += sums.scans
-        self.noise += sums.noise
-
-    def sums(self) -> Sums:
-        """The total so far, on the pixels that it touches."""
-        layers = []
-        for layer in self.layers.values():
-            if (rows := np.flatnonzero(layer.profile.any(-1))).size:
-                touched = (part[rows] for part in layer.sums)
-                layers.append(Layer(layer.number, layer.by_noise, layer.pixels[rows], *touched))
-        return Sums(tuple(layers), tuple(self.scans), self.unit, tuple(self.noise))
+    def add(self, blocks: Iterable[WeightedBlock]) -> None:
+        for block in blocks:
+            self.noise.append(block.noise)
+            if self._grid(block):
+                unit = fits_unit(block.layout.unit)
+                if self.scans and unit != self.unit:
+                    raise TaskError(
+                        f"{block.record.origin}: data in {unit!r} cannot be mapped with data in {self.unit!r}"
+                    )
+                self.unit = unit
+                self.scans.append((block.subset, block.record))
 
     def maps(self) -> Maps:
         if not self.scans:
@@ -161,32 +115,57 @@ class Accumulator:
         rows = np.flatnonzero(self._deep_enough(sphere, self._profile(subsets)))
         grid = replace(sphere, pixels=sphere.pixels[rows])
         halves = tuple(self._cube(grid, rows, [subset]) for subset in subsets if self.subsets > 1)
-        return Maps(self._cube(grid, rows, subsets), tuple(self._images()), halves, tuple(self.noise))
+        return Maps(self._cube(grid, rows, subsets), self.images(), halves, tuple(self.noise))
 
-    def _layer(self, number: int, by_noise: bool) -> Layer:
-        if (number, by_noise) not in self.layers:
-            image = number - self.subsets
-            pixels = self.plan.sphere.pixels if image < 0 else np.arange(self.plan.images[image].size)
-            self.layers[number, by_noise] = Layer.empty(number, by_noise, pixels, self.plan.axis.size)
-        return self.layers[number, by_noise]
+    def images(self) -> tuple[Cube, ...]:
+        """The WCS cubes of the fields that have data."""
+        grids = dict(enumerate(self.plan.images, self.subsets))
+        numbers = sorted({number for (number, _), layer in self.layers.items() if layer.profile.any()} & grids.keys())
+        if grids and not numbers:
+            raise TaskError("no data fall on the given grid; check phasecenter, imsize and cell")
+        return tuple(per_gridded_beam(self._cube(grids[n], np.arange(grids[n].size), [n])) for n in numbers)
+
+    def _grid(self, block: WeightedBlock) -> bool:
+        """Add a block's spectra to the sums, and say whether any of them count."""
+        plan, layout, size = self.plan, block.layout, self.plan.axis.size
+        vectors = sky.pointing(layout)
+        known = np.isfinite(vectors[..., 0]) & np.array([bool(each) for each in block.waterfalls])[:, None]
+        if not known.any():
+            return False
+        place, descending = placement(plan, layout, vectors), bool(layout.freq[-1] < layout.freq[0])
+        beam, cycle = (np.array(index) for index in np.nonzero(known))
+        length = max(16, _CACHE_BYTES // (_VOXEL_BYTES * size))
+        run = np.cumsum((np.diff(beam, prepend=beam[0]) > 0) | (np.arange(beam.size) % length == 0)) - 1
+        points, by_noise = sky.convert(vectors[known], "icrs", plan.sphere.frame), np.isfinite(block.noise.noise).any()
+        grids: dict[int, Grid] = {block.subset: plan.sphere} if self.sphere else {}
+        targets = []
+        for number, grid in (grids | dict(enumerate(plan.images, self.subsets))).items():
+            if (pairs := Pairs(plan.kernel, grid, points, run)).pixel.size:
+                if (key := (number, bool(by_noise))) not in self.layers:
+                    self.layers[key] = Layer.empty(grid.size, size)
+                targets.append((pairs, self.layers[key]))
+
+        totals = np.empty(beam.size)
+        for number, (start, stop) in enumerate(pairwise(np.searchsorted(run, np.arange(run[-1] + 2)))):
+            waterfall, at = block.waterfalls[beam[start]], (beam[start], cycle[start:stop])
+            assert waterfall
+            own = Placement(*(each[at] for each in place))
+            model, residual = weighted_spectra(waterfall, at[1], own, descending, size)
+            totals[start:stop] = model[:, COMMON].sum(-1)
+            for pairs, layer in targets:
+                pairs.deposit(layer.model, number, model, start)
+                pairs.deposit(layer.residual, number, residual, start)
+        for pairs, layer in targets:
+            pairs.add_profile(layer.profile, totals)
+        return bool(targets and totals.any())
 
     def _scaled(self, numbers: Sequence[int]) -> list[tuple[Layer, float]]:
         """The layers of these numbers, each with the factor that puts its weights on one scale."""
         scale = header_scale(self.noise)
-        return [(layer, 1.0 if layer.by_noise else scale) for layer in self.layers.values() if layer.number in numbers]
+        return [(layer, 1.0 if by_noise else scale) for (n, by_noise), layer in self.layers.items() if n in numbers]
 
     def _profile(self, numbers: Sequence[int]) -> Floats:
         return np.sum([layer.profile * scale for layer, scale in self._scaled(numbers)], 0)
-
-    def _images(self) -> Iterator[Cube]:
-        numbers = sorted(
-            {layer.number for layer in self.layers.values() if layer.profile.any()} - {*range(self.subsets)}
-        )
-        if self.plan.images and not numbers:
-            raise TaskError("no data fall on the given grid; check phasecenter, imsize and cell")
-        for number in numbers:
-            grid = self.plan.images[number - self.subsets]
-            yield per_gridded_beam(self._cube(grid, np.arange(grid.size), [number]))
 
     def _deep_enough(self, grid: Grid, profile: Floats) -> Mask:
         """Pixels with `minweight` of their field's median weight: the others hold the sky from some way off."""

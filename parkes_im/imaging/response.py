@@ -58,7 +58,7 @@ class BlockResponse:
     carried: Floats  # [point, channel]: the weight of the samples that hold the signal
     kernel: sparse.csr_array  # [row, point]
     rows: Ints  # places on the plan's sphere
-    by_noise: bool  # as `Layer.by_noise`
+    by_noise: bool  # whether its weights are measured, and not the header's
 
     @classmethod
     def of(cls, plan: Plan, scan: Scan, fits: Sequence[Baseline | None]) -> "tuple[BlockResponse, Floats] | None":

@@ -16,7 +16,7 @@ from parkes_im.formats.cubes import write_cube, write_weights
 from parkes_im.formats.spectra import open_spectra
 from parkes_im.formats.wavenumbers import amplitude_table
 from parkes_im.imaging.cube import Cube
-from parkes_im.imaging.gridding import Accumulator, Maps, Sums, grid_block
+from parkes_im.imaging.gridding import Accumulator, Maps, WeightedBlock, weigh_scan
 from parkes_im.imaging.grids import HealpixGrid
 from parkes_im.imaging.plan import Plan
 from parkes_im.parallel import ordered_map
@@ -60,14 +60,14 @@ def grid_scans(plan: Plan, sides: Sequence[str], blocks: Iterable[tuple[int, str
     plans = [plan, *(replace(plan, images=()) for _ in sides[1:])]
     totals = [Accumulator(each) for each in plans]
 
-    def grid(job: tuple[int, str, Scan]) -> tuple[int, Sums]:
+    def grid(job: tuple[int, str, Scan]) -> tuple[int, list[WeightedBlock]]:
         side, source, scan = job
         with naming(source):
-            return side, grid_block(plans[side], scan, source)
+            return side, weigh_scan(plans[side], scan, source)
 
     with closing(ordered_map(grid, blocks, workers)) as parts:
-        for side, sums in progress(parts, "gridding"):
-            totals[side].add(sums)
+        for side, weighted in progress(parts, "gridding"):
+            totals[side].add(weighted)
     maps = []
     for name in sides:
         with naming(name):
@@ -106,13 +106,16 @@ def field_label(number: int) -> str:
 
 def write_maps(paths: Mapping[str, Path], maps: Maps, history: Sequence[str]) -> None:
     """Write the cubes to those of `product_paths`, or drafts of them."""
-    maps = with_history(maps, history)
     cubes = {"healpix.fits": maps.sphere} | {f"half{n}.healpix.fits": half for n, half in enumerate(maps.halves, 1)}
-    for number, image in enumerate(maps.images):
-        cubes[f"{field_label(number)}cube.fits"] = image
-        write_weights(paths[f"{field_label(number)}weight.fits"], image)
     for ending, cube in cubes.items():
-        write_cube(paths[ending], cube)
+        write_cube(paths[ending], replace(cube, history=tuple(history)))
+    write_images(paths, maps.images, history)
+
+
+def write_images(paths: Mapping[str, Path], images: Sequence[Cube], history: Sequence[str]) -> None:
+    for number, image in enumerate(replace(each, history=tuple(history)) for each in images):
+        write_cube(paths[f"{field_label(number)}cube.fits"], image)
+        write_weights(paths[f"{field_label(number)}weight.fits"], image)
 
 
 def write_spectrum(

@@ -14,7 +14,7 @@ from parkes_im.calibration.stage import Calibrate
 from parkes_im.errors import naming
 from parkes_im.formats.spectra import open_spectra
 from parkes_im.imaging.cube import Cube
-from parkes_im.imaging.gridding import Accumulator, Maps, Sums, grid_block
+from parkes_im.imaging.gridding import Accumulator, Maps, WeightedBlock, weigh_scan
 from parkes_im.imaging.plan import Plan, located
 from parkes_im.imaging.receivers import header_scale
 from parkes_im.imaging.response import BlockResponse, signal_doppler
@@ -48,7 +48,7 @@ class Injection:
         steps, totals = self.survey.steps, [Accumulator(self.plan) for _ in self.maps]
         restore = steps.restore and replace(steps.restore, check="none")
 
-        def work(job: tuple[Input, Scan, Scan]) -> tuple[int, Sums]:
+        def work(job: tuple[Input, Scan, Scan]) -> tuple[int, list[WeightedBlock]]:
             source, raw, flagged = job
             with naming(source.name):
                 flag = steps.flag(source.source.layouts) if reflag else None
@@ -58,11 +58,11 @@ class Injection:
                 with np.errstate(all="ignore"):  # anything may lie under a flag
                     data[:, raw.layout.stokes_i] += mock
                 chain = Chain([stage for stage in (flag, restore, source.calibration) if stage])
-                return source.side, grid_block(self.plan, chain(replace(raw, data=data))[0], source.name)
+                return source.side, weigh_scan(self.plan, chain(replace(raw, data=data))[0], source.name)
 
         with closing(ordered_map(work, self._raw_and_flagged(), self.workers)) as results:
-            for side, sums in progress(results, "reducing with a mock"):
-                totals[side].add(sums)
+            for side, weighted in progress(results, "reducing with a mock"):
+                totals[side].add(weighted)
         injected = self._measured([total.maps() for total in totals])
         return [_change(*pair) for pair in zip(self.cubes, injected, strict=True)]
 

@@ -1,4 +1,4 @@
-"""A survey's files, cut into parts that are flagged and restored one by one, in any process."""
+"""A survey's files, cut into parts that are flagged, restored and calibrated one by one, in any process."""
 
 import atexit
 import threading
@@ -13,9 +13,10 @@ import numpy as np
 from parkes_im.errors import TaskError, naming
 from parkes_im.formats.base import Spectra
 from parkes_im.formats.spectra import open_spectra
-from parkes_im.parallel import ordered_map
+from parkes_im.parallel import explain, ordered_map
 from parkes_im.pipeline import workdir
 from parkes_im.pipeline.stream import Chain, Stage, apply
+from parkes_im.pipeline.weighing import Gridded, Weighing
 from parkes_im.scan import Layout, Scan
 from parkes_im.selection.picks import Pick
 
@@ -82,12 +83,20 @@ class Part:
     path: Path
     code: str = field(default_factory=workdir.code_digest)
 
+    @property
+    def is_due(self) -> bool:
+        return bool(self.stages) and not workdir.is_done(self.path)
+
+    def raw(self, number: int) -> Scan:
+        return reader.read(self.file, number, self.shortcuts[number])
+
     def block(self, number: int) -> Scan:
-        return workdir.load(self.path, f"block{number}")
+        """As the stages left it."""
+        return workdir.load(self.path, f"block{number}") if self.stages else self.raw(number)
 
     def tallies(self) -> tuple[dict[str, Any], ...]:
         """For each piece of each block, every stage's tally."""
-        return workdir.load(self.path, "tallies")
+        return workdir.load(self.path, "tallies") if self.stages else ()
 
 
 def share_out(layouts: Sequence[Layout], picks: Sequence[Pick]) -> Iterator[dict[int, Pick]]:
@@ -104,24 +113,36 @@ def share_out(layouts: Sequence[Layout], picks: Sequence[Pick]) -> Iterator[dict
         yield run
 
 
-def process(part: Part, cores: int) -> None:
-    """Pass a part through its stages, and keep the result."""
+def process(job: tuple[Part, Weighing | None], cores: int) -> None:
+    """Pass a part through its stages, unless that is done, and through any weighing. Keep the results.
+
+    Weighing leaves `weighted{number}` for each block, and `found`: by number, what it found, or why it failed.
+    """
+    part, weighing = job
     if part.code != workdir.code_digest():
         raise TaskError("its worker has another version of parkes_im; install the same everywhere, and restart Python")
-    chain = Chain(list(part.stages.values()))
+    chain, due = Chain(list(part.stages.values())), part.is_due
+    done: dict[str, Any] = {}
+    weighted: dict[str, Any] = {}
 
-    def work(job: tuple[int, Scan]) -> tuple[Scan, list[tuple[Any, ...]]]:
-        number, before = job
-        after, tallies = apply(chain, before, part.picks[number])
-        return _plain(after), tallies
+    def work(item: tuple[int, Scan]) -> tuple[list[tuple[Any, ...]], Sequence[Gridded] | str]:
+        number, scan = item
+        scan, tallies = apply(chain, scan, part.picks[number]) if due else (scan, [])
+        if due:
+            done[f"block{number}"] = replace(scan, layout=replace(scan.layout, address=None))
+        if not weighing:
+            return tallies, ()
+        try:
+            weighted[f"weighted{number}"], found = weighing(number, scan, part.picks[number])
+        except Exception as error:
+            return tallies, explain(error)
+        return tallies, found
 
     with naming(part.file.path):
-        jobs = ((number, reader.read(part.file, number, part.shortcuts[number])) for number in part.picks)
-        blocks, tallies = zip(*ordered_map(work, jobs, cores), strict=True)
-    values: dict[str, Any] = {f"block{number}": block for number, block in zip(part.picks, blocks, strict=True)}
-    named = [dict(zip(part.stages, piece, strict=True)) for pieces in tallies for piece in pieces]
-    workdir.save(part.path, values | {"tallies": named})
-
-
-def _plain(scan: Scan) -> Scan:
-    return replace(scan, layout=replace(scan.layout, address=None))
+        blocks = ((number, part.raw(number) if due else part.block(number)) for number in part.picks)
+        tallies, found = zip(*ordered_map(work, blocks, cores), strict=True)
+    if due:
+        named = [dict(zip(part.stages, piece, strict=True)) for pieces in tallies for piece in pieces]
+        workdir.save(part.path, done | {"tallies": named})
+    if weighing:
+        workdir.save(weighing.path, weighted | {"found": dict(zip(part.picks, found, strict=True))})

@@ -36,6 +36,7 @@ from parkes_im.selection import Selection
 
 log = logging.getLogger(__name__)
 
+_FEW_VOXELS = 1 << 22  # images of fewer are gridded along with the HEALPix maps
 _ENDINGS = ("modes.fits", "pk.fits", "stack.fits", "nulls.fits", "html")
 
 
@@ -70,14 +71,18 @@ def reduce_survey(
     if restore := steps.restore:
         (replace(restore, device="cpu") if resources.scheduler else restore).load()
 
-    survey = Reduction(sides, steps, selection, resources.workdir, like)
+    survey = Reduction(sides, steps, selection, resources.workdir, like, resources.keepwork)
     if mocks:
         loss.refuse_processed(survey)
     for path in _paths(prefix, survey, mocks).values():
         check_output(path, overwrite=overwrite)
     with workdir.claimed(resources.workdir), closing(reader):
         survey.restore(resources.workers, resources.scheduler)
-        maps = survey.maps(resources.workers)
+        plan = survey.plan
+        early = sum(grid.size for grid in plan.images) * plan.axis.size < _FEW_VOXELS or bool(
+            other and other.grid in plan.images
+        )
+        maps = survey.maps(resources.workers, resources.scheduler, with_images=early)
         if mocks:
             with naming(infiles[0]):
                 tables = loss.transfers(survey, maps, measure, mocks, resources.workers)
@@ -85,7 +90,10 @@ def reduce_survey(
         paths = _paths(prefix, survey, mocks)
         with staged_all(list(paths.values()), overwrite=overwrite) as staged:
             drafts = dict(zip(paths, staged, strict=True))
-            summary = _finish(survey, maps, other, measure, drafts, resources.workers)
+            images, lines = maps[0].images, _history(survey)
+            summary, cleaning = _finish(survey, maps, other, measure, drafts, lines)
+            del maps  # large images are gridded only now, so that the two kinds of map need not be held at once
+            _write_images(images if early else survey.images(), cleaning, drafts, lines, resources.workers)
             written = [paths[ending] for ending, draft in drafts.items() if draft.exists()]
         if not survey.failures:
             workdir.prune(resources.workdir, survey.entries if resources.keepwork else ())
@@ -104,21 +112,22 @@ def _paths(prefix: Path, survey: Reduction, mocks: MockSettings | None) -> dict[
     return image.product_paths(prefix, survey.plan, cleaned=True) | own
 
 
+def _history(survey: Reduction) -> tuple[str, ...]:
+    lost = (ascii(f"parkes_im left out {describe_failure(failure.by_name())}")[1:-1] for failure in survey.failures)
+    return (*survey.inputs[0].source.history, history(), *lost)
+
+
 def _finish(
     survey: Reduction,
     maps: Sequence[Maps],
     other: Cube | None,
     measure: Measurement,
     drafts: Mapping[str, Path],
-    workers: int,
-) -> Summary:
-    """Clean, measure and write everything."""
+    lines: tuple[str, ...],
+) -> tuple[Summary, CleanSettings | None]:
+    """Clean, measure and write all but the WCS cubes. The settings are those that the cleaning came to."""
     ours, name = maps[0], survey.inputs[0].name
-    lines = (*survey.inputs[0].source.history, history())
-    lines += tuple(
-        ascii(f"parkes_im left out {describe_failure(failure.by_name())}")[1:-1] for failure in survey.failures
-    )
-    image.write_maps(drafts, ours, lines)
+    image.write_maps(drafts, replace(ours, images=()), lines)
     # A WCS cube is crossed with our maps on its own grid.
     cubes = {"": ours.images[0] if other and other.grid in survey.plan.images else ours.sphere}
     cubes |= {f"half{number}.": half for number, half in enumerate(ours.halves, 1)}
@@ -136,8 +145,7 @@ def _finish(
     for label, result in results.items():
         cubes[label] = result.cube
         write_cube(drafts[f"{label}clean.fits"], replace(result.cube, history=lines))
-    if cleaned := results.get(""):
-        _clean_images(ours.images, cleaned.settings, drafts, lines, workers)
+    cleaned = results.get("")
     eigenvalues = _save_modes(cleaned, drafts["modes.fits"], lines)
 
     crossed = [cubes[label] for label in groups[-1]]
@@ -158,13 +166,20 @@ def _finish(
     summary |= further.summary()
     details |= {"eigenvalues": eigenvalues, "dirty": dirty, "clean": cleaned and cleaned.cube, "power": power}
     write_report(drafts["html"], survey, summary, details | {"results": list(further.sections())})
-    return summary
+    return summary, cleaned.settings if cleaned else None
 
 
-def _clean_images(
-    images: Sequence[Cube], settings: CleanSettings, drafts: Mapping[str, Path], lines: tuple[str, ...], workers: int
+def _write_images(
+    images: Sequence[Cube],
+    settings: CleanSettings | None,
+    drafts: Mapping[str, Path],
+    lines: tuple[str, ...],
+    workers: int,
 ) -> None:
     """These are for looking at, so a field too small to clean does not stop the measurement."""
+    image.write_images(drafts, images, lines)
+    if not settings:
+        return
     for number, cube in enumerate(images):
         try:
             (cleaned,) = clean_cubes([cube], settings, workers)

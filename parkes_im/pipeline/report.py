@@ -111,7 +111,9 @@ def _examples(inputs: Sequence[Input]) -> Iterator[Example]:
     @lru_cache(1)
     def read(each: Input, number: int) -> tuple[Scan, Scan]:
         after = each.block(number)
-        return reader.read(each.file, number, each.shortcuts[number]) if each.parts else after, after
+        return reader.read(each.file, number, each.shortcuts[number]) if any(
+            part.stages for part in each.parts
+        ) else after, after
 
     for lost, row in sorted(worst.values(), key=lambda pair: -pair[0])[:_WORST]:
         yield _example(row, *read(row.file, row.block), f"Among the worst, losing {lost:.0%} of its time")

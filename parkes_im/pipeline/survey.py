@@ -17,15 +17,15 @@ from parkes_im.errors import TaskError, naming
 from parkes_im.formats.base import need_space
 from parkes_im.formats.spectra import open_spectra
 from parkes_im.imaging.cube import Cube
-from parkes_im.imaging.gridding import Accumulator, Maps, Sums, grid_block
+from parkes_im.imaging.gridding import Accumulator, Maps
 from parkes_im.imaging.plan import Plan, plan_maps
-from parkes_im.imaging.receivers import BlockNoise
-from parkes_im.parallel import explain, ordered_map, run_jobs
-from parkes_im.pipeline import workdir
+from parkes_im.parallel import explain, run_jobs
+from parkes_im.pipeline import kept_maps, workdir
 from parkes_im.pipeline.calibrate import measure_scales
 from parkes_im.pipeline.parts import File, Part, Shortcut, process, reader, share_out
 from parkes_im.pipeline.steps import Steps
 from parkes_im.pipeline.stream import Stage, refuse_stride
+from parkes_im.pipeline.weighing import Gridded, Weighing
 from parkes_im.provenance import Processing, Source, describe, fits_unit, followed_by
 from parkes_im.runtime.progress import progress
 from parkes_im.scan import Scan
@@ -43,16 +43,6 @@ class Failure(NamedTuple):
     def by_name(self) -> "Failure":
         """Without the user's folders."""
         return self._replace(file=Path(self.file).name)
-
-
-class Gridded(NamedTuple):
-    """What calibration and gridding found in one piece of a block."""
-
-    number: int  # of the block
-    piece: int
-    counts: calibrate.CalibrationCounts | None
-    noise: tuple[BlockNoise, ...]  # none if it is not mapped
-    flagged: dict[int, float]  # by beam, the share of the mapped samples that hold no measurement
 
 
 @dataclass(eq=False)
@@ -92,36 +82,40 @@ class Input:
         part = next((part for part in self.parts if number in part.picks), None)
         return part.block(number) if part else reader.read(self.file, number, self.shortcuts[number])
 
+    @property
+    def needs_scales(self) -> bool:
+        """Whether its calibration must wait until all its blocks are flagged."""
+        return bool(self.calibration and self.calibration.scale in ("diode", "calibrator"))
+
     def measure_scales(self, settings: CalibrationSettings | None) -> None:
         if self.calibration and settings:
             picks = [replace(pick, beams=pick.beams & (n not in self.lost)) for n, pick in enumerate(self.selected)]
             self.calibration = measure_scales(self.calibration, self.source.layouts, picks, self.block)
 
-    def grid(self, number: int, plan: Plan) -> list[tuple[Sums, Gridded]]:
-        """Calibrate and grid each picked piece of a block."""
-        pick, scans = self.selected[number], [self.block(number)]
-        done: list[tuple[Sums, Gridded]] = []
-        if not pick.everything:
-            scans = [piece.cut(scans[0]) for piece in pick.pieces()]
-        while scans:
-            flagged = _flagged_shares(scans[0]) if plan.includes(scans[0].layout) else {}
-            scan, counts = self.calibration(scans.pop(0)) if self.calibration else (scans.pop(0), None)
-            sums = grid_block(plan, scan, self.name)
-            done.append((sums, Gridded(number, len(done), counts, sums.noise, flagged)))
-        return done
-
 
 class Reduction:
-    """Making one reads the files' headers and plans the maps, so that wrong settings cost no work."""
+    """Making one reads the files' headers and plans the maps, so that wrong settings cost no work.
+
+    With `keep`, the maps are left in the work `folder` for later runs.
+    """
 
     def __init__(
-        self, sides: Sequence[Sequence[Path]], steps: Steps, selection: Selection, folder: Path, like: Cube | None
+        self,
+        sides: Sequence[Sequence[Path]],
+        steps: Steps,
+        selection: Selection,
+        folder: Path,
+        like: Cube | None,
+        keep: bool = True,
     ) -> None:
         refuse_stride(selection)
         self.steps, self.folder, self.like, self.sides = steps, folder, like, len(sides)
         self.failures: list[Failure] = []
         self.inputs: list[Input] = []
         self.entries: list[Path] = []  # the work that this run stands on
+        self.keep = keep
+        self._image_entry: Path | None = None
+        self._weighted: dict[Part, Path] = {}  # for this run alone, as they depend on the whole plan
         self.counts = {"parts": 0, "parts_reused": 0, "maps_reused": False}
         for side, path in progress([(side, path) for side, paths in enumerate(sides) for path in paths], "headers"):
             with self._sparing(str(path)):
@@ -140,47 +134,78 @@ class Reduction:
         self.plan = self._plan()
 
     def restore(self, workers: int, scheduler: str) -> None:
-        """Flag and restore each part that is not yet in the work folder."""
-        parts = [(each, part) for each in self.inputs for part in each.parts]
-        due = [(each, part) for each, part in parts if not workdir.is_done(part.path)]
+        """Flag and restore each part that is not yet in the work folder; and weight it, if its scale is known."""
+        parts = [(each, part) for each in self.inputs for part in each.parts if part.stages]
+        due = [(each, part) for each, part in parts if part.is_due]
         self.entries += [part.path for _, part in parts]
         self.counts |= {"parts": len(parts), "parts_reused": len(parts) - len(due)}
-        if not due:
-            return
-        samples = sum(int(np.prod(each.source.layouts[n].shape)) for each, part in due for n in part.picks)
-        need_space(due[0][1].path, round(4.25 * samples))
-        log.info("flagging and restoring %d of %d parts", len(due), len(parts))
-        with closing(run_jobs(process, [part for _, part in due], workers, scheduler)) as outcomes:
-            errors = sorted(outcome for outcome in progress(outcomes, "restoring", len(due)) if outcome.error)
-        for number, error in errors:
-            each, part = due[number]
-            self._fail(each.name, error.removeprefix(f"{each.file.path}: "), list(part.picks))
-        if errors:
-            self.plan = self._plan()
+        if due:
+            log.info("flagging and restoring %d of %d parts", len(due), len(parts))
+            jobs = [(each, part, not each.needs_scales) for each, part in due]
+            if not self._run(jobs, workers, scheduler, "restoring"):
+                self.plan, self._weighted = self._plan(), {}
 
-    def maps(self, workers: int) -> list[Maps]:
-        """Calibrate and grid, for each side."""
-        calibration, ancillary = self.steps.calibrate, self.steps.ancillary
+    def maps(self, workers: int, scheduler: str = "", *, with_images: bool = True) -> list[Maps]:
+        """Calibrate and grid, for each side. Leaving the images to `images` halves the memory."""
+        calibration, ancillary, plan = self.steps.calibrate, self.steps.ancillary, self.plan
         others = [File.of(path) for path in (self.steps.calibration.calfile, ancillary.like, *ancillary.cross) if path]
         facts = [(each.name, each.file, _codes(each.picks), [part.path for part in each.parts]) for each in self.inputs]
-        path = workdir.entry(self.folder, facts, others, calibration, self.steps.maps)
-        if workdir.is_done(path):
-            self.counts["maps_reused"] = True
-            totals = self._totals()
-            for side, total in enumerate(totals):
-                total.add(workdir.load(path, f"side{side}"))
-            for each, gridded in zip(self.inputs, workdir.load(path, "gridded"), strict=True):
+        spheres, images = (
+            workdir.entry(self.folder, kind, facts, others, calibration, self.steps.maps)
+            for kind in ("spheres", "images")
+        )
+        self.entries += [spheres, images]
+        if workdir.is_done(spheres) and (workdir.is_done(images) or not plan.images):
+            self.counts["maps_reused"], self._image_entry = True, images
+            sides, found = kept_maps.load_spheres(spheres, plan)
+            for each, gridded in zip(self.inputs, found, strict=True):
                 each.gridded = gridded
-        else:
-            known = len(self.failures)
-            totals = self._grid(workers)
-            if len(self.failures) == known:
-                sums = {f"side{side}": total.sums() for side, total in enumerate(totals)}
-                workdir.save(path, sums | {"gridded": [each.gridded for each in self.inputs]})
-                del sums
-        self.entries.append(path)
+            return [replace(sides[0], images=self.images() if with_images else ()), *sides[1:]]
+        known = len(self.failures)
+        self._weigh(workers, scheduler)
+        sides = []
+        for side in range(self.sides):
+            total = self._gridded(Accumulator(plan if with_images and not side else replace(plan, images=())), side)
+            with naming(self.inputs[0].name):
+                sides.append(total.maps())
+            del total  # it is twice the size of the maps
+        if self.keep and len(self.failures) == known:
+            kept_maps.save_spheres(spheres, plan, sides, [each.gridded for each in self.inputs])
+            self._image_entry = images
+            if with_images:
+                kept_maps.save_images(images, plan, sides[0].images)
+        return sides
+
+    def images(self) -> tuple[Cube, ...]:
+        """The first side's WCS cubes, after `maps`."""
+        if not self.plan.images:
+            return ()
+        if self._image_entry and workdir.is_done(self._image_entry):
+            return kept_maps.load_images(self._image_entry, self.plan)
+        total = self._gridded(Accumulator(self.plan, sphere=False), 0)
         with naming(self.inputs[0].name):
-            return [totals.pop(0).maps() for _ in range(self.sides)]
+            images = total.images()
+        if self._image_entry:
+            kept_maps.save_images(self._image_entry, self.plan, images)
+        return images
+
+    def _run(self, due: Sequence[tuple[Input, Part, bool]], workers: int, scheduler: str, label: str) -> bool:
+        """Process these parts, with weighing where that is asked, and say whether all went well."""
+        jobs, nbytes = [], 0.0
+        for each, part, weigh in due:
+            path = workdir.entry(self.folder, "weighted", part.path, each.name, each.side)
+            jobs.append((part, Weighing(each.calibration, self.plan, each.name, path) if weigh else None))
+            layouts = [each.source.layouts[number] for number in part.picks]
+            nbytes += sum(4.25 * np.prod(x.shape) * (part.is_due + weigh / len(x.pols)) for x in layouts)
+        need_space(due[0][1].path, round(nbytes))
+        with closing(run_jobs(process, jobs, workers, scheduler)) as outcomes:
+            errors = dict(outcome for outcome in progress(outcomes, label, len(jobs)) if outcome.error)
+        for number, ((each, part, _), (_, weighing)) in enumerate(zip(due, jobs, strict=True)):
+            if number in errors:
+                self._fail(each.name, errors[number].removeprefix(f"{each.file.path}: "), list(part.picks))
+            elif weighing:
+                self._weighted[part] = weighing.path
+        return not errors
 
     def _prepare(self, each: Input, picks: Sequence[Pick]) -> None:
         layouts, settings = each.source.layouts, self.steps.calibrate
@@ -198,7 +223,7 @@ class Reduction:
             stages["restore"] = restore = replace(restore, model=str(model.path)) if model else restore
             facts += [replace(restore, device=""), model]
         each.processing = followed_by(each.source.processing, *(stage.record() for stage in (flag, restore) if stage))
-        for run in share_out(layouts, picks) if stages else ():
+        for run in share_out(layouts, picks):
             shortcuts = {number: each.shortcuts[number] for number in run}
             each.parts.append(Part(each.file, run, shortcuts, stages, workdir.entry(self.folder, facts, _codes(run))))
 
@@ -255,39 +280,35 @@ class Reduction:
         self._need_every_side()
         return plan_maps([self._source(each) for each in self.inputs], settings, self.like)
 
-    def _totals(self) -> list[Accumulator]:
-        return [Accumulator(replace(self.plan, images=()) if side else self.plan) for side in range(self.sides)]
-
-    def _grid(self, workers: int) -> list[Accumulator]:
-        """Sums are added in the order of the files, whichever worker made them."""
+    def _weigh(self, workers: int, scheduler: str) -> None:
+        """Calibrate and weight the parts that were not, and note what that found."""
         for each in list(self.inputs):
             with self._sparing(each.name):
                 each.measure_scales(self.steps.calibrate)
-        totals = self._totals()
-        jobs = [(each, number) for each in self.inputs for number in each.picks]
-
-        def grid(job: tuple[Input, int]) -> list[tuple[Sums, Gridded]] | str:
-            each, number = job
-            try:
-                return each.grid(number, totals[each.side].plan)
-            except Exception as error:
-                return explain(error)
-
-        log.info("calibrating and gridding %d blocks", len(jobs))
-        with closing(ordered_map(grid, jobs, workers)) as results:
-            for each, number in progress(jobs, "gridding"):
-                if isinstance(pieces := next(results), str):
-                    self._fail(each.name, pieces, [number])
-                    continue
-                each.gridded += tuple(found for _, found in pieces)
-                while pieces:  # they are large, and must be gone before the next are made
-                    totals[each.side].add(pieces.pop(0)[0])
+        if due := [(each, part, True) for each in self.inputs for part in each.finished if part not in self._weighted]:
+            log.info("calibrating %d parts", len(due))
+            self._run(due, workers, scheduler, "calibrating")
+        for each in list(self.inputs):
+            findings = [workdir.load(self._weighted[part], "found") for part in each.finished]
+            for number, found in (item for own in findings for item in own.items()):
+                if isinstance(found, str):
+                    self._fail(each.name, found, [number])
+                else:
+                    each.gridded += found
         for each in list(self.inputs):
             if any(tally.failed for tally in each.calibrated) and not any(t.calibrated for t in each.calibrated):
                 with self._sparing(each.name):
                     calibrate.summarise(each.calibrated)
         self._need_every_side()
-        return totals
+
+    def _gridded(self, total: Accumulator, side: int) -> Accumulator:
+        """Blocks are added in the order of the files, whichever worker weighted them."""
+        parts = [(each, part) for each in self.inputs if each.side == side for part in each.parts]
+        blocks = [(part, number) for each, part in parts for number in part.picks if number not in each.lost]
+        log.info("gridding %d blocks", len(blocks))
+        for part, number in progress(blocks, "gridding"):
+            total.add(workdir.load(self._weighted[part], f"weighted{number}"))
+        return total
 
     @contextmanager
     def _sparing(self, name: str, numbers: Sequence[int] = ()) -> Iterator[None]:
@@ -320,17 +341,6 @@ class Reduction:
 def describe_failure(failure: Failure) -> str:
     scans = f"scan {','.join(map(str, failure.scans))}: " if failure.scans else ""
     return f"{failure.file}: {scans}{failure.cause}"
-
-
-def _flagged_shares(scan: Scan) -> dict[int, float]:
-    layout, shares = scan.layout, {}
-    for place, beam in enumerate(layout.beams):
-        present = layout.present[place, layout.stokes_i]
-        gaps = sum(
-            np.count_nonzero(mask[place, hand]) for mask in (scan.flagged, scan.restored) for hand in layout.stokes_i
-        )
-        shares[beam] = float(gaps / layout.freq.size - np.count_nonzero(~present)) / max(int(present.sum()), 1)
-    return shares
 
 
 def _codes(picks: dict[int, Pick]) -> list[tuple[int, list[bytes]]]:

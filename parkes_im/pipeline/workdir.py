@@ -8,6 +8,7 @@ import errno
 import fcntl
 import hashlib
 import json
+import math
 import shutil
 import zipfile
 from collections.abc import Collection, Iterator, Mapping
@@ -15,7 +16,7 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -23,6 +24,7 @@ import parkes_im
 from parkes_im.errors import TaskError
 from parkes_im.runtime.output import check_output, staged
 
+_CHUNK = 1 << 20  # bytes that are read at a time
 _DIGITS = 24
 _PATTERN = "[0-9a-f]" * _DIGITS + ".npz"
 
@@ -67,27 +69,27 @@ def prune(folder: Path, keep: Collection[Path]) -> None:
 
 
 def save(path: Path, values: Mapping[str, Any]) -> None:
-    arrays: dict[str, Any] = {}
-    for name, value in values.items():
-        arrays[name] = np.array(json.dumps(_encode(value, arrays)).encode())
-    with staged(path, overwrite=True) as draft:
-        np.savez(draft, **arrays)
+    """Each value becomes two members of a zip file: its description, and its arrays end to end."""
+    with staged(path, overwrite=True) as draft, zipfile.ZipFile(draft, "w") as archive:
+        for name, value in values.items():
+            with archive.open(f"{name}.arrays", "w", force_zip64=True) as stream:
+                tree = _encode(value, stream)
+            archive.writestr(f"{name}.json", json.dumps(tree))
 
 
 def load(path: Path, name: str) -> Any:
     try:
-        with np.load(path) as arrays:
-            return _decode(json.loads(arrays[name].item()), arrays)
+        with zipfile.ZipFile(path) as archive, archive.open(f"{name}.arrays") as stream:
+            return _decode(json.loads(archive.read(f"{name}.json")), stream)
     except (zipfile.BadZipFile, ValueError, KeyError, EOFError):
         path.unlink()
         raise TaskError(f"{path}: was damaged, and has been removed; run again to redo it") from None
 
 
-def _encode(value: Any, arrays: dict[str, Any]) -> Any:
+def _encode(value: Any, arrays: IO[bytes]) -> Any:
     if isinstance(value, np.ndarray):
-        name = f"array{len(arrays)}"
-        arrays[name] = np.packbits(value) if value.dtype == bool else value
-        return {"mask": name, "shape": value.shape} if value.dtype == bool else {"array": name}
+        arrays.write((np.packbits(value) if value.dtype == bool else value.ravel().view("u1")).data)
+        return {"array": value.dtype.str, "shape": value.shape}
     if dataclasses.is_dataclass(value) or hasattr(value, "_fields"):
         names = getattr(value, "_fields", None) or [field.name for field in dataclasses.fields(value)]
         fields = {name: _encode(getattr(value, name), arrays) for name in names}
@@ -99,14 +101,18 @@ def _encode(value: Any, arrays: dict[str, Any]) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def _decode(tree: Any, arrays: Mapping[str, Any]) -> Any:
+def _decode(tree: Any, arrays: IO[bytes]) -> Any:
     match tree:
         case list():
             return tuple(_decode(item, arrays) for item in tree)
-        case {"array": name}:
-            return arrays[name]
-        case {"mask": name, "shape": shape}:
-            return np.unpackbits(arrays[name], count=np.prod(shape, dtype=int)).view(bool).reshape(shape)
+        case {"array": "|b1", "shape": shape}:
+            packed = np.frombuffer(arrays.read(-(-math.prod(shape) // 8)), "u1")
+            return np.unpackbits(packed, count=math.prod(shape)).view(bool).reshape(shape)
+        case {"array": dtype, "shape": shape}:
+            values = np.empty(math.prod(shape) * np.dtype(dtype).itemsize, "u1")
+            for start in range(0, values.size, _CHUNK):
+                values[start : start + _CHUNK] = np.frombuffer(arrays.read(min(_CHUNK, values.size - start)), "u1")
+            return values.view(dtype).reshape(shape)
         case {"dict": items}:
             return dict(_decode(items, arrays))
         case {"module": module, "record": name, "fields": fields}:

@@ -10,7 +10,8 @@ def with_margins(
     width: float, height: float, *, left: float = 1.0, right: float = 0.3, top: float = 0.35, bottom: float = 0.6
 ) -> Figure:
     """An empty figure. All lengths are in inches."""
-    figure = Figure((width, height), layout="none")
+    figure = Figure((width, height))
+    figure.set_layout_engine("none")  # whatever the user's matplotlibrc says
     figure.subplots_adjust(left / width, bottom / height, 1 - right / width, 1 - top / height)
     return figure
 

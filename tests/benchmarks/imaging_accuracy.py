@@ -9,7 +9,7 @@ from dataclasses import replace
 import ducc0
 import numpy as np
 
-from parkes_im.imaging.gridding import Accumulator, grid_block
+from parkes_im.imaging.gridding import Accumulator, weigh_scan
 from parkes_im.imaging.plan import plan_maps
 from parkes_im.imaging.settings import MapSettings
 from parkes_im.power.galaxies import Catalogue, GalaxyPower
@@ -52,7 +52,7 @@ def cube_of(data, ra, dec, exposure, **settings):
     scan = make_scan(data[:, None], lon=ra % 360, lat=dec, exposure=exposure)
     settings = MapSettings(outframe="TOPO", beamfwhm=BEAM, beamindex=0, images=False, **settings)
     total = Accumulator(plan := plan_maps([Source("mock", [scan.layout])], settings))
-    total.add(grid_block(plan, scan))
+    total.add(weigh_scan(plan, scan))
     return replace(total.maps().sphere, scans=())
 
 

@@ -19,7 +19,7 @@ import numpy as np
 from imaging_accuracy import BEAM, channels, cube_of, skies, striped_field
 
 from parkes_im import process
-from parkes_im.imaging.gridding import Accumulator, grid_block
+from parkes_im.imaging.gridding import Accumulator, weigh_scan
 from parkes_im.imaging.grids import FWHM_PER_SIGMA
 from parkes_im.imaging.plan import plan_maps
 from parkes_im.imaging.settings import MapSettings
@@ -114,7 +114,7 @@ def gridding(python, cores, nchan):
     def work(scans=scans):
         source = Source("mock", [scan.layout for scan in scans])
         total = Accumulator(plan := plan_maps([source], MapSettings(outframe="TOPO", beamfwhm=BEAM)))
-        for sums in ordered_map(lambda scan: grid_block(plan, scan), scans, cores):
+        for sums in ordered_map(lambda scan: weigh_scan(plan, scan), scans, cores):
             total.add(sums)
         return plan, total.maps()
 

@@ -8,7 +8,7 @@ from astropy.coordinates import SkyCoord
 
 from parkes_im import sky as frames
 from parkes_im.errors import TaskError
-from parkes_im.imaging.gridding import Accumulator, grid_block
+from parkes_im.imaging.gridding import Accumulator, weigh_scan
 from parkes_im.imaging.plan import plan_maps
 from parkes_im.imaging.settings import MapSettings
 from parkes_im.provenance import Source
@@ -232,14 +232,12 @@ def test_each_half_sees_all_the_sky_in_scans_of_its_own(grid, split, days):
         assert half.weight == pytest.approx(maps.sphere.weight / 2, rel=1e-5)
 
 
-def test_totals_of_separate_files_give_the_same_maps(grid):
+def test_images_made_apart_from_the_sphere_are_the_same(grid):
     scans, settings = [raster(), raster(0.5, scan=2)], MapSettings(outframe="TOPO", beamfwhm=BEAM, beamindex=0)
-    total = Accumulator(plan := plan_maps([Source("mock", [scan.layout for scan in scans])], settings))
+    total = Accumulator(plan := plan_maps([Source("mock", [scan.layout for scan in scans])], settings), sphere=False)
     for scan in scans:
-        part = Accumulator(plan)
-        part.add(grid_block(plan, scan, "mock"))
-        total.add(part.sums())
-    assert np.array_equal(total.maps().images[0].data, grid(*scans).images[0].data, equal_nan=True)
+        total.add(weigh_scan(plan, scan, "mock"))
+    assert np.array_equal(total.images()[0].data, grid(*scans).images[0].data, equal_nan=True)
 
 
 def test_read_only_big_endian_samples_give_the_same_map(grid):

@@ -12,6 +12,7 @@ import pytest
 from astropy.io import fits
 
 from parkes_im import tasks
+from parkes_im.calibration.stage import Calibrate
 from parkes_im.errors import TaskError
 from parkes_im.formats.cubes import read_cube
 from parkes_im.formats.spectra import create, open_spectra
@@ -118,6 +119,28 @@ def test_results_do_not_depend_on_the_workers(nights, tmp_path):
     assert_same_results(tmp_path / "one", tmp_path / "dask")
 
 
+@pytest.mark.parametrize("keepwork", [True, False])
+def test_large_images_are_gridded_last_to_the_same_result(nights, tmp_path, monkeypatch, keepwork):
+    run(nights, tmp_path / "together")
+    monkeypatch.setattr(reduce, "_FEW_VOXELS", 0)
+    for reused in False, keepwork:
+        assert run(nights, tmp_path / "apart", keepwork=keepwork)["maps_reused"] == reused
+        assert_same_results(tmp_path / "together", tmp_path / "apart")
+        assert_same_cubes(tmp_path / "together.clean.cube.fits", tmp_path / "apart.clean.cube.fits")
+
+
+def test_a_scan_that_cannot_be_calibrated_costs_only_itself(nights, tmp_path, monkeypatch):
+    call = Calibrate.__call__
+    monkeypatch.setattr(parts, "PART_SAMPLES", 2**24)
+    with monkeypatch.context() as patch:
+        patch.setattr(Calibrate, "__call__", lambda self, scan: call(self, scan) if scan.layout.scan != 2 else 1 / 0)
+        with pytest.raises(TaskError, match=r"night.1.sdfits: scan 2: unexpected ZeroDivisionError") as caught:
+            run(nights, tmp_path / "some")
+    assert caught.value.summary["scans"] == 3
+    again = run(nights, tmp_path / "some")
+    assert (again["scans"], again["parts_reused"], again["maps_reused"]) == (4, 2, False)
+
+
 def test_each_block_is_read_once_and_only_what_changed_is_redone(nights, tmp_path, monkeypatch):
     reads, read = [], parts.reader.read
     monkeypatch.setattr(parts.reader, "read", lambda file, *rest: reads.append(file.path.name) or read(file, *rest))
@@ -135,7 +158,7 @@ def test_each_block_is_read_once_and_only_what_changed_is_redone(nights, tmp_pat
     os.utime(nights[0])
     assert redone() == (first, True)
     assert redone(nsigma=4) == (first + second, True)
-    assert len(list((tmp_path / "out.work").glob("*.npz"))) == 5
+    assert len(list((tmp_path / "out.work").glob("*.npz"))) == 6  # four parts, and two kinds of map
 
     redone(nsigma=4, keepwork=False)
     assert not (tmp_path / "out.work").exists()
@@ -149,7 +172,7 @@ def test_a_run_that_was_cut_short_goes_on_to_the_same_result(nights, tmp_path, m
         if len(saved) == 3:
             raise KeyboardInterrupt
         save(path, values)
-        saved.append(path)
+        saved.extend([path] * ("tallies" in values))
 
     with monkeypatch.context() as patch:
         patch.setattr(workdir, "save", save_three)
