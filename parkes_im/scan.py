@@ -241,7 +241,8 @@ def make_layout(shape: tuple[int, ...], **fields: Any) -> Layout:
     nbeam, npol, ncycle, nchan = shape
     cycle_s, width = 4.5, 1e6 / 54
     seconds = cycle_s * np.arange(ncycle)
-    freq = np.asarray(fields.pop("freq", 800e6 + fields.get("channel_width", width) * np.arange(nchan)), float)
+    step = fields.get("channel_width", width)
+    freq = np.asarray(fields.pop("freq"), float) if "freq" in fields else 800e6 + step * np.arange(nchan)
     elsewhere = fields.keys() & {"telescope", "site"}
     fields = {
         "scan": 1,

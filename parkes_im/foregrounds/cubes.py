@@ -10,7 +10,7 @@ import numpy as np
 from parkes_im.errors import TaskError
 from parkes_im.foregrounds.beam import smooth_to_widest
 from parkes_im.foregrounds.cleaner import Cleaner
-from parkes_im.foregrounds.fit import Fit, Sightlines
+from parkes_im.foregrounds.fit import Fit, Sightlines, strips
 from parkes_im.foregrounds.settings import CleanSettings
 from parkes_im.foregrounds.weights import CubeWeights
 from parkes_im.imaging.cube import Cube
@@ -46,10 +46,12 @@ class Cleaned:
     @property
     def eigenvalues(self) -> Floats:
         """The mean square of each mode that was fitted, and then of each that is left."""
-        weight = self.cube.weight[:, self.plan.pixels].astype(float)
-        beyond = (self.dirty[:, self.plan.pixels] - (self.fit.amplitudes @ self.fit.modes).T) * self.plan.taper
-        scaled = np.nan_to_num(beyond) * np.sqrt(weight / weight.sum())
-        square = scaled @ scaled.T if len(scaled) <= scaled.shape[1] else scaled.T @ scaled
+        pixels, weight = np.flatnonzero(self.plan.pixels), self.cube.weight
+        scaled = self.fit.amplitudes @ self.fit.modes
+        for rows in strips(scaled.shape):
+            beyond = (self.dirty[:, pixels[rows]].T - scaled[rows]) * self.plan.taper[rows, None]
+            scaled[rows] = np.where(np.isnan(beyond), 0, beyond) * np.sqrt(weight[:, pixels[rows]].T)
+        square = (scaled @ scaled.T if len(scaled) <= scaled.shape[1] else scaled.T @ scaled) / weight.sum(dtype=float)
         left = np.linalg.eigvalsh(square)[::-1].clip(0)
         return np.concatenate([self.fit.eigenvalues, left])[: len(left)]
 
@@ -184,5 +186,5 @@ def _band(cube: Cube) -> Layout:
 
 
 def _rms(values: Floats, weight: Floats) -> float | None:
-    counted = weight > 0
-    return float(np.sqrt(np.average(values[counted] ** 2, weights=weight[counted]))) if counted.any() else None
+    power = sum(np.nansum(weight[rows] * values[rows] ** 2) for rows in strips(values.shape))
+    return float(np.sqrt(power / total)) if (total := weight.sum(dtype=float)) > 0 else None

@@ -53,7 +53,8 @@ def choose_depth(
     Bright sources count for as little as their taper will leave of them. With `scale`, the depth is that for
     what its filter gives of the maps, whose noise is correlated over the FWHM that follows it.
     """
-    weight = np.asarray(lines.weight if lines.window.all() else lines.weight * lines.window, float)
+    weight = lines.weight if lines.window.all() else lines.weight * lines.window
+    weight = weight.astype(np.result_type(weight, "f4"), copy=False)
     lines, sky, deepest = replace(lines, weight=weight), lines.sky, weight.max(0)
     spectra, channels = int(weight.any(1).sum()), int(np.count_nonzero(deepest))
     independent = max(spectra / (sky.area(scale[1] if scale else sky.kernel_fwhm) if sky else 1), min(spectra, _FEWEST))
@@ -70,16 +71,17 @@ def choose_depth(
             return chosen._replace(shares=chosen.shares[:-1] or (1.0,))
         if len(chosen.shares) == most:
             return chosen
-        root = np.sqrt(weight * chosen.by_spectrum[:, None])
+        root = np.sqrt(weight)
+        root *= np.sqrt(chosen.by_spectrum)[:, None]
         if unweighted:  # each channel's noise is then known only from what is left in it
-            variance = np.sum((residual * root) ** 2, 0) / counted.sum(0).clip(1)
+            variance = np.einsum("ij,ij,ij,ij->j", residual, root, residual, root) / counted.sum(0).clip(1)
             typical = np.median(variance[counted.any(0)])
             root *= np.sqrt(np.divide(typical, variance, out=np.ones(variance.size), where=variance > typical))
         rank = max(min(channels, round(independent)) - len(chosen.shares) - center, 2)
         strength, modes = _principal_modes((scale[0](residual) if scale else residual) * root, rank)
         strength = np.maximum(strength, floor + 1e-300)
         shape = channels - len(chosen.shares) - center, independent
-        most_hi = _ONE_MODE * lines.brightest_hi**2 * float(np.vdot(root, root))
+        most_hi = _ONE_MODE * lines.brightest_hi**2 * float(np.einsum("ij,ij->", root, root, dtype=float))
         limit = ceiling(strength, shape, beams, _not_hi(lines, residual, root, modes), most_hi)
         if not (strong := strength[strength > max(_WHOLE * limit, strength[0] / _AT_ONCE)]).size:
             shares = (1 - (limit / strength[strength > limit]) ** _INDEX) / (1 - _WHOLE**-_INDEX)
@@ -96,18 +98,26 @@ def _robust_residual(
     exponent = int(unweighted) if lines.sources is None else np.where(lines.sources, 2, unweighted)
     for _ in range(_REFITS if chosen.shares else 1):
         shares, by_spectrum, by_channel = chosen
-        fit = fit_modes(replace(lines, weight=lines.weight * by_spectrum[:, None] * by_channel), len(shares), center)
+        residual = lines.data  # the last one is as large as the cube
+        fit = fit_modes(replace(lines, weight=_scaled(lines.weight, by_spectrum, by_channel)), len(shares), center)
         if not (counted := fit.covered & (lines.weight > 0)).any():
-            return lines.data, counted, chosen
-        residual = (lines.data - fit.model()) * counted
-        power = lines.weight * residual**2
-        factor = outlier_factor(power @ by_channel, counted.sum(1)) ** exponent
-        chosen = ChosenDepth(
-            shares, factor, outlier_factor(factor @ power, counted.sum(0)) if unweighted else by_channel
-        )
+            break
+        residual = fit.model()
+        np.subtract(lines.data, residual, out=residual)
+        residual *= counted
+        power = np.einsum("ij,ij,ij,j->i", lines.weight, residual, residual, by_channel)
+        chosen = chosen._replace(by_spectrum=outlier_factor(power, counted.sum(1)) ** exponent)
+        if unweighted:
+            power = np.einsum("ij,ij,ij,i->j", lines.weight, residual, residual, chosen.by_spectrum)
+            chosen = chosen._replace(by_channel=outlier_factor(power, counted.sum(0)))
         if (3 * chosen.by_spectrum > by_spectrum).all() and (3 * chosen.by_channel > by_channel).all():
             break
     return residual, counted, chosen
+
+
+def _scaled(weight: Floats, by_spectrum: Floats, by_channel: Floats) -> Floats:
+    scaled = weight * by_spectrum[:, None]
+    return np.multiply(scaled, by_channel, out=scaled)
 
 
 def outlier_factor(power: Floats, count: Ints) -> Floats:

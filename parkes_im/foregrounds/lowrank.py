@@ -36,8 +36,8 @@ def factorise(data: Floats, weight: Floats | Mask, rank: int, center: bool = Fal
     if weight.all():
         if weight.dtype == bool:
             return _complete(data, rank, center, np.ones(len(data)), None)
-        by_spectrum, by_channel = weight.mean(1), weight.mean(0) / weight.mean()
-        if np.allclose(weight, np.outer(by_spectrum, by_channel), rtol=1e-5, atol=0):
+        by_spectrum, by_channel = weight.mean(1, float), weight.mean(0, float) / weight.mean(None, float)
+        if all(np.allclose(weight[rows], by_spectrum[rows, None] * by_channel, 1e-5, 0) for rows in strips(data.shape)):
             return _complete(data, rank, center, by_spectrum, by_channel)
     elif len(regions := list(_regions(weight > 0))) > 1:
         return _by_region(data, weight, rank, center, regions)
@@ -108,7 +108,8 @@ def _complete(data: Floats, rank: int, center: bool, by_spectrum: Floats, by_cha
         amplitudes = data @ modes
     else:
         root = np.sqrt(by_channel)[:, None]
-        modes = leading_vectors(data * np.sqrt(by_spectrum)[:, None] * root.T, rank, 0)[0]
+        scaled = data * np.sqrt(by_spectrum)[:, None]
+        modes = leading_vectors(np.multiply(scaled, root.T, out=scaled), rank, 0)[0]
         amplitudes, modes = data @ (modes * root), modes / root
     if center:
         return Factors(np.column_stack([np.ones(len(data)), amplitudes]), np.column_stack([mean, modes]))
@@ -122,13 +123,13 @@ def _incomplete(data: Floats, weight: Floats | Mask, rank: int, center: bool) ->
     those can keep them. So a mode is sought only in the residual of the converged brighter ones.
     """
     fixed, weights = int(center), Weights.of(weight)
-    weighted, root = (data, weight) if weight.dtype == bool else (data * weight, np.sqrt(weight))
+    weighted = data if weight.dtype == bool else data * weight
     by_channel = weights.transposed().normal_matrices(np.ones((len(data), 1)))[:, 0]
     factors = Factors(np.ones((len(data), fixed)), weighted.T @ np.ones((len(data), fixed)) / by_channel)
-    total = float(np.vdot(weighted, data))
+    total = float(np.einsum("ij,ij->", weighted, data))
     residual, scale = np.empty(data.shape, "f4"), 1 / (np.sqrt(total) or 1.0)  # whatever the unit, float32 holds it
     while wanted := rank + fixed - factors.modes.shape[1]:
-        power = _residual(data, root, factors, scale, residual)
+        power = _residual(data, weight, factors, scale, residual)
         scale = 1 / (np.sqrt(power) or 1.0)
         seeds, strength = leading_vectors(residual, wanted if factors.modes.size else 1, 3e-3)
         seeds = seeds[:, strength >= _ALIKE * strength[0]] / np.sqrt(by_channel)
@@ -148,24 +149,24 @@ def _from_common_channels(data: Floats, weight: Floats | Mask, rank: int, center
     spectra = usable[:, channels].all(1)
     if channels.all() or channels.sum() < rank or spectra.sum() <= rank + center:
         return first
-    root, scratch = np.sqrt(weight, dtype=float), np.empty(data.shape, "f4")
+    scratch = np.empty(data.shape, "f4")
     amplitudes = np.zeros((len(data), rank + center))
     amplitudes[spectra] = _complete(data[spectra][:, channels], rank, center, np.ones(spectra.sum()), None).amplitudes
-    modes = regress(data, root**2, amplitudes)
+    modes = regress(data, weight.astype(float), amplitudes)
     amplitudes[:, : int(center)] = 1
     start, floor = Factors(amplitudes, modes), _FLOOR * np.vdot(data * weight, data)
     for _ in range(2):  # the first round's power is known too roughly to end on
-        power = _residual(data, root, start, 0, scratch)
+        power = _residual(data, weight, start, 0, scratch)
         start = _alternate(data * weight, Weights.of(weight), start, int(center), power, floor, _TOLERANCE)
-    return min(first, start, key=lambda factors: _residual(data, root, factors, 0, scratch))
+    return min(first, start, key=lambda factors: _residual(data, weight, factors, 0, scratch))
 
 
-def _residual(data: Floats, root: Floats | Mask, factors: Factors, scale: float, out: Floats) -> float:
+def _residual(data: Floats, weight: Floats | Mask, factors: Factors, scale: float, out: Floats) -> float:
     """Put the weighted residual times `scale` in `out`, and return its unscaled power."""
     power = 0.0
     for rows in strips(data.shape):
         strip = data[rows] - factors.amplitudes[rows] @ factors.modes.T
-        strip *= root[rows]
+        strip *= weight[rows] if weight.dtype == bool else np.sqrt(weight[rows])
         power += np.vdot(strip, strip)
         np.multiply(strip, scale, out=out[rows])
     return power

@@ -75,8 +75,8 @@ def write_cube(path: Path | str, cube: Cube) -> None:
             "CHANNELS",
             FREQ=(cube.freq, "Hz"),
             FWHM=(cube.beam, "deg"),
-            WEIGHT=cube.weight.astype("f4"),
-            MEASURED=cube.measured.astype("f4"),
+            WEIGHT=cube.weight.astype("f4", copy=False),
+            MEASURED=cube.measured.astype("f4", copy=False),
         ),
         table("WINDOW", WINDOW=cube.window),
         _scan_table(cube.scans),
@@ -168,7 +168,8 @@ def _healpix_table(cube: Cube, grid: HealpixGrid, start: int) -> fits.BinTableHD
     """One column a channel. The header is spelt out, as astropy takes seconds to make a thousand columns."""
     data = cube.data[start : start + MAPS_PER_TABLE]
     rows = np.empty(grid.size, [("pixel", ">i8"), ("maps", ">f8", (len(data),))])
-    rows["pixel"], rows["maps"] = grid.pixels, np.where(np.isnan(data), UNSEEN, data).T
+    rows["pixel"], rows["maps"] = grid.pixels, data.T
+    rows["maps"][np.isnan(data).T] = UNSEEN
     cards: list[tuple[str, Any]] = [
         *{"XTENSION": "BINTABLE", "BITPIX": 8, "NAXIS": 2, "NAXIS1": rows.itemsize, "NAXIS2": grid.size}.items(),
         *{"PCOUNT": 0, "GCOUNT": 1, "TFIELDS": len(data) + 1, "TTYPE1": "PIXEL", "TFORM1": "K"}.items(),
@@ -189,7 +190,7 @@ def _healpix_table(cube: Cube, grid: HealpixGrid, start: int) -> fits.BinTableHD
     }.items()
     header = fits.Header([*cards, *_common_cards(cube, cube.unit).cards])
     del header["BUNIT"]  # FITS allows it only in images
-    return fits.BinTableHDU.fromstring(header.tostring().encode() + rows.tobytes() + bytes(-rows.nbytes % 2880))
+    return fits.BinTableHDU.fromstring(b"".join([header.tostring().encode(), rows.data, bytes(-rows.nbytes % 2880)]))
 
 
 def _with_tables(cube: Cube, hdus: fits.HDUList) -> Cube:

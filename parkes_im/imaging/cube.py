@@ -199,9 +199,10 @@ class Cube:
     def with_data(self, data: Floats) -> "Cube":
         """The same cube with other values. A voxel that is blank in either is blank in the result."""
         valid = self.valid & np.isfinite(data)
-        return replace(
-            self, data=np.where(valid, data, np.nan), weight=self.weight * valid, measured=self.measured * valid
-        )
+        cube = replace(self, data=np.where(valid, data, np.nan))
+        if np.array_equal(valid, self.valid):
+            return cube
+        return replace(cube, weight=self.weight * valid, measured=self.measured * valid)
 
     def processed(self, task: str, **settings: Any) -> "Cube":
         """The same cube, noting a step that changed its signal. A transfer function must have seen the same steps."""

@@ -101,7 +101,9 @@ def residual_figure(cube: Cube) -> Figure:
     draw_map(sky, Cube.on_grid(cube.grid, np.where(depth > 0, depth / depth.max(), np.nan)[None], unit="weight"))
     sky.set_title("Measured weight, over the greatest")
     with np.errstate(invalid="ignore", divide="ignore"):
-        rms = np.sqrt(np.nansum(cube.measured * cube.data**2, 1) / weight)
+        rms = np.sqrt(
+            [np.nansum(own * values**2) for own, values in zip(cube.measured, cube.data, strict=True)] / weight
+        )
         expected = np.sqrt(np.count_nonzero(cube.measured, axis=1) / weight)
     spectrum.plot(cube.freq / 1e6, rms, ".-", color="black", linewidth=0.7, markersize=3, label="weighted rms")
     expected *= quantile(rms / expected)

@@ -55,7 +55,7 @@ def networks(infile):
         return [seconds / data.size for seconds in timed(lambda: restore(data, missing, model))]
 
     # Its weights do not affect its speed. Whole patches spare it the cost of overlapping them.
-    lama = build_model("dilated").eval()
+    lama = build_model("dilated", flat=False).eval()
     return cost(load_model("default"), ...), cost(lama, (slice(2), slice(2), slice(256), slice(256)))
 
 
