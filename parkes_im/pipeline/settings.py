@@ -53,7 +53,7 @@ class ChainSettings(StatisticSettings):
         (), "Steps to leave out, for data that have had them or to see what they do."
     )
     flagging: FlagSettings = FlagSettings()
-    restoration: RestoreSettings = RestoreSettings(check="beams")
+    restoration: RestoreSettings = RestoreSettings(check="spread")
     calibration: CalibrationSettings = CalibrationSettings()
     maps: MapSettings = MapSettings()
     cleaning: CleanSettings = CleanSettings()

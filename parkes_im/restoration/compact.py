@@ -11,16 +11,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from parkes_im.restoration import detail, overview
+from parkes_im.restoration import detail, guard, overview
 from parkes_im.restoration.base import Restorer
 from parkes_im.restoration.detail import Points
-from parkes_im.restoration.gaps import all_along
 from parkes_im.restoration.guess import Statistical, first_guess, spread
 from parkes_im.restoration.overview import Overview, Sequences
+from parkes_im.restoration.tensors import rows_of
 
 CPU_POINTS = 8192  # filled at a time, to stay in the processor's cache
 GPU_POINTS = 1 << 22
-FEW_GAPS, MANY_GAPS = 2, 5  # the effective numbers at which a guarded change begins to be made, and is made in full
 
 LayerT = TypeVar("LayerT", bound=nn.Module)
 
@@ -87,19 +86,6 @@ class _ModeNetwork(nn.Module):
         return spread(change, sequences.kept, batch, modes)
 
 
-def _unsafe_part(correction: Tensor, missing: Tensor, axis: int) -> Tensor:
-    """The correction's mean along dead channels (axis 1) or cycles (2), as far as a few gaps hold most of it.
-
-    The network betters that level only on average over many gaps. In one it may as well double the error, and one gap
-    on a band edge or beside a carrier can hold most of a waterfall's error.
-    """
-    dead = all_along(missing, axis).squeeze(axis)
-    level = correction.mean(axis) * dead
-    power = level.new_zeros(len(dead), dead.shape[1] + 1).scatter_add_(-1, (~dead).cumsum(-1), level.detach() ** 2)
-    gaps = 1 / (power / power.sum(-1, keepdim=True).clamp_min(1e-30)).square().sum(-1, keepdim=True)
-    return (level * ((MANY_GAPS - gaps) / (MANY_GAPS - FEW_GAPS)).clamp(0, 1)).unsqueeze(axis)
-
-
 class _Level(nn.Module):
     """Half the resolution, and all levels below it."""
 
@@ -109,6 +95,22 @@ class _Level(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         return functional.interpolate(self.layers(features), scale_factor=2.0, mode="bilinear").add_(features)
+
+
+def _enlarged(cells: Tensor) -> Tensor:
+    """Bilinear interpolation from cells [batch, row, column] to samples. `interpolate` is slow on a single plane."""
+    fraction = (torch.arange(overview.CELL, device=cells.device)[:, None] + 0.5) / overview.CELL
+    for _ in range(2):
+        ends = functional.pad(cells.mT, (0, 0, 1, 1), mode="replicate")[:, :, None]
+        cells = torch.lerp(ends[:, :-1], ends[:, 1:], fraction).flatten(1, 2)
+        cells = cells[:, overview.CELL // 2 : -overview.CELL // 2]
+    return cells
+
+
+def _dense(layer: nn.Linear, points: Tensor) -> Tensor:
+    """`layer(points)` for [point, feature], as a convolution, which some CPUs do in half the time."""
+    image = points[None, None].permute(0, 3, 1, 2)
+    return functional.conv2d(image, layer.weight[..., None, None], layer.bias, dilation=2)[0, :, 0].T
 
 
 class CoarseOutput(NamedTuple):
@@ -121,7 +123,8 @@ class CoarseOutput(NamedTuple):
 class Compact(Restorer):
     scaling = "the first guess is subtracted and the rest divided by its local rms"
     tile, fills_averages = Statistical.tile, True
-    guarded = False  # whether it leaves to the first guess what it could harm by luck; see `_unsafe_part`
+    guarded = False  # whether it leaves to the first guess what it could harm by luck
+    thrifty = False  # whether it leaves the modes of plain waterfalls as they are
 
     def __init__(self, width: int = 16) -> None:
         super().__init__()
@@ -142,16 +145,23 @@ class Compact(Restorer):
         self.mix, self.weigh = nn.Linear(fine, 2 * fine), _zeroed(nn.Linear(2 * fine, detail.POINT_CHOICES + 1))
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def coarse(self, seen: Overview) -> CoarseOutput:
-        batch, cycles, modes, channels = *seen.series.shape, seen.spectra.shape[1]
-        in_time = functional.pad(self.modes(seen.in_time, batch, modes - 1), (1, 0))
-        in_frequency = self.modes(seen.in_frequency, batch, modes)
-        series = torch.cat([in_time, seen.series + in_time], -1)
-        spectra = torch.cat([seen.spectra * seen.keep, in_frequency * seen.keep], -1) * seen.to_noise
+    def _from_cells(self, seen: Overview) -> CoarseOutput:
         cells = self.field(seen.cells)
-        smooth = self.smooth(cells.permute(0, 2, 3, 1))[:, None, ..., 0]
-        smooth = functional.interpolate(smooth, scale_factor=overview.CELL, mode="bilinear")
-        return CoarseOutput(torch.baddbmm(smooth[:, 0, :cycles, :channels], series, spectra.mT), cells)
+        smooth = _enlarged(self.smooth(cells.permute(0, 2, 3, 1))[..., 0])
+        return CoarseOutput(smooth[:, : seen.series.shape[-1], : seen.spectra.shape[-1]].contiguous(), cells)
+
+    def _from_modes(self, seen: Overview) -> tuple[Tensor, ...]:
+        """The corrections that come of refining the spectra, and the series; none if no waterfall needs them."""
+        if not seen.sequences:
+            return ()
+        (in_time, in_frequency), (batch, modes, _), need = seen.sequences, seen.series.shape, seen.need[:, None, None]
+        series = functional.pad(self.modes(in_time, batch, modes - 1), (0, 0, 1, 0)) * need
+        spectra = self.modes(in_frequency, batch, modes) * seen.to_noise * need
+        return (seen.series + series).mT @ spectra, series.mT @ seen.spectra
+
+    def coarse(self, seen: Overview) -> CoarseOutput:
+        output = self._from_cells(seen)
+        return output._replace(correction=sum(self._from_modes(seen), output.correction))
 
     def patch_features(self, output: CoarseOutput, patches: Tensor) -> Tensor:
         """Features [patch, feature] for `refine`."""
@@ -161,23 +171,32 @@ class Compact(Restorer):
     def refine(self, features: Tensor, points: Points) -> Tensor:
         """What to add to the coarse correction at the points."""
         hidden = features.index_select(0, points.patch).addmm_(points.features.T, self.from_point.weight.T)
-        hidden = functional.silu(self.mix(functional.silu(hidden, inplace=True)), inplace=True)
+        hidden = functional.silu(_dense(self.mix, functional.silu(hidden, inplace=True)), inplace=True)
         weights = torch.addmm(self.weigh.bias[:, None], self.weigh.weight, hidden.T)
         return (weights[:-1] * points.choices).sum(0) + weights[-1]
 
+    def _add_detail(self, output: CoarseOutput, residual: Tensor, missing: Tensor, seen: Overview) -> None:
+        around = detail.Detail(residual, missing, seen)
+        features = self.patch_features(output, around.patches)
+        for where in missing.nonzero().split(GPU_POINTS if missing.is_cuda else CPU_POINTS):
+            points = around.points(where)
+            change = self.refine(features, points) * seen.texture.index_select(0, where[:, 0])
+            output.correction.view(-1).index_add_(0, points.sample, change)
+
     def fill(self, data: Tensor, missing: Tensor) -> Tensor:
+        return self.fills(data, missing)[0]
+
+    def fills(self, data: Tensor, missing: Tensor) -> tuple[Tensor, Tensor]:
+        """The fill, and the first guess."""
         guess = first_guess(data, missing)
-        seen = overview.describe(guess, missing)
-        output = self.coarse(seen)
-        if seen.texture.any():
-            around = detail.Detail(guess.residual, missing, seen)
-            features = self.patch_features(output, around.patches)
-            wanted = (missing & (seen.texture > 0)[:, None, None]).nonzero()
-            for where in wanted.split(GPU_POINTS if data.is_cuda else CPU_POINTS):
-                points = around.points(where)
-                change = self.refine(features, points) * seen.texture[where[:, 0]]
-                output.correction.view(-1).index_add_(0, points.sample, change)
-        for axis in (1, 2) if self.guarded else ():
-            output.correction.sub_(_unsafe_part(output.correction, missing, axis))
-        filled = guess.waterfalls().to(data.dtype)
-        return filled.addcmul_(output.correction.to(data.dtype), guess.noise.to(data.dtype)[:, None])
+        seen = overview.describe(guess, missing, thrifty=self.thrifty)
+        output = self._from_cells(seen)
+        if len(rows := (seen.texture * missing.view(torch.uint8).flatten(1).amax(1)).nonzero()[:, 0]):
+            part = rows_of(output, rows)
+            some = seen._replace(series=seen.series[rows], faint=seen.faint[rows], texture=seen.texture[rows])
+            self._add_detail(part, guess.residual.index_select(0, rows), missing.index_select(0, rows), some)
+            output.correction.index_copy_(0, rows, part.correction)
+        parts = output.correction, *self._from_modes(seen)
+        correction = guard.combined(missing, *parts) if self.guarded else sum(parts[1:], parts[0])
+        first = guess.waterfalls(data.dtype)
+        return torch.addcmul(first, correction.to(data.dtype), guess.noise.to(data.dtype)[:, None]), first

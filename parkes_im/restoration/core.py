@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,14 @@ from parkes_im.errors import TaskError
 from parkes_im.parallel import ordered_map
 from parkes_im.restoration import gpu
 from parkes_im.restoration.base import Restorer
-from parkes_im.restoration.gaps import MAXGAP, any_true, fillable
+from parkes_im.restoration.compact import Compact
+from parkes_im.restoration.gaps import MAXGAP, fillable
 from parkes_im.restoration.precision import full_precision
+from parkes_im.restoration.tensors import any_true, merge, zeroed
 from parkes_im.restoration.tiles import predict
 from parkes_im.scan import Floats, Mask
 
-CPU_SAMPLES, GPU_SAMPLES = 1 << 20, 1 << 25  # in a batch
+CPU_SAMPLES, GPU_SAMPLES = 1 << 21, 1 << 25  # in a batch
 
 
 def choose_device(name: str | torch.device = "auto") -> torch.device:
@@ -49,8 +52,20 @@ def _fill_gaps(
     predicted = predict(model, data, missing) if any_true(chosen) else data
     if not predicted.sum().isfinite():
         chosen &= predicted.isfinite()
-    torch.where(chosen, predicted, data, out=out)
+    merge(chosen, predicted.to(data.dtype), data, out)
     return chosen
+
+
+@torch.inference_mode()
+def with_first_guess(data: Floats, missing: Mask, model: Compact, maxgap: int) -> tuple[Floats, Floats, Mask]:
+    """The network's predictions and the first guess that they start from, and which samples both can fill.
+
+    This is for one batch of waterfalls that need no tiles, on a CPU.
+    """
+    gaps = torch.from_numpy(missing)
+    with full_precision():
+        predicted, guess = model.fills(zeroed(torch.from_numpy(data), gaps), gaps)
+    return predicted.numpy(), guess.numpy(), fillable(gaps, maxgap).numpy() & np.isfinite(predicted.numpy())
 
 
 def out_of_memory(error: Exception) -> bool:
@@ -116,7 +131,8 @@ def restore(
     values, gaps = stack(data, native), stack(missing, bool)
     result, marks = np.empty(shape, native), np.empty(shape, bool)
     filled, was_filled = stack(result, native), stack(marks, bool)
-    model.to(device)
+    if any(weight.device != device for weight in islice(model.parameters(), 1)):
+        model.to(device)
     inputs = [values, gaps] if wanted is None else [values, gaps, stack(np.broadcast_to(wanted, shape), bool)]
 
     def on_cpu(batch: slice) -> None:

@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from parkes_im.restoration.overview import CLIP, GRID, Overview
+from parkes_im.restoration.tensors import take
 
 PATCH = 4  # samples along each side of a patch
 DOUBLINGS = 4
@@ -25,60 +26,63 @@ class Points(NamedTuple):
     patch: Tensor  # and into the patches
 
 
-def _run_lengths(missing: Tensor, axis: int, backwards: bool) -> Tensor:
-    """How many missing samples in a row, up to REACH, start at each one."""
-    length, size = missing.clone(), missing.shape[axis]
+def _run_lengths(missing: Tensor, stride: int) -> Tensor:
+    """How many missing samples in a row, up to REACH, start at each one of a flat array, going by `stride`."""
+    length = missing.clone()
     for doubling in range(DOUBLINGS):
-        step = 1 << doubling
-        ahead, here = length.narrow(axis, step, size - step), length.narrow(axis, 0, size - step)
-        if backwards:
-            ahead, here = here, ahead
-        here += ahead * (here >> doubling)
+        step = abs(stride) << doubling
+        ahead, here = (length[step:], length[:-step])[:: 1 if stride > 0 else -1]
+        here += (here >> doubling).mul_(ahead)
     return length
+
+
+def _patches(plane: Tensor, row: torch.dtype) -> Tensor:
+    """[batch, cycle / PATCH, channel / PATCH, PATCH²]. A patch's row moves fastest as one number, of type `row`."""
+    return plane.view(row).unflatten(1, (-1, PATCH)).mT.contiguous().view(plane.dtype)
 
 
 class Detail:
     def __init__(self, residual: Tensor, missing: Tensor, overview: Overview) -> None:
-        batch, cycles, channels = self.shape = missing.shape
+        _, cycles, channels = self.shape = missing.shape
         down, across = -cycles % GRID, -channels % GRID
         frame = (MARGIN, MARGIN + across, MARGIN, MARGIN + down)
         self.residual = functional.pad(residual, frame)
         self.missing = functional.pad(missing.view(torch.uint8), frame, value=1)
-        series = functional.pad(overview.series, (0, 0, *frame[2:]))
-        self.faint = series @ functional.pad(overview.faint, (0, 0, *frame[:2])).mT
-        self.runs = [_run_lengths(self.missing, axis, backwards) for axis in (2, 1) for backwards in (False, True)]
+        self.faint = functional.pad(overview.series, frame[2:]).mT @ functional.pad(overview.faint, frame[:2])
+        width = self.missing.shape[2]
+        self.runs = [_run_lengths(self.missing.flatten(), stride) for stride in (1, -1, width, -width)]
 
-        self.grid = height, width = (cycles + down) // PATCH, (channels + across) // PATCH
-        patches = residual.new_empty(batch, height, width, 2, PATCH, PATCH)
-        for number, plane in enumerate((self.residual, self.missing)):
-            blocks = plane[:, MARGIN:-MARGIN, MARGIN:-MARGIN].unflatten(2, (width, PATCH)).unflatten(1, (height, PATCH))
-            patches[:, :, :, number] = blocks.transpose(2, 3)
-        self.patches = patches.clamp_(-CLIP, CLIP).flatten(3).permute(0, 3, 1, 2)
+        self.grid = (cycles + down) // PATCH, (channels + across) // PATCH
+        inner = slice(None), slice(MARGIN, -MARGIN), slice(MARGIN, -MARGIN)
+        values = _patches(self.residual[inner].clamp(-CLIP, CLIP), torch.complex128)
+        marks = _patches(self.missing[inner].contiguous(), torch.int32).float()
+        self.patches = torch.cat([values, marks], -1).permute(0, 3, 1, 2)
 
     def points(self, where: Tensor) -> Points:
         """The surroundings of the missing samples `where` [sample, 3]."""
         waterfall, cycle, channel = where.T.contiguous()
         _, height, width = self.missing.shape
         here = (waterfall * height + cycle + MARGIN) * width + channel + MARGIN
-        runs = torch.stack([run.take(here) for run in self.runs])
+        runs = torch.stack([take(run, here) for run in self.runs])
         step = here.new_tensor([1, -1, width, -width])[:, None]
-        nearest = here + runs * step
+        nearest = torch.addcmul(here, runs.long(), step)
         diagonal = here + here.new_tensor([width + 1, width - 1, 1 - width, -1 - width])[:, None]
-        residual = self.residual.take(torch.cat([nearest, nearest + step, diagonal]))
-        centre = self.faint.take(here)[None]
-        choices = torch.cat([residual, self.faint.take(nearest) - centre, centre])
-        closeness = 1 / runs.float()
+        residual = take(self.residual, torch.cat([nearest, nearest + step, diagonal]))
+        centre = take(self.faint, here)[None]
+        choices = torch.cat([residual, take(self.faint, nearest) - centre, centre])
+        lengths = runs.float()
+        closeness = 1 / lengths
         along = closeness[::2] / (closeness[::2] + closeness[1::2])
         phase = torch.stack([cycle & (PATCH - 1), channel & (PATCH - 1)]) / (PATCH - 1)
-        squashed = choices / (1 + choices.abs() / 4)
+        squashed = choices / choices.abs().mul_(0.25).add_(1)
         features = torch.cat(
             [
                 squashed,
                 2 * closeness,
-                runs / REACH,
+                lengths / REACH,
                 4 * along - 2,
                 2 * phase - 1,
-                self.missing.take(nearest[::2] + step[::2]),
+                take(self.missing, nearest[::2] + step[::2]).float(),
             ]
         )
         return Points(

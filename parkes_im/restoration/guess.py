@@ -24,11 +24,11 @@ class Profiles(NamedTuple):
 
 
 class Guess(NamedTuple):
-    """The first guess: `level + (series @ spectra.mT) * bandpass`, in the data's unit."""
+    """The first guess: `level + (series.mT @ spectra) * bandpass`, in the data's unit."""
 
     level: Tensor  # [batch, channel]
-    series: Tensor  # [batch, cycle, mode]
-    spectra: Tensor  # [batch, channel, mode]
+    series: Tensor  # [batch, mode, cycle]
+    spectra: Tensor  # [batch, mode, channel]
     bandpass: Tensor  # [batch, channel]: `level` for total power, else a constant
     noise: Tensor  # [batch, channel]: the rms of what the modes leave
     strength: Tensor  # [batch, mode]: rms over `noise`
@@ -37,22 +37,23 @@ class Guess(NamedTuple):
     in_time: Profiles
     in_frequency: Profiles  # the level comes first
 
-    def waterfalls(self) -> Tensor:
-        """The guess at every sample, in float64."""
-        spectra = torch.cat([self.level[..., None], self.spectra * self.keep[:, None] * self.bandpass[..., None]], -1)
-        return functional.pad(self.series, (1, 0), value=1.0) @ spectra.mT
+    def waterfalls(self, dtype: torch.dtype = torch.float64) -> Tensor:
+        """The guess at every sample."""
+        spectra = torch.cat([self.level[:, None], self.spectra * self.keep[..., None] * self.bandpass[:, None]], 1)
+        return functional.pad(self.series, (0, 0, 1, 0), value=1.0).to(dtype).mT @ spectra.to(dtype)
 
 
 def spread(sequences: Tensor, kept: Tensor, batch: int, modes: int) -> Tensor:
-    """Kept sequences in their places in [batch, position, mode], with zeros in the others."""
-    return sequences.new_zeros(batch, modes, sequences.shape[1]).index_put(kept.unbind(1), sequences).mT
+    """Kept sequences in their places in [batch, mode, position], with zeros in the others."""
+    places = sequences.new_zeros(batch * modes, sequences.shape[1])
+    return places.index_copy(0, kept[:, 0] * modes + kept[:, 1], sequences).unflatten(0, (batch, modes))
 
 
 def _profiles(factor: Factor, seen: Tensor, keep: Tensor, has_level: bool) -> tuple[Tensor, Profiles]:
     kept = functional.pad(keep[:, 1:] > 0, (1, 0), value=True).nonzero()
     waterfall, mode = kept.unbind(1)
-    value = factor.value[waterfall, :, mode]
-    variance = torch.where(seen[waterfall], factor.variance[waterfall, :, mode], torch.inf)
+    value = factor.value[waterfall, mode]
+    variance = torch.where(seen[waterfall], factor.variance[waterfall, mode], torch.inf)
     kriged = krige(value, variance)
     if has_level:
         level = mode == 0
@@ -63,45 +64,44 @@ def _profiles(factor: Factor, seen: Tensor, keep: Tensor, has_level: bool) -> tu
 def first_guess(data: Tensor, missing: Tensor) -> Guess:
     """Guess waterfalls [batch, cycle, channel] that are zero where missing."""
     modes = fit_modes(data, missing)
-    measured = (~missing).view(torch.uint8)
-    cycles, channels = measured.amax(2).bool(), measured.amax(1).bool()
+    cycles, channels = modes.per_cycle > 0, modes.per_channel > 0
 
     keep = ((modes.strength / modes.noise_strength - 1.3) / 0.3).clamp(0, 1)
     rank = max(int((keep > 0).sum(1).max()), 1)
     keep = keep[:, :rank]
 
     # Bandpasses multiply, so total power is smoother in the logarithm, and its modes once divided by it.
-    level = modes.spectra.value[..., 0]
+    level = modes.spectra.value[:, 0]
     sign = torch.where((level * channels).sum(1, keepdim=True) < 0, -1, 1)
     bright = level * sign > TOTAL_POWER * modes.noise
     total_power = (bright.sum(1, keepdim=True) > 0.9 * channels.sum(1, keepdim=True)) & (
         (level * sign > 0) | ~channels
     ).all(1, keepdim=True)
-    divisor = torch.where(total_power & channels, level, sign)[..., None]
+    divisor = torch.where(total_power & channels, level, sign)[:, None]
     value = modes.spectra.value / divisor
     variance = modes.spectra.variance / divisor**2
-    variance[..., 1:] += value[..., 1:] ** 2 * variance[..., :1] * (total_power & channels)[..., None]  # the divisor's
-    value[..., 0] = torch.where(total_power, (level * sign).clamp_min(1e-30).log(), value[..., 0])
+    variance[:, 1:] += value[:, 1:] ** 2 * variance[:, :1] * (total_power & channels)[:, None]  # the divisor's
+    value[:, 0] = torch.where(total_power, (level * sign).clamp_min(1e-30).log(), value[:, 0])
     relative = Factor(modes.spectra.fitted, value, variance)
 
     series, in_time = _profiles(modes.series, cycles, keep, has_level=False)
     spectra, in_frequency = _profiles(relative, channels, functional.pad(keep, (1, 0), value=1.0), has_level=True)
-    level = sign * torch.where(total_power, spectra[..., 0].clamp_max(60).exp(), spectra[..., 0])
+    level = sign * torch.where(total_power, spectra[:, 0].clamp_max(60).exp(), spectra[:, 0])
     bandpass = torch.where(total_power, level, sign)
-    spectra = spectra[..., 1:]
+    spectra = spectra[:, 1:]
 
     # Bring the residual from the fitted factors to these, by their differences so that nothing large cancels.
-    old_series, old_spectra = modes.series.fitted, modes.spectra.fitted[..., 1:]
-    new_spectra = spectra * keep[:, None] * bandpass[..., None]
-    left = [torch.ones_like(series[..., :1]), old_series, old_series[..., :rank] - series]
+    old_series, old_spectra = modes.series.fitted, modes.spectra.fitted[:, 1:]
+    new_spectra = spectra * keep[..., None] * bandpass[:, None]
+    left = [torch.ones_like(series[:, :1]), old_series, old_series[:, :rank] - series]
     right = [
-        (modes.spectra.fitted[..., 0] - level)[..., None],
-        old_spectra[..., :rank] - new_spectra,
-        old_spectra[..., rank:],
+        (modes.spectra.fitted[:, 0] - level)[:, None],
+        old_spectra[:, :rank] - new_spectra,
+        old_spectra[:, rank:],
         new_spectra,
     ]
     noise = modes.noise * sign
-    residual = modes.residual.baddbmm_(torch.cat(left, -1).float(), torch.cat(right, -1).float().mT)
+    residual = modes.residual.baddbmm_(torch.cat(left, 1).float().mT, torch.cat(right, 1).float())
     residual.div_(noise.float()[:, None]).mul_(modes.measured)
     scale = modes.scale[:, None]
     return Guess(
@@ -129,4 +129,4 @@ class Statistical(Restorer):
         self.config = {}
 
     def fill(self, data: Tensor, missing: Tensor) -> Tensor:
-        return first_guess(data, missing).waterfalls().to(data.dtype)
+        return first_guess(data, missing).waterfalls(data.dtype)

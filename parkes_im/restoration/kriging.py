@@ -4,6 +4,7 @@ The sequence is closed into a ring by a stretch of unknown samples. On a ring th
 convolution, so only the unknown samples need solving for, and exactly, however steep the spectrum.
 """
 
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -12,10 +13,13 @@ from torch import Tensor
 from torch.nn import functional
 
 from parkes_im.restoration.modes import smooth_along
+from parkes_im.restoration.tensors import rows_of, take
 
 RING_GAP = 56
-ROUNDS = 3
-CPU_GROUP, GPU_GROUP = 256, 1024  # sequences solved together
+FAINT, NEAR = 20.0, 4  # a sequence with less variance over its noise's solves for just so many at that stretch's ends
+ROUNDS = 4  # the most times that the power spectrum is learnt; with more it begins to learn its own fills
+SETTLED = 0.01  # the share of the whitened ring's power that a round must take off for another to follow
+GROUP = 1 << 24  # the most terms in the systems that are solved together
 SPIKE = 6.0  # a sample this many typical second differences above its neighbours' median says nothing of them
 NOISY = 2.0  # samples with this many times the typical variance are solved for, like gaps
 LINE_THRESHOLD = 3.0  # power over the envelope at which a ripple counts as real
@@ -26,12 +30,22 @@ class Kriged(NamedTuple):
     """Sequences [count, position] and what was learnt of them."""
 
     best: Tensor  # filled and denoised
-    others: Tensor  # [count, 5, position]: by straight lines, without ripples, by cubic splines, from either side
     leave_one_out: Tensor  # each sample's error, in `innovation`, when predicted from the rest
     innovation: Tensor  # [count, 1]: the rms of that error
-    shape: Tensor  # [count, 4]: log power over innovation squared, from large scales to small
-    solved: Tensor  # which samples were treated as gaps
+    known: Tensor  # which samples were not treated as gaps
     spikes: Tensor  # which were left out, and left as they were
+    trend: Tensor
+    ring: "_Ring"
+    envelope: Tensor  # [count, wavenumber]: the power spectrum without its lines
+
+
+class _Ring(NamedTuple):
+    """Sequences less their trends, closed, [count, position]."""
+
+    filled: Tensor
+    unknown: Tensor
+    value: Tensor  # of unknown samples that were measured, though poorly
+    precision: Tensor
 
 
 def nearest_known(known: Tensor) -> tuple[Tensor, Tensor]:
@@ -58,11 +72,11 @@ def bridge(values: Tensor, known: Tensor) -> Tensor:
 
 def _spikes(straight: Tensor, known: Tensor, noise: Tensor) -> Tensor:
     """Steady carriers and the like: one would whiten the whole spectrum. Dips stay, as a filter bank's repeat."""
-    median = functional.pad(straight, (3, 3), mode="replicate").unfold(-1, 7, 1).median(-1)[0]
     bend = torch.diff(straight, n=2, prepend=straight[:, :1], append=straight[:, -1:]).abs()
     usable = (known & known.roll(1, -1) & known.roll(-1, -1)).double()
     typical = smooth_along(torch.maximum(bend, 0.3 * noise.sqrt()).log(), usable, 12).exp()
-    return known & (straight - median > SPIKE * typical)
+    around = functional.pad(straight, (3, 3), mode="replicate").unfold(-1, straight.shape[-1], 1)
+    return known & ((straight - SPIKE * typical)[:, None] - around).sign_().sum(1).gt(0)  # above the median of 7
 
 
 @lru_cache(maxsize=32)
@@ -80,95 +94,114 @@ def _trend_basis(size: int, device: torch.device) -> Tensor:
     return torch.linalg.qr(powers)[0].to(device)
 
 
-def _power(ring: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-    """The power spectrum with its lines, and its smooth envelope."""
-    periodogram = torch.view_as_real(torch.fft.rfft(ring, norm="ortho")).square().sum(-1)
+def _power(spectrum: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+    """The power spectrum with its lines, and its smooth envelope, from a ring's Fourier transform."""
+    periodogram = (spectrum * spectrum.conj()).real / (2 * spectrum.shape[-1] - 2)
     floor = torch.maximum(noise, 1e-13 * periodogram.amax(-1, keepdim=True))
-    hats, fit = _envelope_basis(periodogram.shape[-1], ring.device)
+    hats, fit = _envelope_basis(periodogram.shape[-1], spectrum.device)
     envelope = torch.maximum(((periodogram + 0.01 * floor).log() @ fit @ hats + EULER).exp(), floor)
     ratio = functional.pad(periodogram / envelope, (1, 1))
     ratio = (ratio[:, :-2] + ratio[:, 2:]) / 4 + ratio[:, 1:-1] / 2
     return envelope * (1 + (ratio - LINE_THRESHOLD).clamp_min(0)), envelope
 
 
-def _whitened(ring: Tensor, power: Tensor) -> Tensor:
-    return torch.fft.irfft(torch.fft.rfft(ring) / power, ring.shape[-1])
+def _groups(unknown: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+    """Rings with about as many unknown samples, as a group costs the cube of its largest number.
+
+    Each comes as its rows, the flat indices of their unknown samples, and which of those are not mere padding.
+    """
+    counts, sample = unknown.sum(-1), unknown.flatten().nonzero()[:, 0]
+    starts, kinds = counts.cumsum(0) - counts, (2.5 * counts.clamp_min(24).log()).int()
+    for kind in kinds.unique():
+        alike = (kinds == kind).nonzero()
+        slots = torch.arange(int(counts[alike].max()), device=counts.device)
+        for rows in alike.split(max(GROUP // len(slots) ** 2, 1)):
+            yield rows, take(sample, starts[rows] + torch.minimum(slots, counts[rows] - 1)), slots < counts[rows]
 
 
-class _Gaps:
-    """The unknown samples of each ring, padded to one count with samples that are held fixed."""
-
-    def __init__(self, unknown: Tensor, value: Tensor, precision: Tensor) -> None:
-        self.index = unknown.byte().argsort(dim=-1, descending=True, stable=True)[:, : int(unknown.sum(-1).max())]
-        self.free = unknown.gather(-1, self.index)
-        self.value, self.precision = value.gather(-1, self.index), precision.gather(-1, self.index)
-        self.lag = (self.index[:, :, None] - self.index[:, None]).abs_().flatten(1)
-
-    def solve(self, ring: Tensor, power: Tensor) -> Tensor:
-        kernel = torch.fft.irfft(1 / power, ring.shape[-1])
-        system = kernel.gather(-1, self.lag).unflatten(1, (self.index.shape[1], -1))
-        system.diagonal(0, -2, -1).add_(
-            torch.where(self.free, self.precision + 1e-13 * kernel[:, :1], 1e20 * kernel[:, :1])
-        )
-        rhs = self.precision * (self.value - ring.gather(-1, self.index))
-        rhs -= _whitened(ring, power).gather(-1, self.index)
-        root = torch.linalg.cholesky_ex(system)[0]
-        half = torch.linalg.solve_triangular(root, (rhs * self.free)[..., None], upper=False)
-        return ring.scatter_add(-1, self.index, torch.linalg.solve_triangular(root.mT, half, upper=True)[..., 0])
+def _step(ring: _Ring, spectrum: Tensor, power: Tensor) -> tuple[Tensor, Tensor]:
+    """From rings with this Fourier transform to their likeliest values, and the whitened power that it takes off."""
+    inverse = (1 / power).to(spectrum.dtype)
+    kernel, whitened = torch.fft.irfft(torch.stack([inverse, spectrum * inverse]))
+    rhs = ring.precision * (ring.value - ring.filled) - whitened
+    step = torch.zeros_like(rhs)
+    for rows, index, free in _groups(ring.unknown):
+        system = take(kernel, (index[:, :, None] - index[:, None]).abs_().add_(rows[..., None] * kernel.shape[-1]))
+        peak = kernel[rows, 0]
+        loading = torch.where(free, take(ring.precision, index) + 1e-13 * peak, 1e20 * peak)
+        system.diagonal(0, -2, -1).add_(loading)
+        root = torch.linalg.cholesky_ex(system.mT, upper=True)[0]  # the order in which LAPACK is quickest
+        half = torch.linalg.solve_triangular(root.mT, (take(rhs, index) * free)[..., None], upper=False)
+        step.put_(index, torch.linalg.solve_triangular(root, half, upper=True), accumulate=True)
+    return step, (step * rhs).mean(-1)
 
 
-def krige(value: Tensor, variance: Tensor) -> Kriged:
-    """Fill and denoise float64 sequences [count, position], given each sample's noise variance (inf in gaps)."""
-    noise = variance.nan_to_num(posinf=torch.nan).nanmedian(-1, keepdim=True)[0].nan_to_num(1.0)
+def _settle(ring: _Ring, noise: Tensor, rounds: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The rings filled, with their power spectra and envelopes: each is learnt from the other, in turn."""
+    spectrum = torch.fft.rfft(ring.filled)
+    power, envelope = _power(spectrum, noise)
+    step, gain = _step(ring, spectrum, power)
+    results = ring.filled + step, power, envelope
+    if rounds > 1 and len(rows := (gain > SETTLED).nonzero()[:, 0]):
+        again = _settle(rows_of(ring._replace(filled=results[0]), rows), noise[rows], rounds - 1)
+        for whole, part in zip(results, again, strict=True):
+            whole.index_copy_(0, rows, part)
+    return results
+
+
+def _known(value: Tensor, variance: Tensor, noise: Tensor) -> Tensor:
     known = variance < NOISY * noise
     if value.shape[-1] > 4:
         # Samples that are noisier than most, yet precise beside the sequence's own roughness, need no solving for.
         rough = torch.diff(torch.where(known, value, torch.nan), n=4).square().nanmedian(-1, keepdim=True)[0] / 32
         known |= variance < 0.1 * rough
-    group = GPU_GROUP if value.is_cuda else CPU_GROUP
-    if len(value) <= group:
-        return _krige(value, variance, noise, known)
-    # A group costs the cube of its largest number of unknowns, so like goes with like.
-    order = known.sum(-1).argsort()
-    groups = [_krige(value[rows], variance[rows], noise[rows], known[rows]) for rows in order.split(group)]
-    back = order.argsort()
-    return Kriged(*(torch.cat(parts)[back] for parts in zip(*groups, strict=True)))
+    return known
 
 
-def _krige(value: Tensor, variance: Tensor, noise: Tensor, known: Tensor) -> Kriged:
+def _closed(start: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+    """The stretch that closes each sequence into a ring: a first filling, and which of its samples to solve for."""
+    extra = RING_GAP + -(start.shape[-1] + RING_GAP) % 16
+    steps = torch.arange(extra, device=start.device)
+    bright = start.square().mean(-1, keepdim=True) > FAINT * noise
+    ramp = torch.lerp(start[:, -1:], start[:, :1], (steps + 1).double() / (extra + 1))
+    return ramp * bright, bright | (torch.minimum(steps, steps.flip(0)) < NEAR)
+
+
+def krige(value: Tensor, variance: Tensor) -> Kriged:
+    """Fill and denoise float64 sequences [count, position], given each sample's noise variance (inf in gaps)."""
     size = value.shape[-1]
-    spikes = _spikes(bridge(value, known), known, noise)
-    start = bridge(value, known & ~spikes)
+    noise = variance.nan_to_num(posinf=torch.nan).nanmedian(-1, keepdim=True)[0].nan_to_num(1.0)
+    known = _known(value, variance, noise)
+    start = bridge(value, known)
+    spikes = _spikes(start, known, noise)
+    if (spiky := spikes.any(-1)).any():
+        start[spiky] = bridge(value[spiky], (known & ~spikes)[spiky])
     basis = _trend_basis(size, value.device)
     trend = start @ basis @ basis.T
+    start -= trend
 
-    extra = RING_GAP + -(size + RING_GAP) % 16
-    start = start - trend
-    ramp = torch.linspace(0, 1, extra + 2, dtype=value.dtype, device=value.device)[1:-1]
-    ring = torch.cat([start, torch.lerp(start[:, -1:], start[:, :1], ramp)], -1)
-    precision = torch.where(known, 0, 1 / (variance - noise))
-    gaps = _Gaps(
-        functional.pad(~known | spikes, (0, extra), value=True),
-        functional.pad(value - trend, (0, extra)),
-        functional.pad(precision, (0, extra)),
-    )
-    for _ in range(ROUNDS):
-        power, envelope = _power(ring, noise)
-        ring = gaps.solve(ring, power)
+    closing, free = _closed(start, noise)
+    filled, beyond = torch.cat([start, closing], -1), (0, closing.shape[-1])
+    precision = functional.pad(torch.where(known, 0, 1 / (variance - noise)), beyond)
+    ring = _Ring(filled, torch.cat([~known | spikes, free], -1), functional.pad(value - trend, beyond), precision)
+    filled, power, envelope = _settle(ring, noise, ROUNDS)
 
-    wavenumber = torch.linspace(0, torch.pi / 2, power.shape[-1], dtype=value.dtype, device=value.device)
+    inverse = 1 / power
+    whitened = torch.fft.irfft(torch.fft.rfft(filled) * inverse)[:, :size]
+    innovation = inverse.mean(-1, keepdim=True).rsqrt()
+    best = torch.where(spikes, value, filled[:, :size] + trend - noise * whitened)
+    return Kriged(best, whitened * innovation, innovation, known, spikes, trend, ring._replace(filled=filled), envelope)
+
+
+def alternatives(kriged: Kriged, value: Tensor, variance: Tensor) -> Tensor:
+    """Other fills [count, 5, position]: by straight lines, without ripples, by cubic splines, and from either side."""
+    envelope, filled = kriged.envelope, kriged.ring.filled
+    wavenumber = torch.linspace(0, torch.pi / 2, envelope.shape[-1], dtype=value.dtype, device=value.device)
     cubic = envelope[:, -1:] / (wavenumber.sin() + 1e-3) ** 4
-    plain, spline = (gaps.solve(ring, spectrum)[:, :size] + trend for spectrum in (envelope, cubic))
-    whitened = _whitened(ring, power)[:, :size]
-    innovation = (1 / power).mean(-1, keepdim=True).rsqrt()
-    left, right, straight = _sides(value, known | (variance < innovation**2 / 4))
-    scales = [round((envelope.shape[-1] - 1) / 3**step) for step in (4, 3, 2, 1)]
-    return Kriged(
-        torch.where(spikes, value, ring[:, :size] + trend - noise * whitened),
-        torch.stack([straight, plain, spline, left, right], 1),
-        whitened * innovation,
-        innovation,
-        (envelope[:, scales] / innovation**2).log(),
-        ~known,
-        spikes,
+    spectrum = torch.fft.rfft(filled)
+    plain, spline = (
+        (filled + _step(kriged.ring, spectrum, power)[0])[:, : value.shape[-1]] + kriged.trend
+        for power in (envelope, cubic)
     )
+    left, right, straight = _sides(value, kriged.known | (variance < kriged.innovation**2 / 4))
+    return torch.stack([straight, plain, spline, left, right], 1)

@@ -72,4 +72,5 @@ def load_model(name: str | Path) -> Restorer:
         raise TaskError(f"{path}: the weights do not fit the architecture that the file names") from None
     if isinstance(model, Compact):
         model.guarded = path == SHIPPED or metadata.get("guarded") == "true"
+        model.thrifty = path == SHIPPED
     return model.eval()

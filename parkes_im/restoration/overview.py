@@ -10,11 +10,16 @@ from torch import Tensor
 from torch.nn import functional
 
 from parkes_im.restoration.guess import Guess, Profiles
+from parkes_im.restoration.kriging import alternatives
+from parkes_im.restoration.tensors import rows_of
 
 CELL = 8  # samples along each side of a cell
 GRID = 4 * CELL  # the network's coarsest level
 FAINT = 3.0  # modes below this many times the noise may be artefacts of the gaps, so the network may undo them
 CLIP = 6.0  # on the residual, so that interference left unflagged does not spread
+# The rms of the modes after the first, over the noise: below this range refining the modes gains next to nothing.
+PLAIN = (0.8, 1.2)
+CHANCE = 1.5  # of the scatter that noise alone gives the texture; so much is discounted
 
 CELL_FEATURES, SEQUENCE_FEATURES, SEQUENCE_CHOICES = 11, 28, 9
 
@@ -30,26 +35,26 @@ class Sequences(NamedTuple):
 
 class Overview(NamedTuple):
     cells: Tensor  # [batch, feature, cycle / CELL, channel / CELL]
-    in_time: Sequences
-    in_frequency: Sequences
-    series: Tensor  # [batch, cycle, mode], the level first
-    spectra: Tensor  # [batch, channel, mode]
-    keep: Tensor  # [batch, 1, mode]
-    to_noise: Tensor  # [batch, channel, 1]: takes `spectra` to units of the noise
-    faint: Tensor  # [batch, channel, mode]: the faint modes' spectra, in those units
+    sequences: tuple[Sequences, Sequences] | None  # in time and in frequency, of the waterfalls that need them
+    need: Tensor  # [batch]: 0 for the other waterfalls, rising to 1
+    series: Tensor  # [batch, mode, cycle], the level first
+    spectra: Tensor  # [batch, mode, channel], in units of the noise
+    to_noise: Tensor  # like `spectra`: takes a change of the guess's to those units
+    faint: Tensor  # like `spectra`: those of the faint modes
     texture: Tensor  # [batch]: 0 if the residual has nothing finer than a cell to predict, rising to 1
 
 
-def _sequences(profiles: Profiles, strength: Tensor, is_frequency: bool) -> Sequences:
+def _sequences(profiles: Profiles, need: Tensor, strength: Tensor, is_frequency: bool) -> Sequences:
+    profiles = rows_of(profiles, need[profiles.kept[:, 0]].nonzero()[:, 0])
     kriged = profiles.kriged
     best, unit = kriged.best[:, None], kriged.innovation[:, None]
     trust = (1 / (1 + profiles.variance[:, None] / unit**2)).float()
-    marks = torch.stack([kriged.solved, kriged.spikes], 1).float()
+    marks = torch.stack([~kriged.known, kriged.spikes], 1).float()
     strength = strength[profiles.kept.unbind(1)][:, None]
     misfit = (profiles.value[:, None] - best) / unit * (trust > 1e-3)
     padded = functional.pad(best, (2, 2), mode="replicate")
     near, far = (padded[..., 1:-3] + padded[..., 3:-1]) / 2, (padded[..., :-4] + padded[..., 4:]) / 2
-    others = (torch.cat([near, far, kriged.others], 1) - best) / unit
+    others = (torch.cat([near, far, alternatives(kriged, profiles.value, profiles.variance)], 1) - best) / unit
     height = (best - best.median(-1, keepdim=True)[0]) / unit
     # The last choice shrinks towards the median, which suits a mode that lives in a few places only.
     drastic = torch.cat([others[:, -2:], -height], 1)
@@ -57,8 +62,9 @@ def _sequences(profiles: Profiles, strength: Tensor, is_frequency: bool) -> Sequ
     slope = (padded[..., 3:-1] - padded[..., 1:-3]) / (2 * unit)
     signed = torch.cat([choices, torch.cat([kriged.leave_one_out[:, None], slope, height], 1).float()], 1).asinh()
     level = strength.isinf()
+    scales = [round((kriged.envelope.shape[-1] - 1) / 3**step) for step in (4, 3, 2, 1)]
     constant = [
-        kriged.shape / 10,
+        (kriged.envelope[:, scales] / kriged.innovation**2).log() / 10,
         strength.clamp(1e-2, 1e4).log() / 4,
         level,
         torch.full_like(level, is_frequency),
@@ -70,17 +76,20 @@ def _sequences(profiles: Profiles, strength: Tensor, is_frequency: bool) -> Sequ
     return Sequences(profiles.kept, features, choices, unit.float())
 
 
-def _on_grid(plane: Tensor) -> Tensor:
-    return functional.pad(plane, (0, -plane.shape[2] % GRID, 0, -plane.shape[1] % GRID))
+def on_grid(plane: Tensor) -> Tensor:
+    spare = (0, -plane.shape[2] % GRID, 0, -plane.shape[1] % GRID)
+    return functional.pad(plane, spare) if any(spare) else plane
 
 
-def _quarter_sums(plane: Tensor) -> Tensor:
+def quarter_sums(plane: Tensor) -> Tensor:
     """Sums over the four quarters of each cell, [batch, 4, cycle / CELL, channel / CELL]."""
     half = CELL // 2
-    for axis in (1, 2):
-        first, *rest = plane.unflatten(axis, (-1, half)).unbind(axis + 1)
-        plane = sum(rest, first)
-    return functional.pixel_unshuffle(plane[:, None].float(), 2)
+    first, second, *rest = plane.unflatten(1, (-1, half)).unbind(2)
+    rows = first + second
+    for row in rest:
+        rows += row
+    sums = rows.float().unflatten(2, (-1, half)) @ rows.new_ones(half, dtype=torch.float32)
+    return functional.pixel_unshuffle(sums[:, None], 2)
 
 
 def _texture(residual: Tensor, count: Tensor) -> Tensor:
@@ -88,36 +97,39 @@ def _texture(residual: Tensor, count: Tensor) -> Tensor:
     flat, channels = residual.flatten(1)[:, None], residual.shape[2]
     lags = [lag * stride for stride in (1, channels) for lag in (1, min(6, residual.shape[1] - 1))]
     near_f, far_f, near_t, far_t = ((flat[..., lag:] @ flat[..., : flat.shape[2] - lag].mT)[:, 0, 0] for lag in lags)
-    return (torch.maximum(near_f - far_f, near_t - far_t) / count.clamp_min(1) / 0.01 - 1.5).clamp(0, 1)
+    excess = torch.maximum(near_f - far_f, near_t - far_t) - CHANCE * count.sqrt()
+    return (excess / count.clamp_min(1) / 0.01 - 1.5).clamp(0, 1)
 
 
 def _cell_means(factor: Tensor) -> Tensor:
-    return functional.pad(factor, (0, 0, 0, -factor.shape[1] % GRID)).unflatten(1, (-1, CELL)).mean(2)
+    return functional.pad(factor, (0, -factor.shape[-1] % GRID)).unflatten(-1, (-1, CELL)).mean(-1)
 
 
-def describe(guess: Guess, missing: Tensor) -> Overview:
-    series = functional.pad(guess.series, (1, 0), value=1.0).float()
-    spectra = functional.pad(guess.spectra, (1, 0)).float()
-    keep = functional.pad(guess.keep, (1, 0), value=1.0).float()[:, None]
+def describe(guess: Guess, missing: Tensor, *, thrifty: bool = False) -> Overview:
+    """If `thrifty`, the modes of plain waterfalls are left out."""
+    series = functional.pad(guess.series.float(), (0, 0, 1, 0), value=1.0)
+    keep = functional.pad(guess.keep, (1, 0), value=1.0).float()[..., None]
     strength = functional.pad(guess.strength, (1, 0), value=torch.inf)
-    to_noise = (guess.bandpass / guess.noise).float()[..., None]
-    whole = spectra * keep * to_noise
-    faint = whole / (1 + (strength[:, None].float() / FAINT) ** 2)
+    to_noise = keep * (guess.bandpass / guess.noise).float()[:, None]
+    spectra = functional.pad(guess.spectra.float(), (0, 0, 1, 0)) * to_noise
+    faint = spectra / (1 + (strength[..., None].float() / FAINT) ** 2)
 
-    residual = _on_grid(guess.residual).clamp_(-CLIP, CLIP)
-    counts = _quarter_sums(_on_grid((~missing).view(torch.uint8)))
+    residual = on_grid(guess.residual).clamp(-CLIP, CLIP)
+    counts = quarter_sums(on_grid((~missing).view(torch.uint8)))
     texture = _texture(residual, counts.sum((1, 2, 3)))
-    means = 2 * _quarter_sums(residual) / (counts + 2)
-    rms = (_quarter_sums(residual.abs_()).sum(1, keepdim=True) + 1) / (counts.sum(1, keepdim=True) + 1)
-    models = [(_cell_means(series) @ _cell_means(modes).mT)[:, None].asinh() for modes in (faint, whole)]
-    cells = torch.cat([means, counts / 8 - 1, rms.log(), models[0], 0.3 * models[1]], 1)
+    means = 2 * quarter_sums(residual) / (counts + 2)
+    rms = (quarter_sums(residual.abs_()).sum(1, keepdim=True) + 1) / (counts.sum(1, keepdim=True) + 1)
+    models = (_cell_means(series).mT[:, None] @ _cell_means(torch.stack([faint, spectra], 1))).asinh()
+    cells = torch.cat([means, counts / 8 - 1, rms.log(), models[:, :1], 0.3 * models[:, 1:]], 1)
+    further = (guess.strength * guess.keep)[:, 1:].norm(dim=1).float()
+    need = ((further - PLAIN[0]) / (PLAIN[1] - PLAIN[0])).clamp(0, 1) if thrifty else torch.ones_like(further)
+    sides = (guess.in_time, need, guess.strength, False), (guess.in_frequency, need, strength, True)
     return Overview(
         cells.contiguous(memory_format=torch.channels_last),
-        _sequences(guess.in_time, guess.strength, False),
-        _sequences(guess.in_frequency, strength, True),
+        (_sequences(*sides[0]), _sequences(*sides[1])) if need.any() else None,
+        need,
         series,
         spectra,
-        keep,
         to_noise,
         faint,
         texture,

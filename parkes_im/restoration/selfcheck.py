@@ -12,6 +12,7 @@ from parkes_im.scan import Floats, Ints, Mask
 HIDDEN = 0.08  # share of a waterfall
 
 Fill = Callable[[Floats, Mask], tuple[Floats, Mask]]  # as `core.restore`
+Compare = Callable[[Floats, Mask], tuple[Floats, Floats, Mask]]  # the model's fills, the first guess's, and where
 
 
 class Check(NamedTuple):
@@ -28,30 +29,24 @@ def _kinds(missing: Mask, where: tuple[Ints, ...]) -> Ints:
     return np.maximum(2 * channels[where[1]], cycles[where[0]])
 
 
-def check(
-    data: Floats, missing: Mask, model: Fill, first_guess: Fill | None, rngs: Sequence[np.random.Generator]
-) -> list[Check]:
-    """Score waterfalls [waterfall, cycle, channel], each with its own generator.
-
-    `first_guess` is None when the model is the first guess.
-    """
+def check(data: Floats, missing: Mask, compare: Compare, rngs: Sequence[np.random.Generator]) -> list[Check]:
+    """Score waterfalls [waterfall, cycle, channel], each with its own generator."""
     hidden = np.array([hide_like_gaps(gaps, rng, HIDDEN) for gaps, rng in zip(missing, rngs, strict=True)])
-    fills = [fill(data, missing | hidden) for fill in (model, first_guess) if fill]
-    return [
-        _score(data[at], missing[at], hidden[at], [(filled[at], marks[at]) for filled, marks in fills])
-        for at in range(len(data))
-    ]
+    return list(map(_score, data, missing, hidden, *compare(data, missing | hidden)))
 
 
-def _score(data: Floats, missing: Mask, hidden: Mask, fills: Sequence[tuple[Floats, Mask]]) -> Check:
-    noise = np.broadcast_to(noise_level(data, missing), data.shape)
-    scored = np.nonzero(hidden & fills[0][1] & fills[-1][1] & (noise[0] > 0))
+def _score(data: Floats, missing: Mask, hidden: Mask, filled: Floats, guessed: Floats, marks: Mask) -> Check:
+    noise = noise_level(data, missing)[0]
+    scored = np.divmod(np.flatnonzero(hidden & marks & (noise > 0)), noise.size)
     # The kinds of gap differ greatly in difficulty, so each counts as much as it does among the real fills.
-    kinds, real = _kinds(missing | hidden, scored), _kinds(missing, np.nonzero(missing & fills[0][1]))
+    kinds, real = (
+        _kinds(missing | hidden, scored),
+        _kinds(missing, np.divmod(np.flatnonzero(missing & marks), noise.size)),
+    )
     weights = (np.bincount(real, minlength=3)[kinds] + 1e-9) / np.bincount(kinds)[kinds]
     weights *= kinds.size / max(weights.sum(), 1e-30)
-    squares = [float(weights @ ((filled[scored] - data[scored]) / noise[scored]) ** 2) for filled, _ in fills]
-    return Check(scored[0].size, squares[0], squares[-1])
+    squares = (float(weights @ ((fill[scored] - data[scored]) / noise[scored[1]]) ** 2) for fill in (filled, guessed))
+    return Check(kinds.size, *squares)
 
 
 def pooled_errors(checks: Sequence[Check]) -> dict[str, float | bool]:

@@ -16,7 +16,7 @@ MAXGAP = 128
 class RestoreSettings(Settings):
     """The parameters of `inpaint_spectra`."""
 
-    STEP, VERSION = "inpaint_spectra", 2
+    STEP, VERSION = "inpaint_spectra", 3
 
     model: str = setting(
         "default",
@@ -30,10 +30,10 @@ class RestoreSettings(Settings):
         """A sample stays flagged if its gap is longer than this in both cycles and channels (half of this at an edge).
         So do more than 8 channels at a band edge that were never measured.""",
     )
-    check: Literal["pooled", "beams", "none"] = setting(
+    check: Literal["pooled", "spread", "beams", "none"] = setting(
         "pooled",
         """Which waterfalls the self-check runs on: one in 32 and at least one a scan (`pooled`), a stretch of each beam
-        in each scan (`beams`), or `none`.""",
+        in each scan (`beams`), the same of only a few beams where scans are short (`spread`), or `none`.""",
         recorded=False,
     )
     device: str = setting("auto", "Where the network runs: auto, cpu, cuda or cuda:N.", recorded=False)

@@ -1,27 +1,23 @@
-"""The stage that fills flagged samples and checks itself."""
+"""The stage that fills flagged samples and checks itself. PyTorch is imported only when a model is needed."""
 
 import logging
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import lru_cache
-from pathlib import Path
-from typing import Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 
 from parkes_im.errors import TaskError
-from parkes_im.parallel import spare_map
-from parkes_im.restoration import core, gaps, selfcheck
-from parkes_im.restoration.base import Restorer
-from parkes_im.restoration.guess import Statistical
-from parkes_im.restoration.models import load_model
+from parkes_im.restoration import selfcheck
 from parkes_im.restoration.settings import RestoreSettings
-from parkes_im.scan import Floats, Mask, Scan
+from parkes_im.scan import Ints, Mask, Scan
+
+if TYPE_CHECKING:
+    from parkes_im.restoration.blocks import Filler
 
 POOL = 32  # waterfalls that one check stands for
-STRETCH, FEWEST_CYCLES = 1 / 6, 96  # of a waterfall, when every beam is checked
+STRETCH, FEWEST_CYCLES = 1 / 8, 96  # of a waterfall, when the check is shared among the beams
 
 log = logging.getLogger(__name__)
 
@@ -44,31 +40,25 @@ class RestoreCounts:
     checks: tuple[Checked, ...]
 
 
-@lru_cache(maxsize=4)
-def _loaded(name: str, modified: int, device: torch.device) -> Restorer:
-    return load_model(name).to(device)
-
-
 @dataclass(frozen=True)
 class Restore(RestoreSettings):
     """Fills flagged samples."""
 
-    def load(self) -> Restorer:
+    def load(self) -> "Filler":
         """The model on its device, read once for each process and version of its file."""
-        path = Path(self.model).expanduser()
-        return _loaded(
-            str(self.model), path.stat().st_mtime_ns if path.is_file() else 0, core.choose_device(self.device)
-        )
+        from parkes_im.restoration.blocks import Filler
+
+        return Filler(self)
 
     def __call__(self, scan: Scan) -> tuple[Scan, RestoreCounts]:
         layout, missing, present = scan.layout, scan.missing, scan.layout.present[..., None]
         wanted = scan.flagged if present.all() else scan.flagged & present
         if self.restore != "all":
             wanted = wanted & (missing.all(2, keepdims=True) == (self.restore == "channels"))
-        data, filled = self._fill_all(scan.data, missing, wanted)
+        filler = self.load()
+        data, filled = filler.fill(scan.data, missing, wanted)
         done = Scan(layout, data, scan.flagged ^ filled, scan.restored | filled)
         held, changed = present.any((2, 3)), np.asarray(filled.any((2, 3)))
-        idle = zip(*np.nonzero(held & ~changed), strict=True)
         absent = int(np.count_nonzero(~present)) * layout.freq.size
         return done, RestoreCounts(
             layout.scan,
@@ -76,29 +66,18 @@ class Restore(RestoreSettings):
             int(np.count_nonzero(filled)),
             int(np.count_nonzero(done.flagged)) - absent,
             int(held.sum()),
-            sum(not gaps.workable(torch.from_numpy(missing[index][None])) for index in idle),
+            sum(not filler.workable(missing[beam, pol]) for beam, pol in np.argwhere(held & ~changed)),
             self.checks(scan, missing, changed),
         )
 
-    def _fill(self, data: Floats, missing: Mask, wanted: Mask | None = None) -> tuple[Floats, Mask]:
-        return core.restore(data, missing, self.load(), wanted=wanted, maxgap=self.maxgap, device=self.device)
-
-    def _fill_all(self, *block: Any) -> tuple[Floats, Mask]:
-        """`_fill` for a whole block, on the GPU or on every core that is free."""
-        if self._on_gpu:
-            return self._fill(*block)
-        shape, stacks = block[0].shape, [part.reshape(-1, *part.shape[-2:]) for part in block]
-        data, filled = np.empty_like(stacks[0]), np.empty_like(stacks[1])
-
-        def fill(batch: slice) -> None:
-            data[batch], filled[batch] = self._fill(*(stack[batch] for stack in stacks))
-
-        spare_map(fill, core.batches(shape, core.CPU_SAMPLES))
-        return data.reshape(shape), filled.reshape(shape)
-
-    @property
-    def _on_gpu(self) -> bool:
-        return core.choose_device(self.device).type == "cuda"
+    def _sample(self, order: Ints, cycles: int) -> tuple[Ints, int]:
+        """Which of the shuffled waterfalls [count, 2] to check, and how many cycles of each."""
+        if self.check in ("pooled", "none"):
+            return order[: 0 if self.check == "none" else -(-len(order) // POOL)], cycles
+        length = min(max(round(STRETCH * cycles), FEWEST_CYCLES), cycles)
+        first = np.unique(order[:, 0], return_index=True)[1]  # of each beam
+        count = len(first) if self.check == "beams" else max(round(len(first) * STRETCH * cycles / length), 1)
+        return order[first[first <= np.sort(first)[:count].max(initial=0)]], length
 
     def checks(self, scan: Scan, missing: Mask, changed: Mask) -> tuple[Checked, ...]:
         """Check some of the waterfalls that reach the map and had anything filled; other scans draw other ones."""
@@ -106,20 +85,14 @@ class Restore(RestoreSettings):
         key = [self.seed, layout.scan % (1 << 32), layout.spw]
         with suppress(TaskError):  # with no Stokes I among the products, any will do
             changed = changed & np.isin(np.arange(len(layout.pols)), layout.stokes_i)
-        order = np.random.default_rng(key).permutation(np.argwhere(changed))
-        length = cycles = layout.mjd.size
-        if self.check == "beams":
-            length = min(max(round(STRETCH * cycles), FEWEST_CYCLES), cycles)
-            order = order[np.unique(order[:, 0], return_index=True)[1]]
-        else:
-            order = order[: 0 if self.check == "none" else -(-len(order) // POOL)]
+        cycles = layout.mjd.size
+        order, length = self._sample(np.random.default_rng(key).permutation(np.argwhere(changed)), cycles)
         if not (places := order.tolist()):
             return ()
         rngs = [np.random.default_rng(key + place) for place in places]
         stretches = np.array([rng.integers(cycles - length + 1) for rng in rngs])[:, None] + np.arange(length)
         parts = order[:, :1], order[:, 1:], stretches
-        first_guess = None if isinstance(self.load(), Statistical) else replace(self, model="statistical")._fill_all
-        sums = selfcheck.check(scan.data[parts], missing[parts], self._fill_all, first_guess, rngs)
+        sums = selfcheck.check(scan.data[parts], missing[parts], self.load().compare, rngs)
         return tuple(
             Checked(layout.beams[beam], layout.pols[pol], own) for (beam, pol), own in zip(places, sums, strict=True)
         )

@@ -9,7 +9,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from parkes_im.restoration.base import Restorer
-from parkes_im.restoration.gaps import any_true, in_long_run
+from parkes_im.restoration.gaps import in_long_run
+from parkes_im.restoration.tensors import any_true, zeroed
 
 OVERLAP = 128  # between tiles
 
@@ -18,11 +19,11 @@ def predict(model: Restorer, data: Tensor, missing: Tensor) -> Tensor:
     """`model.fill` for waterfalls [batch, cycle, channel] of any size. What lies under `missing` is ignored."""
     long_axes = [axis for axis in (1, 2) if data.shape[axis] > model.tile[axis - 1]]
     if not long_axes:
-        return model.fill(torch.where(missing, 0, data), missing)
+        return model.fill(zeroed(data, missing), missing)
     blended = torch.zeros_like(data)
     for (cycles, down), (channels, across) in product(*map(_tiles, data.shape[1:], model.tile)):
         gaps = missing[:, cycles, channels].contiguous()
-        filled = model.fill(torch.where(gaps, 0, data[:, cycles, channels]), gaps)
+        filled = model.fill(zeroed(data[:, cycles, channels], gaps), gaps)
         blended[:, cycles, channels].addcmul_(filled, torch.outer(down, across).to(data))
     for axis in long_axes if model.fills_averages else ():
         blended = _tied(model, torch.where(missing, blended, data), missing, axis)

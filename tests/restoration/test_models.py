@@ -45,7 +45,11 @@ def test_an_untrained_network_returns_the_first_guess(scene):
 def test_a_saved_model_fills_alike(scene, network, tmp_path):
     case, path = scene(), tmp_path / "copy.safetensors"
     save_model(path, network, {})
-    assert np.array_equal(*(restore(case.data, case.missing, model)[0] for model in (network, load_model(path))))
+    copy = load_model(path)
+    assert copy.guarded
+    assert not copy.thrifty  # tuning may have taught it an instrument's bandpass, which plain waterfalls have too
+    copy.thrifty = True
+    assert np.array_equal(*(restore(case.data, case.missing, model)[0] for model in (network, copy)))
 
 
 @pytest.mark.parametrize(

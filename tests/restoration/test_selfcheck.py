@@ -6,6 +6,7 @@ import pytest
 from parkes_im.restoration import selfcheck
 from parkes_im.restoration.core import restore
 from parkes_im.restoration.holdout import hide, hide_like_gaps, noise_level
+from parkes_im.restoration.stage import Restore
 
 
 def test_the_noise_is_measured_through_bandpass_drift_and_gaps(scene):
@@ -26,11 +27,12 @@ def test_only_measured_samples_are_hidden(scene, choose):
 def test_the_estimate_tracks_the_true_error(scene, network, roughness):
     """A bandpass that is rough from channel to channel makes the dead channels as hard as we like."""
     fill, checks, true = partial(restore, model=network), [], []
+    compare = Restore(device="cpu").load().compare
     for seed in range(6):
         case, rng = scene((64, 600), seed), np.random.default_rng(seed)
         data = case.data + roughness * case.noise.mean(0) * rng.standard_normal(600)
         missing = case.missing | (rng.random(600) < 0.08)
         filled, marks = fill(data, missing)
         true.append(np.mean(((filled - data) / case.noise)[marks] ** 2))
-        checks += selfcheck.check(data[None], missing[None], fill, None, [rng])
+        checks += selfcheck.check(data[None], missing[None], compare, [rng])
     assert selfcheck.pooled_errors(checks)["error"] == pytest.approx(np.sqrt(np.mean(true)), rel=0.15)

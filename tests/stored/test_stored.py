@@ -10,6 +10,7 @@ from astropy.io import fits
 
 from parkes_im import tasks
 from parkes_im.formats.cubes import read_cube
+from parkes_im.restoration import kriging, overview
 from parkes_im.restoration.core import restore
 from parkes_im.restoration.models import load_model
 
@@ -70,15 +71,23 @@ def test_restored_spectra_keep_their_values_and_marks(read_scans):
         np.testing.assert_array_equal(found, stored[name])
 
 
+@pytest.fixture
+def released_guess(monkeypatch):
+    """The release's first guess made three whole rounds of filtering. Given that, its networks do as they did."""
+    for name, value in {"ROUNDS": 3, "SETTLED": -1, "FAINT": -1}.items():
+        monkeypatch.setattr(kriging, name, value)
+    monkeypatch.setattr(overview, "CHANCE", 0)
+
+
 @pytest.mark.parametrize("name", ["compact", "lama"])
-def test_a_model_gives_its_fills(name):
+def test_a_model_gives_its_fills(name, released_guess):
     stored = np.load("spectra.npz")
     filled = restore(stored["data"], stored["restored"], load_model(f"{name}.safetensors"))[0]
     noise = np.diff(stored["data"], axis=2).std() / 2**0.5
     np.testing.assert_allclose(filled, stored[name], atol=0.01 * noise, rtol=0)
 
 
-def test_training_resumes_from_a_checkpoint_on_its_patches(results):
+def test_training_resumes_from_a_checkpoint_on_its_patches(results, released_guess):
     settings = {"width": 2, "batchsize": 2, "learningrate": 0.01, "nvalid": 4, "device": "cpu"}
     summary = tasks.train_inpaint("patches.h5", "compact.safetensors", niter=12, resume=True, **settings)
     assert {name: summary[name] for name in results["resumed"]} == pytest.approx(results["resumed"], abs=2e-3)

@@ -70,6 +70,7 @@ def test_the_self_check_is_in_the_summary_and_the_history(flagged, tmp_path):
 def test_a_model_worse_than_the_first_guess_is_called_out(flagged, tmp_path, caplog):
     model = load_model("default")
     torch.nn.init.constant_(model.smooth.bias, 2.0)
+    model.guarded = False
     save_model(tmp_path / "biased.safetensors", model, {})
     summary = inpaint_spectra(flagged, tmp_path / "out.sdfits", model=str(tmp_path / "biased.safetensors"))
     assert summary["self_check"]["worse_than_first_guess"]
