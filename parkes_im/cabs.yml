@@ -985,9 +985,10 @@ cabs:
         dtype: str
         required: false
         info: 'Which waterfalls the self-check runs on: one in 32 and at least one a scan (`pooled`), a stretch of each beam
-          in each scan (`beams`), or `none`.'
+          in each scan (`beams`), the same of only a few beams where scans are short (`spread`), or `none`.'
         choices:
         - pooled
+        - spread
         - beams
         - none
       device:
@@ -1489,9 +1490,10 @@ cabs:
         dtype: str
         required: false
         info: 'Which waterfalls the self-check runs on: one in 32 and at least one a scan (`pooled`), a stretch of each beam
-          in each scan (`beams`), or `none`.'
+          in each scan (`beams`), the same of only a few beams where scans are short (`spread`), or `none`.'
         choices:
         - pooled
+        - spread
         - beams
         - none
       device:
@@ -2086,6 +2088,7 @@ cabs:
         info: As given to `reduce`, so that its `workdir` serves. No self-check is made without one.
         choices:
         - pooled
+        - spread
         - beams
         - none
       device:
