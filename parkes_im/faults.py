@@ -14,17 +14,14 @@ class Fault(NamedTuple):
     beam: int
     pol: str  # empty for the whole beam
     problem: str
-
-    @property
-    def removes_data(self) -> bool:
-        return self.problem.startswith(("left out", "flagged"))
+    removes_data: bool = False
 
     @staticmethod
     def describe(faults: Iterable["Fault"]) -> list[str]:
         """A line for each problem of each receiver, with its scans as `scan=` takes them."""
         scans = defaultdict(set)
         for fault in faults:
-            scans[fault[1:]].add(fault.scan)
+            scans[fault.beam, fault.pol, fault.problem].add(fault.scan)
         return [
             f"{f'beam {beam} {pol}'.strip()}, scan {_ranges(numbers)}: {problem}"
             for (beam, pol, problem), numbers in sorted(scans.items())

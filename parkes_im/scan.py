@@ -139,7 +139,7 @@ class Layout:
     @property
     def valid_tsys(self) -> Floats:
         """[beam, pol, cycle] in K; NaN where the file has none, or a placeholder such as 0 or 1."""
-        return np.where((self.tsys > _LEAST_TSYS) & np.isfinite(self.tsys), self.tsys, np.nan)
+        return without_placeholders(self.tsys)
 
     @property
     def total_power(self) -> Mask:
@@ -231,6 +231,11 @@ def _check_shapes(owner: object, axes: str, shape: tuple[int, ...], *names: str)
     for name in names:
         if (value := getattr(owner, name)) is not None and np.shape(value) != shape:
             raise ValueError(f"{name} has the shape {np.shape(value)}, but must be {axes} = {shape}")
+
+
+def without_placeholders(tsys: Floats) -> Floats:
+    """System temperatures in K, with NaN for values such as 0 or 1."""
+    return np.where((tsys > _LEAST_TSYS) & np.isfinite(tsys), tsys, np.nan)
 
 
 def make_layout(shape: tuple[int, ...], **fields: Any) -> Layout:

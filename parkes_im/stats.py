@@ -39,7 +39,8 @@ def outlier_weight(deviation: Floats, sigma: Floats | float) -> Floats:
 
 def thinned(values: Floats, count: int = 64) -> Floats:
     """At most `count` values, evenly spaced along the last axis, as a report needs of a spectrum."""
-    return values[..., np.linspace(0, values.shape[-1] - 1, min(count, values.shape[-1])).round().astype(int)]
+    size = values.shape[-1]
+    return values[..., (np.arange(min(count, size)) * ((size - 1) / max(min(count, size) - 1, 1))).round().astype(int)]
 
 
 def bridge(values: Floats, known: Mask | None = None) -> Floats:

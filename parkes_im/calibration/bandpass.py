@@ -42,7 +42,7 @@ def solve_bandpass(data: Floats, measured: Mask, restored: Mask, protected: Mask
         whole = solve_bandpass(data, measured, restored) if protected.any() else None
         return whole and replace(whole, unbridged=len(runs(protected)))
     spectrum, unbridged = fit.spectrum.copy(), 0
-    for line in runs(protected):
+    for line in runs(protected) if protected.any() else ():
         if (bridged := _across(fit.spectrum, line)) is None:
             bridged, unbridged = _level(fit, data, measured, np.r_[line], MIN_CYCLES), unbridged + 1
         spectrum[line] = bridged

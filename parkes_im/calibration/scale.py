@@ -9,7 +9,7 @@ from numpy.polynomial import Legendre
 
 from parkes_im.calibration.settings import CalibrationSettings
 from parkes_im.provenance import Processing
-from parkes_im.scan import CROSS_PRODUCTS, MAX_TSYS_DROP, Floats, Layout, Scan
+from parkes_im.scan import CROSS_PRODUCTS, MAX_TSYS_DROP, Floats, Layout, Scan, without_placeholders
 from parkes_im.stats import mad_std, outlier_weight
 from parkes_im.telescopes import find_telescope
 
@@ -35,8 +35,8 @@ class Receiver(NamedTuple):
 
 def typical(values: Floats) -> float:
     """The median of the positive, finite values; NaN if there are none."""
-    valid = values[np.isfinite(values) & (values > 0)]
-    return float(np.median(valid)) if valid.size else np.nan
+    valid = np.sort(values[np.isfinite(values) & (values > 0)])
+    return float(valid[(valid.size - 1) // 2] + valid[valid.size // 2]) / 2 if valid.size else np.nan
 
 
 def smooth_ratio(freq: Floats, ratio: Floats, order: int) -> Legendre | None:
@@ -148,7 +148,7 @@ class TemperatureScale:
 
         A value far below the usual is a mistake, which would scale the sky down and its weight up.
         """
-        own = typical(layout.valid_tsys[beam, pol])
+        own = typical(without_placeholders(layout.tsys[beam, pol]))
         usual = self.usual_tsys.get(layout.spw) or typical(layout.valid_tsys[:, layout.total_power])
         return (usual, True) if own < usual / MAX_TSYS_DROP else (own, False)
 

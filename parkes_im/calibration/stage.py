@@ -110,7 +110,7 @@ class Calibrate(TemperatureScale):
                 bad[at] = stuck
                 faults.append(_fault(layout, *at, "flagged while it repeats one spectrum"))
             elif self.scale == "tsys" and not self.settings.tsys and self.recorded_tsys(layout, *at)[1]:
-                faults.append(_fault(layout, *at, "given the usual TSYS, as its own is far lower"))
+                faults.append(_fault(layout, *at, "given the usual TSYS, as its own is far lower", removes_data=False))
         if self._stays_on_one_place(layout):
             problem = "stays within one beam, so the sky there goes with the bandpass"
             faults += [Fault(layout.scan, beam, "", problem) for beam in layout.beams]
@@ -120,6 +120,7 @@ class Calibrate(TemperatureScale):
         """The solution for each polarisation that has one, in a block from `prepared`."""
         layout, solutions = scan.layout, dict[int, Solution]()
         bands = protected_bands(self.settings.protect, [layout]) if self.bands is None else self.bands
+        protected = protected_channels(bands, layout)
         for pol in np.argsort(~layout.total_power, kind="stable").tolist():  # a cross-product needs its parents' gains
             data, restored = scan.data[beam, pol], scan.restored[beam, pol]
             measured = ~(scan.flagged[beam, pol] | restored)
@@ -129,7 +130,7 @@ class Calibrate(TemperatureScale):
                     offset = _mean(data, measured)
                     other = np.where(np.isfinite(offset), offset, _mean(data, measured | restored))
                     solutions[pol] = Solution(offset, other, np.sqrt(gains[0] * gains[1]))
-            elif found := solve_bandpass(data, measured, restored, protected_channels(bands, layout)):
+            elif found := solve_bandpass(data, measured, restored, protected):
                 shape = np.where(np.isfinite(found.measured), found.measured, found.restored)
                 gain = shape / self.system_temperature(layout, beam, pol, found.measured)
                 solutions[pol] = Solution(found.measured, found.restored, gain, found)
@@ -166,8 +167,8 @@ def _apply(solution: Solution, data: Floats, restored: Mask) -> None:
     data /= gain
 
 
-def _fault(layout: Layout, beam: int, pol: int, problem: str) -> Fault:
-    return Fault(layout.scan, layout.beams[beam], layout.pols[pol], problem)
+def _fault(layout: Layout, beam: int, pol: int, problem: str, removes_data: bool = True) -> Fault:
+    return Fault(layout.scan, layout.beams[beam], layout.pols[pol], problem, removes_data)
 
 
 def _mean(data: Floats, usable: Mask) -> Floats:

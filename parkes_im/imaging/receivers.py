@@ -49,9 +49,9 @@ def weigh_block(plan: Plan, scan: Scan, origin: str = "") -> tuple[list[Weighted
     usable = np.stack([~scan.flagged[:, hand].all(-1) for hand in hands], 1)
     faults: list[list[Fault]] = [[] for _ in layout.beams]
 
-    def note(beam: int, hand: int | None, problem: str) -> None:
+    def note(beam: int, hand: int | None, problem: str, removes_data: bool = True) -> None:
         pol = "" if hand is None else layout.pols[hands[hand]]
-        faults[beam].append(Fault(layout.scan, layout.beams[beam], pol, problem))
+        faults[beam].append(Fault(layout.scan, layout.beams[beam], pol, problem, removes_data))
 
     for body, near in _near_sun_or_moon(plan, layout).items():
         usable &= ~near[:, None]
@@ -76,7 +76,7 @@ def weigh_block(plan: Plan, scan: Scan, origin: str = "") -> tuple[list[Weighted
         note(beam, hand, problem)
     report = _report(layout, origin, waterfalls, radiometer)
     for beam, problem, dropped in _bad_beams(plan, layout, waterfalls, report):
-        note(beam, None, problem)
+        note(beam, None, problem, dropped)
         if dropped:
             waterfalls[beam], report.noise[beam] = None, np.nan
     scale = header_scale([report])

@@ -1,5 +1,6 @@
 """The whole of `reduce`: a survey's maps are made, cleaned and measured, and written with their report."""
 
+import gc
 import logging
 from collections.abc import Mapping, Sequence
 from contextlib import closing
@@ -93,7 +94,10 @@ def reduce_survey(
             images, lines = maps[0].images, _history(survey)
             summary, cleaning = _finish(survey, maps, other, measure, drafts, lines)
             del maps  # large images are gridded only now, so that the two kinds of map need not be held at once
-            _write_images(images if early else survey.images(), cleaning, drafts, lines, resources.workers)
+            if not early:
+                gc.collect()  # the report's figures and templates hold the maps in cycles
+                images = survey.images()
+            _write_images(images, cleaning, drafts, lines, resources.workers)
             written = [paths[ending] for ending, draft in drafts.items() if draft.exists()]
         if not survey.failures:
             workdir.prune(resources.workdir, survey.entries if resources.keepwork else ())
