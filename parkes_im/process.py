@@ -15,7 +15,7 @@ _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
 
 def tune() -> None:
     # Importing torch makes a million objects, none of them garbage.
-    gc.set_threshold(10_000, 50, 100)
+    gc.set_threshold(200_000, 50, 100)
     # By default glibc hands each freed waterfall back to the kernel, and the next one pays for its pages again.
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         mallopt(_M_MMAP_THRESHOLD, 32 << 20)

@@ -17,6 +17,7 @@ from parkes_im.parallel import explain, ordered_map
 from parkes_im.pipeline import workdir
 from parkes_im.pipeline.stream import Chain, Stage, apply
 from parkes_im.pipeline.weighing import Gridded, Weighing
+from parkes_im.restoration.stage import Restore
 from parkes_im.scan import Layout, Scan
 from parkes_im.selection.picks import Pick
 
@@ -122,6 +123,8 @@ def process(job: tuple[Part, Weighing | None], cores: int) -> None:
     if part.code != workdir.code_digest():
         raise TaskError("its worker has another version of parkes_im; install the same everywhere, and restart Python")
     chain, due = Chain(list(part.stages.values())), part.is_due
+    if due and isinstance(restore := part.stages.get("restore"), Restore):
+        restore.load()  # torch must be imported before its threads are limited
     done: dict[str, Any] = {}
     weighted: dict[str, Any] = {}
 

@@ -69,7 +69,8 @@ def reduce_survey(
         cause = "transfer= gives one already" if transfer else "they cannot be added to the cube given as cross="
         raise TaskError(f"nmocks={mocks.nmocks}: mocks measure a transfer function, but {cause}")
     measure = chain_measurement(steps, transfer=transfer, workers=resources.workers)
-    if restore := steps.restore:
+    # Only a model or a device of the user's needs checking. Otherwise torch can stay with the workers.
+    if (restore := steps.restore) and (restore.model_file or restore.device not in ("auto", "cpu")):
         (replace(restore, device="cpu") if resources.scheduler else restore).load()
 
     survey = Reduction(sides, steps, selection, resources.workdir, like, resources.keepwork)

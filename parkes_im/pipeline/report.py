@@ -11,11 +11,11 @@ import numpy as np
 from parkes_im.calibration import stage as calibrate
 from parkes_im.flagging import stage as flag
 from parkes_im.imaging import receivers
-from parkes_im.pipeline.parts import reader
 from parkes_im.pipeline.quality import VERDICTS, BeamScan, beam_scans, judge, time_lost
 from parkes_im.pipeline.survey import Input, Reduction
 from parkes_im.plots.quality import Reading
 from parkes_im.plots.report import Example, ReportContents, render
+from parkes_im.restoration import stage as restore
 from parkes_im.runtime.call import running
 from parkes_im.runtime.task import Summary, jsonable
 from parkes_im.scan import Floats, Scan
@@ -40,8 +40,6 @@ def summarise(survey: Reduction) -> tuple[Summary, dict[str, Any]]:
         summary["flag"] = flag.summarise(flagged)
         details["occupancy"] = summary["flag"].pop("occupancy")
     if restored := [(name, tally["restore"]) for name, tally in pieces if "restore" in tally]:
-        from parkes_im.restoration import stage as restore
-
         summary["restore"] = restore.summarise([tally for _, tally in restored])
         names = [Path(name).name for name, tally in restored for _ in tally.checks]
         details["checked"] = summary["restore"].pop("checked") | {"file": names}
@@ -110,10 +108,8 @@ def _examples(inputs: Sequence[Input]) -> Iterator[Example]:
 
     @lru_cache(1)
     def read(each: Input, number: int) -> tuple[Scan, Scan]:
-        after = each.block(number)
-        return reader.read(each.file, number, each.shortcuts[number]) if any(
-            part.stages for part in each.parts
-        ) else after, after
+        part, after = each.part(number), each.block(number)
+        return part.raw(number) if part and part.stages else after, after
 
     for lost, row in sorted(worst.values(), key=lambda pair: -pair[0])[:_WORST]:
         yield _example(row, *read(row.file, row.block), f"Among the worst, losing {lost:.0%} of its time")

@@ -2,16 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from parkes_im.calibration.settings import CalibrationSettings
 from parkes_im.flagging.stage import Flag
 from parkes_im.foregrounds.settings import CleanSettings
 from parkes_im.pipeline.settings import ChainSettings
+from parkes_im.restoration.stage import Restore
 from parkes_im.scan import Layout
-
-if TYPE_CHECKING:
-    from parkes_im.restoration.stage import Restore
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,12 +20,8 @@ class Steps(ChainSettings):
         return None if "flag" in self.skip else Flag.for_file(self.flagging, layouts)
 
     @property
-    def restore(self) -> "Restore | None":
-        if "restore" in self.skip:
-            return None
-        from parkes_im.restoration.stage import Restore
-
-        return Restore.of(self.restoration)
+    def restore(self) -> Restore | None:
+        return None if "restore" in self.skip else Restore.of(self.restoration)
 
     @property
     def calibrate(self) -> CalibrationSettings | None:

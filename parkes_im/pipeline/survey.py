@@ -77,9 +77,13 @@ class Input:
     def finished(self) -> list[Part]:
         return [part for part in self.parts if not part.picks.keys() & self.lost]
 
+    def part(self, number: int) -> Part | None:
+        """The one that holds a block; none if that is not selected."""
+        return next((part for part in self.parts if number in part.picks), None)
+
     def block(self, number: int) -> Scan:
         """A block as flagging and restoring left it."""
-        part = next((part for part in self.parts if number in part.picks), None)
+        part = self.part(number)
         return part.block(number) if part else reader.read(self.file, number, self.shortcuts[number])
 
     @property
