@@ -17,7 +17,7 @@ from parkes_im.kernels import kernel
 from parkes_im.scan import Floats, Ints, Mask
 
 MIN_CYCLES = 3  # for a channel's mean
-FEWEST_FOR_MODES = 8  # cycles, to look for standing waves or to smooth in time
+FEWEST_FOR_MODES = 8  # cycles, to look for standing waves
 MAX_SCATTER = 0.3  # of the level: data noisier than this are not total power
 ENLARGEMENTS = 3  # of the basis; each sees what the refitted mean spectrum had hidden
 
@@ -52,7 +52,7 @@ def fit_baseline(data: Floats, measured: Mask, *, total_power: bool, others: boo
         Whether the bandpass is still in the data. Channels that are then not clearly positive get no model.
     others
         Whether polynomials above the second order and modes of any shape may be added, which follow spectral lines
-        and RFI too. The amplitudes are then not smoothed in time.
+        and RFI too. Without them, the amplitudes of a model with standing waves are smoothed in time.
 
     Returns
     -------
@@ -81,7 +81,7 @@ def fit_baseline(data: Floats, measured: Mask, *, total_power: bool, others: boo
             break
         fit.improve()
     noise = fit.noise()
-    solver, stiffness = fit.step(SWEEPS, smooth=fit.cycles.size >= FEWEST_FOR_MODES and not others)
+    solver, stiffness = fit.step(SWEEPS, smooth=bool(fit.basis.ripples) and not others)
     spectrum = np.where(good, fit.spectrum, np.nan)
     return Baseline(spectrum, fit.response, fit.basis, fit.amplitudes, fit.residual, noise, solver, stiffness)
 
