@@ -24,7 +24,8 @@ DETECTION = 3.0  # the significance from which the root of a spectrum's amplitud
 # How the names begin of the steps that lose no signal.
 _LOSSLESS = ("imaging_cl", "power_spectrum", "stack", "gridding", "averaging", "flagdata", "cross-pairs")
 _POOR_FIT = 1e-3  # the probability of a larger chi^2
-_MOST_BEYOND = 0.2  # of a fit to C_l, from scales at which the model is not trusted
+_DOUBT = 0.5  # the relative error of the model beyond `fitkmax`, where random motions may halve the power
+_MUCH_BEYOND = 0.1  # of the fitted power
 _REDSHIFT_SLICES = 8  # over which the model of C_l is averaged
 
 
@@ -124,14 +125,16 @@ def fit_amplitude(
     best = detection._replace(sigma=sigma, chi2=full.chi2, dof=full.dof)
     moment = brightness * windows(lambda perp, par: model(perp, par) * np.hypot(perp, par))
 
-    value, error, limit, note = _quoted(best.scale, best.sigma, order, significance)
+    beyond = 0.0
+    if isinstance(power, Bandpowers):  # a thin channel takes in every k_par, whatever the range of the fit
+        fine = windows(lambda perp, par: model(perp, par) * (np.hypot(perp, par) > settings.fitkmax))
+        beyond = brightness * float(best.weights @ fine[used])
+    total = float(np.hypot(best.sigma, _DOUBT * beyond * best.scale))
+    value, error, limit, note = _quoted(best.scale, total, order, significance)
     if not note and best.dof and special.chdtrc(best.dof, best.chi2) < _POOR_FIT:
         note = "the model does not describe the data within their errors"
-    if isinstance(power, Bandpowers):
-        beyond = brightness * windows(lambda perp, par: model(perp, par) * (np.hypot(perp, par) > settings.fitkmax))
-        if (share := best.weights @ beyond[used]) > _MOST_BEYOND:
-            rests = f"{share:.0%} of the model lies beyond fitkmax along the line of sight, which P(k) would leave out"
-            note = "; ".join(filter(None, [note, rests]))
+    if not note and beyond > _MUCH_BEYOND:
+        note = f"the error allows for the {beyond:.0%} of the model beyond fitkmax, which P(k) leaves out"
     lossy = uncorrected_steps(power)
     if lossy or not kelvin:
         value = error = limit = None

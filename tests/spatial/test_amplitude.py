@@ -50,8 +50,18 @@ def test_the_same_model_is_fitted_to_c_l(cones, galaxies):
     tracer = cone.catalogue(rng, 100_000, [modes[0] / 5]) if galaxies else cube
     power = angular_power(cube, tracer, randoms=cone.catalogue(rng, 200_000), null=False).measure(cube, tracer)
     fit = fit_amplitude(power, replace(PLAIN, galbias=0.2), matter=cone.red)
-    assert fit.value == pytest.approx(omega_for(cone.kelvin, fit.redshift), abs=3 * fit.error)
-    assert fit.error < 0.07 * fit.value
+    order = 1 if galaxies else 2
+    statistical = fit.scale_err / fit.scale / order
+    assert fit.value == pytest.approx(omega_for(cone.kelvin, fit.redshift), rel=3 * statistical)
+    assert statistical < 0.07
+
+    # The error allows for the model's being half as high beyond fitkmax.
+    def halved(perp, par):
+        return cone.red(perp, par) / (1 + (np.hypot(perp, par) > PLAIN.fitkmax))
+
+    doubt = (1 - fit.scale / fit_amplitude(power, replace(PLAIN, galbias=0.2), matter=halved).scale) / order
+    assert doubt > 0.02
+    assert fit.error / fit.value == pytest.approx(np.hypot(statistical, doubt), rel=0.05)
 
 
 def test_the_model_is_kaiser_s_with_camb_s_spectrum(cone):

@@ -22,7 +22,8 @@ def survey(cones, tmp_path_factory):
     """A folder with HI alone, the same under foregrounds and cleaned, its galaxies, and the cleaning's T."""
     folder, rng = tmp_path_factory.mktemp("spatial"), np.random.default_rng(0)
     cone = cones((7, 5), (790e6, 820e6), 24, nside=256, sigma=8)
-    modes = cone.modes(rng)
+    # What cleaning takes lies across the line of sight, so the sky must be distorted as the mocks and real ones are.
+    modes = cone.modes(rng, lambda perp, par: cone.red(perp, par) * (1 + 0.66 * par**2 / (perp**2 + par**2)) ** 2)
     hydrogen, shapes = cone.maps(modes)[0], np.vander(np.linspace(-1, 1, 24), 3)
     dirty = cone.cube(hydrogen + shapes @ rng.standard_normal((3, cone.grid.size)))
     catalogues = {"galaxies": cone.catalogue(rng, 60_000, [modes[0] / 4]), "randoms": cone.catalogue(rng, 200_000)}
@@ -80,8 +81,9 @@ def test_a_cube_s_channels_beam_and_matter_spectrum_can_be_chosen(survey, cone, 
     assert run(tasks.power_spectrum, survey, "hi.fits", beamfwhm=0, **bins)["bins"][1]["pk"] < whole["bins"][1]["pk"]
     k = np.geomspace(1e-3, 5, 60)
     np.savetxt(tmp_path / "red.txt", np.column_stack([k, cone.red(k, 0)]))
-    fit = run(tasks.power_spectrum, survey, "hi.fits", rsd=False, galbias=0.25, matterfile=tmp_path / "red.txt")["fit"]
-    assert fit["value"] == pytest.approx(1e-4 / (0.1888 * 0.6766 * 1.765**2 / 1.548), abs=3 * fit["error"])
+    fit = run(tasks.power_spectrum, survey, "hi.fits", galbias=1.25, matterfile=tmp_path / "red.txt")["fit"]
+    put_in = 1e-4 / 4 / 1.25  # the galaxies have a quarter of the HI's contrast
+    assert fit["value"] == pytest.approx(put_in / (0.1888 * 0.6766 * 1.765**2 / 1.548), abs=3 * fit["error"])
 
 
 @pytest.mark.parametrize(
