@@ -1,5 +1,6 @@
 """The inpaint_spectra task."""
 
+from functools import partial
 from pathlib import Path
 
 from parkes_im.restoration.settings import RestoreSettings
@@ -40,6 +41,6 @@ def inpaint_spectra(
     stage = Restore.of(settings)
     stage.load()
     return rewrite(
-        infile, outfile, stage, summarise, record=stage.record(), remark=remark, selection=selection, marks=True,
-        overwrite=overwrite, workers=workers,
+        infile, outfile, partial(stage, in_place=True), summarise, record=stage.record(), remark=remark,
+        selection=selection, marks=True, overwrite=overwrite, workers=workers,
     )  # fmt: skip

@@ -1,6 +1,6 @@
 """`core.restore` as the stage runs it: with a model that is read once, on the GPU or on every core that is free."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
@@ -23,7 +23,7 @@ def _loaded(name: str, modified: int, device: torch.device) -> Restorer:
 
 
 class Filler:
-    """Fills waterfalls [..., cycle, channel]."""
+    """Fills C-ordered waterfalls [..., cycle, channel]."""
 
     def __init__(self, settings: RestoreSettings) -> None:
         path, self.maxgap, self.device = settings.model_file, settings.maxgap, core.choose_device(settings.device)
@@ -31,13 +31,17 @@ class Filler:
             str(settings.model), path.stat().st_mtime_ns if path and path.is_file() else 0, self.device
         )
 
-    def fill(self, data: Floats, missing: Mask, wanted: Mask) -> tuple[Floats, Mask]:
-        """The data with their fills, and the samples that were filled."""
-        return self._in_batches(partial(self._restore, self.model), [data, missing, wanted], [data, missing])
+    def fill(self, data: Floats, missing: Mask, wanted: Mask, out: Floats) -> Mask:
+        """Put the data with their fills in `out`, which may be `data`, and return which samples were filled."""
+        marks = np.empty(data.shape, bool)
+        self._in_batches(partial(self._restore, self.model), [data, missing, wanted], [out, marks])
+        return marks
 
     def compare(self, data: Floats, missing: Mask) -> tuple[Floats, Floats, Mask]:
         """The model's fills, the first guess's, and the samples that both have filled."""
-        return self._in_batches(self._compare, [data, missing], [data, data, missing])
+        results = np.empty(data.shape, data.dtype), np.empty(data.shape, data.dtype), np.empty(data.shape, bool)
+        self._in_batches(self._compare, [data, missing], results)
+        return results
 
     @staticmethod
     def workable(missing: Mask) -> bool:
@@ -57,17 +61,12 @@ class Filler:
         )
         return filled, guessed, marks & also
 
-    def _in_batches(self, work: Callable[..., Any], inputs: list[Any], like: list[Any]) -> Any:
-        """`work(*inputs)`, whose results have the shapes and types of `like`."""
+    def _in_batches(self, work: Callable[..., Any], inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
         shape = inputs[0].shape
-        stacks, batches = [part.reshape(-1, *shape[-2:]) for part in inputs], core.batches(shape, core.CPU_SAMPLES)
-        if self.device.type == "cuda" or len(batches) == 1:
-            return tuple(part.reshape(shape) for part in work(*stacks))
-        results = [np.empty(stacks[0].shape, part.dtype) for part in like]
+        inputs, outputs = ([part.reshape(-1, *shape[-2:]) for part in parts] for parts in (inputs, outputs))
 
         def run(batch: slice) -> None:
-            for result, part in zip(results, work(*(stack[batch] for stack in stacks)), strict=True):
-                result[batch] = part
+            for output, part in zip(outputs, work(*(stack[batch] for stack in inputs)), strict=True):
+                output[batch] = part
 
-        spare_map(run, batches)
-        return tuple(part.reshape(shape) for part in results)
+        spare_map(run, [slice(None)] if self.device.type == "cuda" else core.batches(shape, core.CPU_SAMPLES))

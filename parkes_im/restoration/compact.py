@@ -1,8 +1,9 @@
 """The default model: a small dilated network that corrects the statistical first guess.
 
 It has three parts. One refines each mode along its axis, which decides what goes into channels and cycles that were
-never measured. One reads the residual at reduced resolution. The last weighs, sample by sample, the measured values
-around the gap; it runs only where the residual has structure finer than the second can see.
+never measured; the shipped model runs it only where there are several strong modes. One reads the residual at reduced
+resolution. The last weighs, sample by sample, the measured values around the gap; it runs only where the residual has
+structure finer than the second can see.
 """
 
 from typing import NamedTuple, TypeVar

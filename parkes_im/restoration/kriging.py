@@ -4,8 +4,10 @@ The sequence is closed into a ring by a stretch of unknown samples. On a ring th
 convolution, so only the unknown samples need solving for, and exactly, however steep the spectrum.
 """
 
+from bisect import bisect
 from collections.abc import Iterator
 from functools import lru_cache
+from operator import neg
 from typing import NamedTuple
 
 import torch
@@ -19,7 +21,9 @@ RING_GAP = 56
 FAINT, NEAR = 20.0, 4  # a sequence with less variance over its noise's solves for just so many at that stretch's ends
 ROUNDS = 4  # the most times that the power spectrum is learnt; with more it begins to learn its own fills
 SETTLED = 0.01  # the share of the whitened ring's power that a round must take off for another to follow
-GROUP = 1 << 24  # the most terms in the systems that are solved together
+CPU_GROUP, GPU_GROUP = 1 << 19, 1 << 24  # the most terms in the systems that are solved together
+ALIKE = 0.7  # a group's smallest number of unknowns over its largest
+WORTH = 3e6  # the sum of the cubes of those numbers that costs as much as starting another group
 SPIKE = 6.0  # a sample this many typical second differences above its neighbours' median says nothing of them
 NOISY = 2.0  # samples with this many times the typical variance are solved for, like gaps
 LINE_THRESHOLD = 3.0  # power over the envelope at which a ripple counts as real
@@ -111,12 +115,18 @@ def _groups(unknown: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
     Each comes as its rows, the flat indices of their unknown samples, and which of those are not mere padding.
     """
     counts, sample = unknown.sum(-1), unknown.flatten().nonzero()[:, 0]
-    starts, kinds = counts.cumsum(0) - counts, (2.5 * counts.clamp_min(24).log()).int()
-    for kind in kinds.unique():
-        alike = (kinds == kind).nonzero()
-        slots = torch.arange(int(counts[alike].max()), device=counts.device)
-        for rows in alike.split(max(GROUP // len(slots) ** 2, 1)):
-            yield rows, take(sample, starts[rows] + torch.minimum(slots, counts[rows] - 1)), slots < counts[rows]
+    starts, (ordered, order) = counts.cumsum(0) - counts, counts.sort(descending=True, stable=True)
+    sizes, first = ordered.tolist(), 0
+    while first < len(sizes):
+        size = sizes[first]
+        last = bisect(sizes, -ALIKE * size, first, key=neg)
+        if (len(sizes) - last) * size**3 < WORTH:
+            last = len(sizes)
+        last = min(last, first + max((GPU_GROUP if unknown.is_cuda else CPU_GROUP) // size**2, 1))
+        rows, count = order[first:last, None], ordered[first:last, None]
+        slots = torch.arange(size, device=counts.device)
+        yield rows, take(sample, take(starts, rows) + torch.minimum(slots, count - 1)), slots < count
+        first = last
 
 
 def _step(ring: _Ring, spectrum: Tensor, power: Tensor) -> tuple[Tensor, Tensor]:

@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from parkes_im.restoration.guess import Guess, Profiles
 from parkes_im.restoration.kriging import alternatives
-from parkes_im.restoration.tensors import rows_of
+from parkes_im.restoration.tensors import asinh, rows_of
 
 CELL = 8  # samples along each side of a cell
 GRID = 4 * CELL  # the network's coarsest level
@@ -60,7 +60,7 @@ def _sequences(profiles: Profiles, need: Tensor, strength: Tensor, is_frequency:
     drastic = torch.cat([others[:, -2:], -height], 1)
     choices = torch.cat([others[:, :-2], misfit * trust.sqrt(), drastic / (1 + drastic.abs() / 30)], 1).float()
     slope = (padded[..., 3:-1] - padded[..., 1:-3]) / (2 * unit)
-    signed = torch.cat([choices, torch.cat([kriged.leave_one_out[:, None], slope, height], 1).float()], 1).asinh()
+    signed = asinh(torch.cat([choices, torch.cat([kriged.leave_one_out[:, None], slope, height], 1).float()], 1))
     level = strength.isinf()
     scales = [round((kriged.envelope.shape[-1] - 1) / 3**step) for step in (4, 3, 2, 1)]
     constant = [
@@ -76,18 +76,13 @@ def _sequences(profiles: Profiles, need: Tensor, strength: Tensor, is_frequency:
     return Sequences(profiles.kept, features, choices, unit.float())
 
 
-def on_grid(plane: Tensor) -> Tensor:
-    spare = (0, -plane.shape[2] % GRID, 0, -plane.shape[1] % GRID)
-    return functional.pad(plane, spare) if any(spare) else plane
-
-
 def quarter_sums(plane: Tensor) -> Tensor:
-    """Sums over the four quarters of each cell, [batch, 4, cycle / CELL, channel / CELL]."""
-    half = CELL // 2
-    first, second, *rest = plane.unflatten(1, (-1, half)).unbind(2)
-    rows = first + second
-    for row in rest:
-        rows += row
+    """Sums over the four quarters of each cell of the grid, [batch, 4, cycle / CELL, channel / CELL]."""
+    half, (batch, cycles, channels) = CELL // 2, plane.shape
+    rows = plane.new_zeros(batch, (cycles + -cycles % GRID) // half, channels + -channels % GRID)
+    for first in range(half):
+        part = plane[:, first::half]
+        rows[:, : part.shape[1], :channels].add_(part)
     sums = rows.float().unflatten(2, (-1, half)) @ rows.new_ones(half, dtype=torch.float32)
     return functional.pixel_unshuffle(sums[:, None], 2)
 
@@ -114,12 +109,12 @@ def describe(guess: Guess, missing: Tensor, *, thrifty: bool = False) -> Overvie
     spectra = functional.pad(guess.spectra.float(), (0, 0, 1, 0)) * to_noise
     faint = spectra / (1 + (strength[..., None].float() / FAINT) ** 2)
 
-    residual = on_grid(guess.residual).clamp(-CLIP, CLIP)
-    counts = quarter_sums(on_grid((~missing).view(torch.uint8)))
+    residual = guess.residual.clamp(-CLIP, CLIP)
+    counts = quarter_sums((~missing).view(torch.uint8))
     texture = _texture(residual, counts.sum((1, 2, 3)))
     means = 2 * quarter_sums(residual) / (counts + 2)
     rms = (quarter_sums(residual.abs_()).sum(1, keepdim=True) + 1) / (counts.sum(1, keepdim=True) + 1)
-    models = (_cell_means(series).mT[:, None] @ _cell_means(torch.stack([faint, spectra], 1))).asinh()
+    models = asinh(_cell_means(series).mT[:, None] @ _cell_means(torch.stack([faint, spectra], 1)))
     cells = torch.cat([means, counts / 8 - 1, rms.log(), models[:, :1], 0.3 * models[:, 1:]], 1)
     further = (guess.strength * guess.keep)[:, 1:].norm(dim=1).float()
     need = ((further - PLAIN[0]) / (PLAIN[1] - PLAIN[0])).clamp(0, 1) if thrifty else torch.ones_like(further)

@@ -50,14 +50,16 @@ class Restore(RestoreSettings):
 
         return Filler(self)
 
-    def __call__(self, scan: Scan) -> tuple[Scan, RestoreCounts]:
-        layout, missing, present = scan.layout, scan.missing, scan.layout.present[..., None]
+    def __call__(self, scan: Scan, *, in_place: bool = False) -> tuple[Scan, RestoreCounts]:
+        """`in_place` puts the fills in the scan's own array, for a caller that has no more use for it."""
+        layout, present, again = scan.layout, scan.layout.present[..., None], scan.restored.any()
+        missing = scan.missing if again else scan.flagged
         wanted = scan.flagged if present.all() else scan.flagged & present
         if self.restore != "all":
             wanted = wanted & (missing.all(2, keepdims=True) == (self.restore == "channels"))
-        filler = self.load()
-        data, filled = filler.fill(scan.data, missing, wanted)
-        done = Scan(layout, data, scan.flagged ^ filled, scan.restored | filled)
+        filler, data = self.load(), scan.data if in_place else np.empty(layout.shape, scan.data.dtype)
+        filled = filler.fill(scan.data, missing, wanted, data)
+        done = Scan(layout, data, scan.flagged ^ filled, scan.restored | filled if again else filled)
         held, changed = present.any((2, 3)), np.asarray(filled.any((2, 3)))
         absent = int(np.count_nonzero(~present)) * layout.freq.size
         return done, RestoreCounts(

@@ -16,6 +16,10 @@ def any_true(mask: Tensor) -> bool:
     return bool(mask.numel() and mask.view(torch.uint8).amax())
 
 
+def asinh(values: Tensor) -> Tensor:
+    return values.abs().add_(torch.hypot(values, values.new_ones(()))).log_().copysign_(values)
+
+
 def take(values: Tensor, index: Tensor) -> Tensor:
     return values.flatten().index_select(0, index.flatten()).view(index.shape)
 

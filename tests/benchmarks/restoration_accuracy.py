@@ -16,6 +16,9 @@ from parkes_im.simulation.mock import Mock
 from parkes_im.simulation.survey import Survey
 from parkes_im.training.waterfalls import draw_waterfalls
 
+# Harm is rare, and likeliest in small waterfalls, so it takes many of those to measure it.
+MANY, SMALL_SHAPES = "Any telescope, small", ((128, 160), (24, 800), (300, 64), (64, 400), (160, 256))
+
 
 def parkes(noise_scale):
     for seed, rfi in enumerate((0.15, 0.35), 100):
@@ -25,8 +28,8 @@ def parkes(noise_scale):
         yield from zip(*(part[:, 0] for part in (scan.data, scan.flagged, truth.data, noise)), strict=True)
 
 
-def varied():
-    for seed, shape in enumerate(((60, 500), (200, 256), (400, 640)), 1 << 40):
+def varied(shapes=((60, 500), (200, 256), (400, 640)), first_seed=1 << 40):
+    for seed, shape in enumerate(shapes, first_seed):
         drawn = draw_waterfalls(20, shape, seed, torch.device("cpu"))
         yield from zip(*(part.numpy() for part in (drawn.data, drawn.missing, drawn.truth, drawn.noise)), strict=True)
 
@@ -42,10 +45,13 @@ def main(name="default"):
     print(f"| Data | Waterfalls | {headings} | Worst over the first guess's | Waterfalls above 1.05 |")
     print("| --- " * 8 + "|")
     sets = {"Parkes mock": parkes(1), "Parkes mock, a tenth of the noise": parkes(0.1), "Any telescope": varied()}
+    sets[MANY] = varied(SMALL_SHAPES * 4, 1 << 44)
     for label, cases in sets.items():
-        model, guess, *classical = np.log([errors(fillers, *case) for case in cases]).T
-        best = np.min(classical, 0)
-        figures = (f"{np.exp(logs.mean()):.2f}" for logs in (model, model - guess, model - best, guess - best))
+        rivals = fillers[:2] if label == MANY else fillers
+        model, guess, *classical = np.log([errors(rivals, *case) for case in cases]).T
+        best = np.min(classical, 0) if classical else np.nan
+        logarithms = model, model - guess, model - best, guess - best
+        figures = (f"{np.exp(logs.mean()):.2f}".replace("nan", "") for logs in logarithms)
         harm = np.exp(model - guess)
         print(f"| {label} | {len(model)} | {' | '.join(figures)} | {harm.max():.2f} | {sum(harm > 1.05)} |", flush=True)
 

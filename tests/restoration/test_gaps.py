@@ -39,3 +39,10 @@ def test_a_block_is_filled_if_it_is_short_on_either_axis(cycles, channels, maxga
     missing = np.zeros((60, 70), bool)
     missing[10 : 10 + cycles, 20 : 20 + channels] = True
     assert np.array_equal(filled(missing, maxgap), missing & (min(cycles, channels) <= maxgap))
+
+
+@given(st.integers(1, 30), st.integers(1, 30), st.integers(1, 30))
+def test_a_corner_is_filled_if_it_is_half_as_short(cycles, channels, maxgap):
+    missing = np.zeros((60, 70), bool)
+    missing[:cycles, -channels:] = True
+    assert np.array_equal(filled(missing, maxgap), missing & (min(cycles, channels) <= maxgap // 2))

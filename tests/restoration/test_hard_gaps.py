@@ -2,10 +2,13 @@
 
 import numpy as np
 import pytest
+import torch
 
+from parkes_im.restoration import guard
 from parkes_im.restoration.classical import Classical
 from parkes_im.restoration.core import restore
 from parkes_im.restoration.models import load_model
+from parkes_im.training.waterfalls import draw_waterfalls
 
 
 def rms(values):
@@ -57,3 +60,30 @@ def test_the_network_does_not_stake_a_waterfall_on_one_gap(network):
         data, missing, truth = observe(rough_band(seed), slice(130 + 2 * seed, 141 + 2 * seed), seed)
         ours, first = (restore(data, missing, filler)[0] for filler in (network, guess))
         assert rms((ours - truth)[missing]) < 1.05 * rms((first - truth)[missing])
+
+
+def test_the_network_adds_under_5_percent_where_unguarded_it_adds_far_more(network):
+    data, truth, noise, missing = (part.numpy() for part in draw_waterfalls(20, (200, 256), (1 << 40) + 1, "cpu"))
+    unguarded, errors = load_model("default"), []
+    unguarded.guarded = False
+    for model in (load_model("statistical"), network, unguarded):
+        filled, marks = restore(data, missing, model)
+        errors.append(np.sqrt(np.mean(((filled - truth) / noise) ** 2, (1, 2), where=marks)))
+    assert (errors[1] / errors[0]).max() < 1.05 < 1.2 < (errors[2] / errors[0]).max()
+    assert np.log(errors[1] / errors[0]).mean() < np.log(0.96)
+
+
+def test_a_correction_is_made_if_it_is_spread_and_withdrawn_if_it_rests_on_one_place():
+    missing = torch.zeros(2, 200, 300, dtype=torch.bool)
+    missing[:, 50:70, 100:120] = missing[0, ::7] = True
+    made = guard.combined(missing, torch.ones(missing.shape))
+    assert torch.equal(made[0], missing[0].float())
+    assert not made[1].any()
+
+
+def test_a_change_of_the_modes_that_measured_samples_deny_is_held_down():
+    missing, nothing = torch.zeros(1, 200, 300, dtype=torch.bool), torch.zeros(1, 200, 300)
+    missing[:, ::2, ::3] = True
+    slight, gross = (guard.combined(missing, nothing, nothing + size, nothing).max() for size in (0.5, 30))
+    assert slight == pytest.approx(guard.MODES * 0.5)
+    assert gross == pytest.approx(guard.MODES * (guard.DENIED / 100) ** 0.5, rel=1e-3)

@@ -36,6 +36,17 @@ def test_the_network_improves_on_its_first_guess(network):
     assert np.exp(np.log(errors[0] / errors[1]).mean()) < 0.92
 
 
+def test_the_modes_of_a_plain_waterfall_are_left_alone_at_little_loss(scene):
+    plain, rich = scene(radiometer=2e-2), scene(radiometer=1e-3)
+    thrifty, full, runs = load_model("default"), load_model("default"), []
+    full.thrifty = False
+    thrifty.modes.register_forward_hook(lambda *_: runs.append(1))
+    errors = [plain.error(restore(plain.data, plain.missing, model)[0]) for model in (thrifty, full)]
+    assert not runs
+    assert errors[0] < 1.05 * errors[1]
+    assert np.array_equal(*(restore(rich.data, rich.missing, model)[0] for model in (thrifty, full)))
+
+
 def test_an_untrained_network_returns_the_first_guess(scene):
     case = scene()
     untrained, guess = (restore(case.data, case.missing, model)[0] for model in (Compact(), load_model("statistical")))
