@@ -4,6 +4,8 @@ One power spectrum cannot describe both such an edge and the band. The edge's po
 slope is carried far across a gap beside it.
 """
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
@@ -18,19 +20,29 @@ ROUGH = (1.5, 2.5)
 WIDE = 6  # channels: a narrower gap clear of the edges is misled less, and takes the second fill in proportion
 
 
-def mind_edges(filled: Tensor, leave_one_out: Tensor, value: Tensor, variance: Tensor) -> Tensor:
+class Edges(NamedTuple):
+    """Of spectra, [count, 1]."""
+
+    low: Tensor  # how many channels are steep, at each end
+    high: Tensor
+    usual: Tensor  # the slope inside
+
+
+def find_edges(value: Tensor, variance: Tensor) -> Edges:
+    if (size := value.shape[-1]) < FEWEST_CHANNELS:
+        return Edges(*value.new_zeros(3, len(value), 1))
+    straight, outer = bridge(value, ~variance.isinf()), int(OUTER * size)
+    usual = torch.diff(straight)[:, outer:-outer].abs().quantile(0.9, -1, keepdim=True)
+    low, high = (_edge_width(side[:, : outer + 4], STEEP * usual) for side in (straight, straight.flip(-1)))
+    return Edges(low, high, usual)
+
+
+def mind_edges(found: Edges, filled: Tensor, leave_one_out: Tensor, value: Tensor, variance: Tensor) -> Tensor:
     """`krige`'s fill of spectra [count, channel], corrected in those that have steep edges.
 
     Gaps on or beside an edge are kept from overshooting. If the edges fit badly, the band is filled again without them.
     """
-    dead, size = variance.isinf(), value.shape[-1]
-    if size < FEWEST_CHANNELS or not dead.any():
-        return filled
-    straight, outer = bridge(value, ~dead), int(OUTER * size)
-    usual = torch.diff(straight)[:, outer:-outer].abs().quantile(0.9, -1, keepdim=True)
-    low, high = (_edge_width(side[:, : outer + 4], STEEP * usual) for side in (straight, straight.flip(-1)))
-    if not (low + high).any():
-        return filled
+    (low, high, usual), dead, size = found, variance.isinf(), value.shape[-1]
     first, last = nearest_known(~dead)
     on_edge = (first < low) | (last >= size - high)
     beside = (first < low * 3 // 2) | (last >= size - high * 3 // 2)  # a shoulder is about half as wide as its edge
@@ -43,7 +55,7 @@ def mind_edges(filled: Tensor, leave_one_out: Tensor, value: Tensor, variance: T
     )
     weight = (((outside / inside).sqrt() - ROUGH[0]) / (ROUGH[1] - ROUGH[0])).clamp_max(1)
     if (rough := weight > 0).any():
-        within = krige(value[rough], variance.masked_fill(edges, torch.inf)[rough]).best
+        within = krige(value[rough], variance.masked_fill(edges, torch.inf)[rough], rough[rough]).best
         better = torch.lerp(within, held[rough], (on_edge.double() + beside)[rough] / 2)
         touching = (first <= low) | (last >= size - 1 - high) | (first == last)
         weight = weight[:, None] * dead * ((last - first - 1) / WIDE).clamp(0, 1).masked_fill(touching, 1)

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from parkes_im.restoration.base import Restorer
-from parkes_im.restoration.edges import mind_edges
+from parkes_im.restoration.edges import find_edges, mind_edges
 from parkes_im.restoration.kriging import Kriged, krige
 from parkes_im.restoration.modes import Factor, fit_modes
 
@@ -49,15 +49,22 @@ def spread(sequences: Tensor, kept: Tensor, batch: int, modes: int) -> Tensor:
     return places.index_copy(0, kept[:, 0] * modes + kept[:, 1], sequences).unflatten(0, (batch, modes))
 
 
+def _krige_spectra(value: Tensor, variance: Tensor, level: Tensor) -> Kriged:
+    edges = find_edges(value[level], variance[level])
+    edged = level.masked_scatter(level, edges.low + edges.high > 0)
+    kriged = krige(value, variance, edged)
+    if edged.any():
+        parts = kriged.best, kriged.leave_one_out, value, variance
+        kriged.best[level] = mind_edges(edges, *(part[level] for part in parts))
+    return kriged
+
+
 def _profiles(factor: Factor, seen: Tensor, keep: Tensor, has_level: bool) -> tuple[Tensor, Profiles]:
     kept = functional.pad(keep[:, 1:] > 0, (1, 0), value=True).nonzero()
     waterfall, mode = kept.unbind(1)
     value = factor.value[waterfall, mode]
     variance = torch.where(seen[waterfall], factor.variance[waterfall, mode], torch.inf)
-    kriged = krige(value, variance)
-    if has_level:
-        level = mode == 0
-        kriged.best[level] = mind_edges(*(part[level] for part in (kriged.best, kriged.leave_one_out, value, variance)))
+    kriged = _krige_spectra(value, variance, mode == 0) if has_level else krige(value, variance)
     return spread(kriged.best, kept, *keep.shape), Profiles(kept, value, variance, kriged)
 
 

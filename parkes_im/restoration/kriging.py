@@ -19,7 +19,8 @@ from parkes_im.restoration.tensors import rows_of, take
 
 RING_GAP = 56
 FAINT, NEAR = 20.0, 4  # a sequence with less variance over its noise's solves for just so many at that stretch's ends
-ROUNDS = 4  # the most times that the power spectrum is learnt; with more it begins to learn its own fills
+ROUNDS = 4  # the most times that the power spectrum is learnt
+EDGED_ROUNDS = 3  # with steep edges it never settles, but goes on to learn its own fills
 SETTLED = 0.01  # the share of the whitened ring's power that a round must take off for another to follow
 CPU_GROUP, GPU_GROUP = 1 << 19, 1 << 24  # the most terms in the systems that are solved together
 ALIKE = 0.7  # a group's smallest number of unknowns over its largest
@@ -146,14 +147,14 @@ def _step(ring: _Ring, spectrum: Tensor, power: Tensor) -> tuple[Tensor, Tensor]
     return step, (step * rhs).mean(-1)
 
 
-def _settle(ring: _Ring, noise: Tensor, rounds: int) -> tuple[Tensor, Tensor, Tensor]:
+def _settle(ring: _Ring, noise: Tensor, rounds: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The rings filled, with their power spectra and envelopes: each is learnt from the other, in turn."""
     spectrum = torch.fft.rfft(ring.filled)
     power, envelope = _power(spectrum, noise)
     step, gain = _step(ring, spectrum, power)
     results = ring.filled + step, power, envelope
-    if rounds > 1 and len(rows := (gain > SETTLED).nonzero()[:, 0]):
-        again = _settle(rows_of(ring._replace(filled=results[0]), rows), noise[rows], rounds - 1)
+    if len(rows := ((gain > SETTLED) & (rounds > 1)).nonzero()[:, 0]):
+        again = _settle(rows_of(ring._replace(filled=results[0]), rows), noise[rows], rounds[rows] - 1)
         for whole, part in zip(results, again, strict=True):
             whole.index_copy_(0, rows, part)
     return results
@@ -177,8 +178,11 @@ def _closed(start: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
     return ramp * bright, bright | (torch.minimum(steps, steps.flip(0)) < NEAR)
 
 
-def krige(value: Tensor, variance: Tensor) -> Kriged:
-    """Fill and denoise float64 sequences [count, position], given each sample's noise variance (inf in gaps)."""
+def krige(value: Tensor, variance: Tensor, edged: Tensor | None = None) -> Kriged:
+    """Fill and denoise float64 sequences [count, position], given each sample's noise variance (inf in gaps).
+
+    `edged` [count] marks those that have steep edges.
+    """
     size = value.shape[-1]
     noise = variance.nan_to_num(posinf=torch.nan).nanmedian(-1, keepdim=True)[0].nan_to_num(1.0)
     known = _known(value, variance, noise)
@@ -194,7 +198,8 @@ def krige(value: Tensor, variance: Tensor) -> Kriged:
     filled, beyond = torch.cat([start, closing], -1), (0, closing.shape[-1])
     precision = functional.pad(torch.where(known, 0, 1 / (variance - noise)), beyond)
     ring = _Ring(filled, torch.cat([~known | spikes, free], -1), functional.pad(value - trend, beyond), precision)
-    filled, power, envelope = _settle(ring, noise, ROUNDS)
+    rounds = torch.full_like(noise[:, 0], ROUNDS) if edged is None else torch.where(edged, EDGED_ROUNDS, ROUNDS)
+    filled, power, envelope = _settle(ring, noise, rounds)
 
     inverse = 1 / power
     whitened = torch.fft.irfft(torch.fft.rfft(filled) * inverse)[:, :size]

@@ -17,7 +17,7 @@ CELL = 8  # samples along each side of a cell
 GRID = 4 * CELL  # the network's coarsest level
 FAINT = 3.0  # modes below this many times the noise may be artefacts of the gaps, so the network may undo them
 CLIP = 6.0  # on the residual, so that interference left unflagged does not spread
-# The rms of the modes after the first, over the noise: below this range refining the modes gains next to nothing.
+# Refining the modes gains little if those after the first, and the level's roughness, are below this, in the noise.
 PLAIN = (0.8, 1.2)
 CHANCE = 1.5  # of the scatter that noise alone gives the texture; so much is discounted
 
@@ -100,6 +100,12 @@ def _cell_means(factor: Tensor) -> Tensor:
     return functional.pad(factor, (0, -factor.shape[-1] % GRID)).unflatten(-1, (-1, CELL)).mean(-1)
 
 
+def _need(guess: Guess) -> Tensor:
+    profiles, further = guess.in_frequency, (guess.strength * guess.keep)[:, 1:].norm(dim=1)
+    rough = profiles.kriged.innovation[profiles.kept[:, 1] == 0, 0] * (guess.bandpass / guess.noise).mean(1)
+    return ((torch.maximum(further, rough) - PLAIN[0]) / (PLAIN[1] - PLAIN[0])).clamp(0, 1).float()
+
+
 def describe(guess: Guess, missing: Tensor, *, thrifty: bool = False) -> Overview:
     """If `thrifty`, the modes of plain waterfalls are left out."""
     series = functional.pad(guess.series.float(), (0, 0, 1, 0), value=1.0)
@@ -116,8 +122,7 @@ def describe(guess: Guess, missing: Tensor, *, thrifty: bool = False) -> Overvie
     rms = (quarter_sums(residual.abs_()).sum(1, keepdim=True) + 1) / (counts.sum(1, keepdim=True) + 1)
     models = asinh(_cell_means(series).mT[:, None] @ _cell_means(torch.stack([faint, spectra], 1)))
     cells = torch.cat([means, counts / 8 - 1, rms.log(), models[:, :1], 0.3 * models[:, 1:]], 1)
-    further = (guess.strength * guess.keep)[:, 1:].norm(dim=1).float()
-    need = ((further - PLAIN[0]) / (PLAIN[1] - PLAIN[0])).clamp(0, 1) if thrifty else torch.ones_like(further)
+    need = _need(guess) if thrifty else torch.ones_like(texture)
     sides = (guess.in_time, need, guess.strength, False), (guess.in_frequency, need, strength, True)
     return Overview(
         cells.contiguous(memory_format=torch.channels_last),
