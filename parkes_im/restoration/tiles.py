@@ -13,6 +13,7 @@ from parkes_im.restoration.gaps import in_long_run
 from parkes_im.restoration.tensors import any_true, zeroed
 
 OVERLAP = 128  # between tiles
+TOGETHER = 1 << 19  # small tiles share a call, up to this many samples
 
 
 def predict(model: Restorer, data: Tensor, missing: Tensor) -> Tensor:
@@ -21,10 +22,15 @@ def predict(model: Restorer, data: Tensor, missing: Tensor) -> Tensor:
     if not long_axes:
         return model.fill(zeroed(data, missing), missing)
     blended = torch.zeros_like(data)
-    for (cycles, down), (channels, across) in product(*map(_tiles, data.shape[1:], model.tile)):
-        gaps = missing[:, cycles, channels].contiguous()
-        filled = model.fill(zeroed(data[:, cycles, channels], gaps), gaps)
-        blended[:, cycles, channels].addcmul_(filled, torch.outer(down, across).to(data))
+    tiles = list(product(*map(_tiles, data.shape[1:], model.tile)))
+    step = max(TOGETHER // (len(data) * math.prod(len(weight) for _, weight in tiles[0])), 1)
+    for group in (tiles[first : first + step] for first in range(0, len(tiles), step)):
+        values, gaps = (
+            torch.cat([part[:, rows, columns] for (rows, _), (columns, _) in group]) for part in (data, missing)
+        )
+        fills = model.fill(zeroed(values, gaps), gaps).split(len(data))
+        for ((rows, down), (columns, across)), filled in zip(group, fills, strict=True):
+            blended[:, rows, columns].addcmul_(filled, torch.outer(down, across).to(data))
     for axis in long_axes if model.fills_averages else ():
         blended = _tied(model, torch.where(missing, blended, data), missing, axis)
     return blended

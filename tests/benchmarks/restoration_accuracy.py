@@ -45,7 +45,7 @@ def main(name="default"):
     print(f"| Data | Waterfalls | {headings} | Worst over the first guess's | Waterfalls above 1.05 |")
     print("| --- " * 8 + "|")
     sets = {"Parkes mock": parkes(1), "Parkes mock, a tenth of the noise": parkes(0.1), "Any telescope": varied()}
-    sets[MANY] = varied(SMALL_SHAPES * 4, 1 << 44)
+    sets[MANY] = varied(SMALL_SHAPES * 4, (1 << 40) + 1000)
     for label, cases in sets.items():
         rivals = fillers[:2] if label == MANY else fillers
         model, guess, *classical = np.log([errors(rivals, *case) for case in cases]).T
