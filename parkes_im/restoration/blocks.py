@@ -23,7 +23,7 @@ def _loaded(name: str, modified: int, device: torch.device) -> Restorer:
 
 
 class Filler:
-    """Fills C-ordered waterfalls [..., cycle, channel]."""
+    """Fills waterfalls [..., cycle, channel]."""
 
     def __init__(self, settings: RestoreSettings) -> None:
         path, self.maxgap, self.device = settings.model_file, settings.maxgap, core.choose_device(settings.device)
@@ -32,7 +32,7 @@ class Filler:
         )
 
     def fill(self, data: Floats, missing: Mask, wanted: Mask, out: Floats) -> Mask:
-        """Put the data with their fills in `out`, which may be `data`, and return which samples were filled."""
+        """Put the data with their fills in the C-ordered `out`, which may be `data`; return which were filled."""
         marks = np.empty(data.shape, bool)
         self._in_batches(partial(self._restore, self.model), [data, missing, wanted], [out, marks])
         return marks

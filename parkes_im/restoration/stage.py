@@ -57,7 +57,8 @@ class Restore(RestoreSettings):
         wanted = scan.flagged if present.all() else scan.flagged & present
         if self.restore != "all":
             wanted = wanted & (missing.all(2, keepdims=True) == (self.restore == "channels"))
-        filler, data = self.load(), scan.data if in_place else np.empty(layout.shape, scan.data.dtype)
+        data = np.require(scan.data, requirements=["C", "W"]) if in_place else np.empty(layout.shape, scan.data.dtype)
+        filler = self.load()
         filled = filler.fill(scan.data, missing, wanted, data)
         done = Scan(layout, data, scan.flagged ^ filled, scan.restored | filled if again else filled)
         held, changed = present.any((2, 3)), np.asarray(filled.any((2, 3)))

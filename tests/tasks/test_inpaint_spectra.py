@@ -58,6 +58,13 @@ def test_unselected_beams_pass_through(flagged, tmp_path, read_scans):
     assert scan.restored.any((1, 2, 3)).tolist() == [False, True, False]
 
 
+def test_a_selected_range_of_channels_gets_its_fills(flagged, tmp_path, read_scans):
+    inpaint_spectra(flagged, tmp_path / "out.sdfits", beam="1~2", spw="0:40~130")
+    (scan,) = read_scans(tmp_path / "out.sdfits")
+    assert scan.restored[:2, :, 20:30, 100:120].all()
+    assert np.std((scan.data - TRUTH)[scan.restored]) < 0.4 * NOISE
+
+
 def test_the_self_check_is_in_the_summary_and_the_history(flagged, tmp_path):
     summary = inpaint_spectra(flagged, tmp_path / "out.sdfits", check="beams")
     assert summary["self_check"]["error"] == pytest.approx(1.03, abs=0.1)
