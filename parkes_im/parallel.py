@@ -150,19 +150,23 @@ class _LibraryThreads:
     def __init__(self) -> None:
         self._lock, self._blas = threading.RLock(), ExitStack()
         self._calls: Counter[int] = Counter()  # by thread
-        self._torch_threads = 0
+        self._torch_threads = self._modules = 0
         self._blas_owner: int | None = None
 
     @contextmanager
     def limited(self) -> Iterator[None]:
         thread, in_pool = threading.get_ident(), _pool.get() is not None
         with self._lock:
-            if self._blas_owner in (None, thread) and not in_pool:
+            # Finding the libraries takes milliseconds, so a nested call looks again only after an import.
+            if not in_pool and (
+                self._blas_owner is None or (self._blas_owner == thread and self._modules != len(sys.modules))
+            ):
                 self._blas_owner = thread
                 with suppress(ImportError):  # restoration also runs on nodes that have little but torch
                     from threadpoolctl import threadpool_limits
 
                     self._blas.enter_context(threadpool_limits(1, user_api="blas"))
+                self._modules = len(sys.modules)
             self.limit_torch()
             self._calls[thread] += 1
         try:

@@ -115,7 +115,7 @@ def _robust_residual(
     return residual, counted, chosen
 
 
-def _scaled(weight: Floats, by_spectrum: Floats, by_channel: Floats) -> Floats:
+def _scaled(weight: Floats | Mask, by_spectrum: Floats, by_channel: Floats) -> Floats:
     scaled = weight * by_spectrum[:, None]
     return np.multiply(scaled, by_channel, out=scaled)
 

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from importlib import import_module
 from statistics import median_high
 from typing import Any
 
@@ -57,6 +58,8 @@ class Clean:
         """With `nmodes="auto"` made one number for all waterfalls: the median of what a few of them need."""
         if self.cleaner.method in ("pairsvd", "mpca"):
             raise TaskError(f"holds spectra, and method={self.cleaner.method} needs a cube")
+        if self.cleaner.finds_modes:
+            import_module("scipy.linalg")  # it has a BLAS of its own, whose threads are limited only if it is loaded
         if not self.cleaner.finds_modes or self.cleaner.nmodes != "auto":
             return self
         picks, windows = picks or [_whole(layout) for layout in layouts], fit_windows(self.cleaner.fitspw, layouts)
