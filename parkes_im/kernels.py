@@ -54,51 +54,50 @@ def scatter(values: Floats) -> float:
     return MAD_TO_SIGMA * middle if middle > 0 else 0.0
 
 
-@kernel
+@helper
+def sort_columns(values: Floats) -> Floats:
+    """The array itself with each column sorted, and its NaNs made infinite.
+
+    Batcher's network makes the same comparisons whatever the values, so it sorts all the columns at once.
+    """
+    (size, width), flat, top = values.shape, values.reshape(-1), 1
+    for k in range(flat.size):
+        flat[k] = flat[k] if flat[k] == flat[k] else f4(np.inf)
+    while 2 * top < size:
+        top *= 2
+    bit = top
+    while bit:
+        merged, row, gap = top, 0, bit
+        while gap:
+            while row < size - gap:
+                lower, upper = u8(row * width), u8((row + gap) * width)
+                for k in range(u8(min(bit, size - gap - row) * width)):
+                    one, other = flat[lower + k], flat[upper + k]
+                    flat[lower + k], flat[upper + k] = min(one, other), max(one, other)
+                row += 2 * bit
+            merged, row, gap = merged // 2, bit, merged - bit
+        bit //= 2
+    return values
+
+
+@helper
 def ranked(ordered: Floats, share: float) -> Floats:
-    """The quantile of each sorted row, whose NaNs come last."""
-    result = np.empty(len(ordered), ordered.dtype)
+    """The quantile of the finite values in each sorted column; NaN if there are none."""
+    counts, result = np.zeros(ordered.shape[1], np.int32), np.empty(ordered.shape[1], ordered.dtype)
     for row in range(len(ordered)):
-        last = ordered.shape[1] - 1
-        while last and ordered[row, last] != ordered[row, last]:
-            last -= 1
-        rank = int(share * last)
-        low, high = ordered[row, rank], ordered[row, min(rank + 1, last)]
-        result[row] = low + (share * last - rank) * (high - low)
+        for k in range(counts.size):
+            counts[k] += ordered[row, k] < f4(np.inf)
+    for k in range(counts.size):
+        place = share * max(counts[k] - 1, 0)
+        low, high = ordered[u8(place), k], ordered[u8(np.ceil(place)), k]
+        result[k] = low + (place - np.floor(place)) * (high - low)
     return result
 
 
 @kernel
 def column_medians(values: Floats) -> Floats:
-    """The median of each column, NaN if it has no value. `values` is overwritten.
-
-    Batcher's network makes the same comparisons whatever the values, so it sorts all the columns at once.
-    """
-    size, width = values.shape
-    counts, medians = np.zeros(width, np.int32), np.empty(width, values.dtype)
-    for row in range(size):
-        for k in range(width):
-            known = values[row, k] == values[row, k]
-            counts[k] += known
-            values[row, k] = values[row, k] if known else f4(np.inf)
-    top = 1
-    while 2 * top < size:
-        top *= 2
-    bit = top
-    while bit:
-        merged, wanted, gap = top, 0, bit
-        while gap:
-            for row in range(size - gap):
-                if row & bit == wanted:
-                    for k in range(width):
-                        one, other = values[row, k], values[u8(row + gap), k]
-                        values[row, k] = one if one < other else other
-                        values[u8(row + gap), k] = other if one < other else one
-            merged, wanted, gap = merged // 2, bit, merged - bit
-        bit //= 2
-    for k in range(width):
-        medians[k] = 0.5 * values[(counts[k] - 1) // 2, k] + 0.5 * values[counts[k] // 2, k] if counts[k] else NAN
-    return medians
+    """The median of each column, NaN if it has no value. `values` is overwritten."""
+    return ranked(sort_columns(values), 0.5)
 
 
 @kernel

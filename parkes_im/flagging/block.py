@@ -4,7 +4,7 @@ Then the waterfalls are searched together for fainter RFI.
 """
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -15,6 +15,9 @@ from parkes_im.flagging.search.constants import (
     USUAL_CROSSING,
     WIDEST_LINE,
 )
+from parkes_im.flagging.levelling import remove_gain
+from parkes_im.flagging.search.modes import polynomials
+from parkes_im.flagging.search.surface import add_unsmoothed
 from parkes_im.flagging.search.robust import Findings, SkyLine, find_rfi
 from parkes_im.flagging.sharing import Place, share_flags
 from parkes_im.flagging.sky_lines import find_sky_lines
@@ -31,16 +34,23 @@ def flag_block(scan: Scan, unused: Mask, nsigma: float | None) -> tuple[Mask, Ma
     tracks, nsigma = BeamTracks(scan.layout), nsigma or NSIGMA
     findings, lines = _search_each(scan, unused, tracks, nsigma)
     found, searched = np.zeros(unused.shape, bool), np.zeros(unused.shape[:2], bool)
-    hidden = np.ones(unused.shape, bool)
-    for place, flags in share_flags(findings, (~scan.layout.total_power).tolist()).items():
+    for place, flags in share_flags(findings, (~scan.layout.total_power).tolist()):
         np.greater(tracks.gather(flags), unused[place], out=found[place])
-        np.logical_or(found[place], unused[place], out=hidden[place])
-        hidden[place][~tracks.gather(findings[place].white)] = searched[place] = True
-    for beam, own in lines.items():
-        for line in own:
-            cycles = tracks.slots.searchsorted([line.cycles.start, line.cycles.stop])
-            hidden[beam, :, slice(*cycles), line.channels] = True
-    found |= _search_together(findings, hidden, tracks, nsigma)[:, None] > hidden
+        searched[place] = True
+
+    def hidden(place: Place) -> Mask:
+        """From the search for faint RFI."""
+        mask = found[place] | unused[place]
+        mask[~tracks.gather(findings[place].white)] = True
+        for line in lines.get(place[0], ()):
+            mask[slice(*tracks.slots.searchsorted([line.cycles.start, line.cycles.stop])), line.channels] = True
+        return mask
+
+    powers = {place: result for place, result in findings.items() if scan.layout.total_power[place[1]]}
+    if powers and np.greater_equal(unused.shape[2:], FAINT_SEARCH_SHAPE).all():
+        faint = _search_together(powers, hidden, tracks, nsigma)
+        for place in findings:
+            found[place] |= faint[place[0]] > hidden(place)
     return found, searched
 
 
@@ -58,7 +68,7 @@ def _search_each(scan: Scan, unused: Mask, tracks: BeamTracks, nsigma: float) ->
                 signed=signed[pol],
                 nsigma=nsigma * (1.5 if lenient else 1),
                 steady=not lenient,
-                crossing=tracks.crossing(beam),
+                crossing=tracks.crossing[beam],
                 lines=lines.get(beam, ()),
             )
 
@@ -72,28 +82,23 @@ def _search_each(scan: Scan, unused: Mask, tracks: BeamTracks, nsigma: float) ->
             found[beam].append(result.found)
     lines = find_sky_lines(tracks, residuals, found)
     # A bright line bends the fit around it, so the waterfalls where one was flagged are searched again.
-    again = [
-        place
-        for place, result in findings.items()
-        if any(result.found[line.cycles, line.channels].any() for line in lines.get(place[0], ()))
-    ]
+    again = [place for place, result in findings.items() if any(line.shows_in(result) for line in lines.get(place[0], ()))]
     return findings | search(again, lines), lines
 
 
-def _search_together(findings: Mapping[Place, Findings], hidden: Mask, tracks: BeamTracks, nsigma: float) -> Mask:
+def _search_together(powers: Mapping[Place, Findings], hidden: Callable[[Place], Mask], tracks: BeamTracks, nsigma: float) -> Mask:
     """The flags [beam, cycle, channel] of faint RFI in the total powers."""
-    layout = tracks.layout
-    if not layout.total_power.any() or np.less(layout.shape[2:], FAINT_SEARCH_SHAPE).any():
-        return np.zeros_like(hidden[:, 0])
-    steps, counts = (np.zeros(hidden[:, 0].shape, kind) for kind in (np.int16, np.uint8))
-    spectra = [np.empty((0, hidden.shape[3]), np.float32)] * len(hidden)
-    for (beam, pol), result in findings.items():
-        if layout.total_power[pol]:
-            used = ~hidden[beam, pol]
-            steps[beam] += tracks.gather(result.unsmoothed) * used.view(np.int8)
-            counts[beam] += used.view(np.uint8)
-            spectra[beam] = max(spectra[beam], result.spectra, key=len)
-    crossing = quantile(tracks.crossing(0)) * tracks.slots.size / (tracks.slots[-1] + 1)
+    layout, (nbeam, _, ncycle, nchan) = tracks.layout, tracks.layout.shape
+    sums, counts = (np.zeros((nbeam, ncycle, nchan), kind) for kind in (np.int16, np.uint8))
+    surfaces = np.array([result.surface for result in powers.values()])
+    orders = remove_gain(surfaces)
+    spectra, curves = [np.empty((0, nchan), np.float32)] * nbeam, polynomials(nchan)
+    for ((beam, pol), result), surface, order in zip(powers.items(), surfaces, orders, strict=True):
+        residual, surface, excess = map(tracks.gather, (result.residual, surface, result.excess))
+        add_unsmoothed(residual, hidden((beam, pol)), surface, result.by_channel, excess, sums[beam], counts[beam])
+        if len(result.spectra) + order - 1 > len(spectra[beam]):
+            spectra[beam] = np.concatenate([(result.spectra / result.by_channel)[:, :nchan], curves[1:order]])
+    crossing = quantile(tracks.crossing[0]) * tracks.slots.size / (tracks.slots[-1] + 1)
     width = WIDEST_LINE * float(layout.freq.mean()) / layout.channel_width
     crossing = float(np.nan_to_num(crossing, nan=USUAL_CROSSING))
-    return find_faint_rfi(steps, counts, spectra, crossing, width, THRESHOLD * nsigma / NSIGMA)
+    return find_faint_rfi(sums, counts, spectra, crossing, width, THRESHOLD * nsigma / NSIGMA)

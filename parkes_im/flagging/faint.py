@@ -7,10 +7,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy import float32 as f4
+from numpy import uint64 as u8
 
 from parkes_im.flagging.boxes import find_boxes
 from parkes_im.flagging.levelling import level
 from parkes_im.flagging.search.constants import FAINT_STEPS
+from parkes_im.kernels import NAN, kernel, quantile
 from parkes_im.parallel import spare_map
 from parkes_im.scan import Floats, Ints, Mask
 
@@ -36,7 +39,7 @@ def find_faint_rfi(
     the beam, and a galaxy is up to `line` channels wide. What only some beams see is left alone if it could be one.
     """
     flags, live = np.zeros(sums.shape, bool), np.flatnonzero(counts.any((1, 2))).tolist()
-    depth = counts.sum(0, np.int16)
+    depth = counts.sum(0, np.uint16)
 
     def together() -> list[Box]:
         return _boxes(sums.sum(0, np.int32), depth, nsigma, 1) if len(live) > 2 else []
@@ -55,12 +58,12 @@ def find_faint_rfi(
         if _in_every_beam(excess[seen], float(np.median(error[seen]))) and not _in_wings(box, sources):
             flags[excess + 3 * error > COMMON * excess[seen].mean(), *box] = True
         elif (lit := excess > 2 * error).any():
-            flags[lit, *box] |= _is_local_rfi(box, sums[lit], counts[lit], sources, crossing, line)
+            flags[lit, *box] |= _is_local_rfi(box, sums, counts, np.flatnonzero(lit), sources, crossing, line)
 
     def alone(beam: int) -> None:
         left, own = ~flags[beam], list[Box]()
         for box in _boxes(sums[beam] * left, counts[beam] * left, nsigma + 0.5, LEAST_AREA):
-            flags[beam][box] |= _is_local_rfi(box, sums[beam, None], counts[beam, None], own, crossing, line)
+            flags[beam][box] |= _is_local_rfi(box, sums, counts, np.array([beam]), own, crossing, line)
 
     spare_map(alone, live)
     return flags
@@ -79,24 +82,44 @@ def _in_every_beam(excess: Floats, error: float) -> bool:
     return excess.size > 2 and weaker.mean() + 0.8 * error > COMMON * mean and excess.max() - error < mean / COMMON
 
 
-def _is_local_rfi(box: Box, sums: Ints, counts: Ints, sources: list[Box], crossing: float, line: float) -> bool:
-    """Whether a box that only these beams [beam, cycle, channel] see is neither a source nor a change of gain."""
-    depth = counts[:, box.cycles].sum(0, float)
-    rest = np.delete(counts[..., box.channels].sum(0, float), box.cycles, 0)
-    # The first search has flagged part of it: sky and gain it would have left whole.
-    usual = min(np.median(depth.mean(0)), np.median(rest.mean(1)) if rest.size else np.inf)
-    if _typical_depth(depth[:, box.channels], depth) < (1 - HOLES) * usual and not _in_wings(box, sources):
-        return True
-    if _could_be_sky(box, sources, crossing, line):
+def _is_local_rfi(
+    box: Box, sums: Ints, counts: Ints, beams: Ints, sources: list[Box], crossing: float, line: float
+) -> bool:
+    """Whether a box that only these beams see is neither a source nor a change of gain. Sources join the list."""
+    if _in_wings(box, sources):
         return False
-    wide = box.channels.stop - box.channels.start >= 2 * EDGE
-    return not wide or _has_sharp_edges(box.channels, sums[:, box.cycles].sum((0, 1)) / FAINT_STEPS, depth.sum(0))
+    (t0, t1), (c0, c1) = ((part.start, part.stop) for part in box)
+    total, count, filled = _profile(sums, counts, beams, t0, t1, c0, c1)
+    if filled < 1 - HOLES:  # the first search has flagged part of it: sky and gain it would have left whole
+        return True
+    if TRANSIT[0] * crossing <= t1 - t0 <= TRANSIT[1] * crossing and c1 - c0 <= line:
+        sources.append(box)
+        return False
+    return c1 - c0 < 2 * EDGE or _has_sharp_edges(box.channels, total / FAINT_STEPS, count)
 
 
-def _typical_depth(inside: Floats, whole: Floats) -> float:
-    """The mean count in a box [cycle, channel], without the cycles and channels that are flagged throughout."""
-    kept = inside[whole.any(1)][:, inside.any(0)]
-    return float(kept.mean())
+@kernel
+def _profile(sums: Ints, counts: Ints, beams: Ints, t0: int, t1: int, c0: int, c1: int) -> tuple[Floats, Floats, float]:
+    """The sums and the counts [channel] in a box's cycles, and its mean count over the usual one around it.
+
+    The mean leaves out the cycles and channels that are flagged throughout.
+    """
+    _, ncycle, nchan = sums.shape
+    total, count, rest, cycles = np.zeros(nchan, f4), np.zeros(nchan, f4), np.zeros(ncycle, f4), 0
+    for t in range(ncycle):
+        inside, held = t0 <= t < t1, np.int32(0)
+        for beam in beams:
+            for c in range(u8(0 if inside else c0), u8(nchan if inside else c1)):
+                held = np.int32(held + counts[beam, t, c])
+            for c in range(nchan if inside else 0):
+                total[c] += sums[beam, t, c]
+                count[c] += counts[beam, t, c]
+        rest[t], cycles = NAN if inside else held, cycles + (inside and held > 0)
+    within = channels = 0.0
+    for c in range(c0, c1):
+        within, channels = within + count[c], channels + (count[c] > 0)
+    usual = np.fmin(quantile(count, 0.5) / (t1 - t0), quantile(rest, 0.5) / (c1 - c0))
+    return total, count, within / (cycles * channels * usual)
 
 
 def _has_sharp_edges(channels: slice, total: Floats, count: Floats) -> bool:
@@ -116,14 +139,3 @@ def _in_wings(box: Box, sources: list[Box]) -> bool:
         return abs(ours.start + ours.stop - theirs.start - theirs.stop) <= 3 * (theirs.stop - theirs.start) + 2
 
     return any(all(map(near, box, source)) for source in sources)
-
-
-def _could_be_sky(box: Box, sources: list[Box], crossing: float, line: float) -> bool:
-    """Whether a box has the size of a source, or lies in the wings of one. Sources are added to the list."""
-    cycles, channels = (part.stop - part.start for part in box)
-    if _in_wings(box, sources):
-        return True
-    if TRANSIT[0] * crossing <= cycles <= TRANSIT[1] * crossing and channels <= line:
-        sources.append(box)
-        return True
-    return False

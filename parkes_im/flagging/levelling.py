@@ -6,17 +6,31 @@ import numpy as np
 from numpy import float32 as f4
 from numpy.lib.stride_tricks import sliding_window_view
 
-from parkes_im.flagging.search.constants import FAINT_STEPS
+from parkes_im.flagging.search.constants import FAINT_CURVATURE, FAINT_STEPS
+from parkes_im.flagging.search.modes import polynomials, summit, wave
 from parkes_im.flagging.search.regression import regress, subtract_modes
 from parkes_im.kernels import HUGE, kernel
 from parkes_im.scan import Floats, Ints, Mask
+from parkes_im.stats import mad_std
 
 MOST_AVERAGED, FEWEST_AVERAGES = 8, 32  # cycles in an average, and averages in a scan
+TRUST = 1 / 30  # the most weight in `regress`, so that its ridge steadies the modes that are nearly alike or covered
 STRETCHES = 12  # of a scan, in each of which a standing wave is taken to be steady
 CONTRAST = 1.5  # a standing wave's power over that at nearby delays
 NEARBY = 6  # delays on each side
 FEWEST_PERIODS = 2  # in the band; a slower wave is like a wide patch of RFI
 CHANNELS_PER_WAVE = 48  # the fewest
+
+
+def remove_gain(surfaces: Floats) -> Ints:
+    """Take from surfaces [waterfall, cycle, cell] their mean spectrum and the gain's polynomial. Gives its length."""
+    ncell = surfaces.shape[2]
+    curves = np.linalg.qr(polynomials(ncell)[:3].T)[0].T
+    surfaces -= surfaces.mean(1, keepdims=True)
+    amplitudes = surfaces @ curves.T
+    orders = 2 + (mad_std(amplitudes[..., -1]) > FAINT_CURVATURE * ncell**0.5)
+    surfaces -= amplitudes * (np.arange(len(curves)) < orders[:, None, None]) @ curves
+    return orders
 
 
 def level(sums: Ints, counts: Ints, covered: Mask, spectra: Sequence[Floats]) -> None:
@@ -28,21 +42,21 @@ def level(sums: Ints, counts: Ints, covered: Mask, spectra: Sequence[Floats]) ->
     totals, weights = _averaged(sums, counts, covered, length)
     waves = _standing_waves(totals, weights)
     for beam, own in enumerate(spectra):
-        _subtract(sums[beam], counts[beam], _fitted(totals[beam], weights[beam], np.concatenate([own, waves])), length)
+        _subtract(sums[beam], counts[beam], _fitted(totals[beam], weights[beam], np.concatenate([own, *waves])), length)
 
 
 def _fitted(total: Floats, weight: Floats, basis: Floats) -> Floats:
     """The model [average, channel] of one beam, from fitting the levels and the basis in turn."""
     means, depth = total / np.maximum(weight, 1), np.maximum(weight.sum(0), 1)
-    left, masked = means - total.sum(0) / depth, 1 - weight / weight.max(initial=1)
+    left, masked = means - total.sum(0) / depth, 1 - weight * (TRUST / weight.max(initial=1))
     for _ in range(2):
         subtract_modes(left, regress(left, masked, np.full(len(left), HUGE), basis), basis)
         left -= np.einsum("tc,tc->c", left, weight) / depth
     return means - left
 
 
-def _standing_waves(totals: Floats, weights: Floats) -> Floats:
-    """A cosine and a sine [mode, channel] for each narrow peak in the delay spectrum of all the beams together."""
+def _standing_waves(totals: Floats, weights: Floats) -> list[Floats]:
+    """A cosine and a sine [2, channel] for each narrow peak in the delay spectrum of all the beams together."""
     _, count, nchan = totals.shape
     members = (np.arange(count) * STRETCHES // count == np.arange(STRETCHES)[:, None]).astype(f4)
     totals, weights = members @ totals, members @ weights
@@ -56,11 +70,8 @@ def _standing_waves(totals: Floats, weights: Floats) -> Floats:
     floor = np.maximum(np.partition(around, reach)[:, reach], 1)
     highest = power == around[:, reach - reach // 3 : reach + reach // 3 + 1].max(1)
     peaks = lowest + np.flatnonzero((highest & (power > needed * floor))[lowest:-1])
-    peaks = peaks[np.argsort(-power[peaks])[: nchan // CHANNELS_PER_WAVE]]
-    before, here, after = np.sqrt([power[peaks - 1], power[peaks], power[peaks + 1]])
-    turns = (peaks + (before - after) / (2 * np.minimum(before - 2 * here + after, -1e-9))) / length
-    phases = 2 * np.pi * turns[:, None] * np.arange(nchan)
-    return np.concatenate([np.cos(phases), np.sin(phases)]).astype(f4)
+    peaks = peaks[np.argsort(-power[peaks])[: nchan // CHANNELS_PER_WAVE]].tolist()
+    return [wave(summit(np.sqrt(power), peak) / length, nchan) for peak in peaks]
 
 
 @kernel
