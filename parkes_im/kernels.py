@@ -20,9 +20,12 @@ ZERO, ONE, HUGE, NAN = map(f4, (0, 1, 1e7, np.nan))
 _OPTIONS: dict[str, Any] = {"fastmath": {"reassoc", "contract", "nsz", "arcp"}, "error_model": "numpy"}
 kernel = compiled(**_OPTIONS)
 helper = register_jitable(forceinline=True, **_OPTIONS)  # for what only kernels call; inlined, as in `compiled`
+# The same without fast arithmetic, so that all its copies round alike and it need not be inlined, which is slow to
+# compile. It must call only its own kind.
+exact = register_jitable(fastmath=False, error_model="numpy")
 
 
-@helper
+@exact
 def quantile(values: Floats, share: float) -> float:
     """The value of nearest rank in a series, to 15 bits; NaN if it has none.
 
@@ -43,7 +46,7 @@ def quantile(values: Floats, share: float) -> float:
     return np.float64(result if known else NAN)
 
 
-@helper
+@exact
 def scatter(values: Floats) -> float:
     """A robust standard deviation about zero, from a few thousand values of a series; 0 if there are none."""
     stride = values.size // 4096 | 1
@@ -54,7 +57,7 @@ def scatter(values: Floats) -> float:
     return MAD_TO_SIGMA * middle if middle > 0 else 0.0
 
 
-@helper
+@exact
 def sort_columns(values: Floats) -> Floats:
     """The array itself with each column sorted, and its NaNs made infinite.
 
@@ -80,7 +83,7 @@ def sort_columns(values: Floats) -> Floats:
     return values
 
 
-@helper
+@exact
 def ranked(ordered: Floats, share: float) -> Floats:
     """The quantile of the finite values in each sorted column; NaN if there are none."""
     counts, result = np.zeros(ordered.shape[1], np.int32), np.empty(ordered.shape[1], ordered.dtype)
@@ -100,7 +103,7 @@ def column_medians(values: Floats) -> Floats:
     return ranked(sort_columns(values), 0.5)
 
 
-@kernel
+@exact
 def bridge(values: Floats) -> Floats:
     """The series itself, with straight lines across its NaNs. It is level at the ends, and zero if none is known."""
     last = -1
@@ -115,7 +118,7 @@ def bridge(values: Floats) -> Floats:
     return values
 
 
-@helper
+@exact
 def running_quantile(values: Floats, window: int, share: float, mirror: bool) -> Floats:
     """The quantile in a window of odd length about each value of a series with no NaN. Its ends reflect, or repeat."""
     size, rank = values.size, int(share * (window - 1) + 0.5)
@@ -140,7 +143,7 @@ def running_quantile(values: Floats, window: int, share: float, mirror: bool) ->
     return result
 
 
-@helper
+@exact
 def step_scatter(steps: Floats) -> Floats:
     """The local standard deviation of a noisy curve's differences, whatever its slope and however many jumps it has."""
     bends = np.empty(steps.size, f4)
@@ -154,7 +157,7 @@ def step_scatter(steps: Floats) -> Floats:
     return bends
 
 
-@helper
+@exact
 def places(mask: Mask) -> Ints:
     """As `np.flatnonzero`."""
     found, count = np.empty(mask.size, np.int64), 0
@@ -164,7 +167,7 @@ def places(mask: Mask) -> Ints:
     return found[:count]
 
 
-@helper
+@exact
 def spread_out(size: int, count: int) -> Ints:
     """At most `count` indices, evenly spaced below `size`."""
     chosen = np.empty(max(min(count, size), 0), np.int64)
@@ -173,7 +176,7 @@ def spread_out(size: int, count: int) -> Ints:
     return chosen
 
 
-@helper
+@exact
 def transposed(values: Floats) -> Floats:
     turned = np.empty((values.shape[1], values.shape[0]), f4)
     for row in range(turned.shape[0]):

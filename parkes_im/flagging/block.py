@@ -9,16 +9,16 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from parkes_im.flagging.faint import THRESHOLD, find_faint_rfi
+from parkes_im.flagging.levelling import remove_gain
 from parkes_im.flagging.search.constants import (
     FAINT_SEARCH_SHAPE,
     NSIGMA,
     USUAL_CROSSING,
     WIDEST_LINE,
 )
-from parkes_im.flagging.levelling import remove_gain
 from parkes_im.flagging.search.modes import polynomials
-from parkes_im.flagging.search.surface import add_unsmoothed
 from parkes_im.flagging.search.robust import Findings, SkyLine, find_rfi
+from parkes_im.flagging.search.surface import add_unsmoothed
 from parkes_im.flagging.sharing import Place, share_flags
 from parkes_im.flagging.sky_lines import find_sky_lines
 from parkes_im.flagging.tracks import BeamTracks
@@ -82,11 +82,15 @@ def _search_each(scan: Scan, unused: Mask, tracks: BeamTracks, nsigma: float) ->
             found[beam].append(result.found)
     lines = find_sky_lines(tracks, residuals, found)
     # A bright line bends the fit around it, so the waterfalls where one was flagged are searched again.
-    again = [place for place, result in findings.items() if any(line.shows_in(result) for line in lines.get(place[0], ()))]
+    again = [
+        place for place, result in findings.items() if any(line.shows_in(result) for line in lines.get(place[0], ()))
+    ]
     return findings | search(again, lines), lines
 
 
-def _search_together(powers: Mapping[Place, Findings], hidden: Callable[[Place], Mask], tracks: BeamTracks, nsigma: float) -> Mask:
+def _search_together(
+    powers: Mapping[Place, Findings], hidden: Callable[[Place], Mask], tracks: BeamTracks, nsigma: float
+) -> Mask:
     """The flags [beam, cycle, channel] of faint RFI in the total powers."""
     layout, (nbeam, _, ncycle, nchan) = tracks.layout, tracks.layout.shape
     sums, counts = (np.zeros((nbeam, ncycle, nchan), kind) for kind in (np.int16, np.uint8))

@@ -6,7 +6,7 @@ import numpy as np
 from numpy import float32 as f4
 from numpy import uint64 as u8
 
-from parkes_im.kernels import NAN, ONE, ZERO, helper, kernel, quantile
+from parkes_im.kernels import NAN, ONE, ZERO, exact, helper, kernel, quantile
 from parkes_im.scan import Floats, Ints, Mask
 
 WIDEST = 1 / 3  # of the band; a wider box is like a change of gain
@@ -71,7 +71,7 @@ def _candidates(total: Floats, count: Floats, nsigma: float, least_area: int) ->
     return found  # type: ignore[return-value]
 
 
-@helper
+@exact
 def _paired_cycles(cells: Floats) -> Floats:
     paired = np.zeros(((len(cells) + 1) // 2, cells.shape[1]), f4)
     for t in range(len(cells)):
@@ -80,7 +80,7 @@ def _paired_cycles(cells: Floats) -> Floats:
     return paired
 
 
-@helper
+@exact
 def _paired_channels(cells: Floats) -> Floats:
     paired = np.empty((len(cells), (cells.shape[1] + 1) // 2), f4)
     for t in range(len(cells)):
@@ -119,7 +119,7 @@ def _any_beyond(scores: Floats, row: int, ncolumn: int, least: f4) -> bool:
     return beyond
 
 
-@helper
+@exact
 def _scatter(scores: Floats, nrow: int, ncolumn: int, independent: float) -> float:
     """By how much the sky and the gain widen the scatter of boxes of one size. RFI only adds, so the low side tells."""
     sample, size = np.empty(min(SAMPLED, nrow * ncolumn), f4), 0
@@ -176,7 +176,7 @@ def _confirm(total: Floats, count: Floats, bounds: Ints, thresholds: Floats) -> 
     return kept
 
 
-@helper
+@exact
 def _sum_cycles(total: Floats, count: Floats, t0: int, t1: int, c0: int, c1: int, out: Floats) -> None:
     for c in range(c0, c1):
         out[0, c] = out[1, c] = 0
@@ -195,14 +195,14 @@ def _sum_channels(total: Floats, count: Floats, t0: int, t1: int, c0: int, c1: i
         out[0, t], out[1, t] = sums, counts
 
 
-@helper
+@exact
 def _around(start: int, stop: int, size: int) -> tuple[int, int]:
     """The range within two lengths of a run."""
     reach = 2 * (stop - start) + 2
     return max(start - reach, 0), min(stop + reach, size)
 
 
-@helper
+@exact
 def _best_run(sums: Floats, start: int, stop: int, level: float, sign: float) -> tuple[int, int]:
     """The run, around a first guess, that is most beyond `level` on the side of `sign`."""
     (first, last), best, gain = _around(start, stop, sums.shape[1]), 0.0, 0.0

@@ -51,6 +51,7 @@ class Background:
         self.channels: Mask = np.invert(self.missing.all(0))
         live = self.channels.nonzero()[0]
         self.nlive, self.picks = live.size, live[modes.scattered(live.size, SAMPLED_CHANNELS)]
+        self.band, self.cells = self.channels * f4(1 / live.size), np.full(width // CELL, CELL / width, f4)  # for means
         self.length = int(self.missing.size - np.count_nonzero(self.missing)) // live.size
 
         pairs = noise.sample_pairs(given.data, suspect, self.cycles)
@@ -105,10 +106,12 @@ class Background:
     def fit_coefficients(self, masked: Mask, *, search: bool) -> None:
         """Fit each cycle, but bridge the bursts, so that they stand out of the residual."""
         masks, limits = (masked, self.missing), CLIP * self.scatter * self.excess_noise
-        new = modes.changes_by_cycle(self.residual, masks, self.bursts, self.noisy_channels, limits, self.spectra, self.sigma)
+        new = modes.changes_by_cycle(
+            self.residual, masks, self.bursts, self.noisy_channels, limits, self.spectra, self.sigma
+        )
         new += self.coefficients
         if search:
-            power = new @ (self.spectra @ self.channels / self.nlive) + self.surface.sum(1) / self.surface.shape[1]
+            power = new @ (self.spectra @ self.band) + self.surface @ self.cells
             self.bursts, self.source = find_bursts(
                 power, new, self.cycles, self.crossing, self.nsigma, self.sigma, self.signed
             )
@@ -213,7 +216,7 @@ def _normalised(data: Floats, missing: Mask, level: Floats, unit: Floats) -> Flo
 def _first_fit(
     residual: Floats, masked: Mask, cycles: Mask, means: Floats, spectra: Floats, signed: bool
 ) -> tuple[Floats, Floats]:
-    """By quantiles: the level [cycle, 1] of the cells' `means`, and what that leaves of each channel in some `cycles`."""
+    """By quantiles: the level [cycle, 1] of the cells' `means`, and what that leaves in each channel."""
     scaled, live = np.empty((means.shape[1], len(means)), f4), places(cycles)
     for cell in range(len(scaled)):
         response = ZERO

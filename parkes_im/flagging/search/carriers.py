@@ -11,7 +11,7 @@ from numpy import uint64 as u8
 from parkes_im import stats
 from parkes_im.flagging.search.constants import FAINTEST_CARRIER, NARROW, WIDEST_CARRIER, WIDEST_SHARE
 from parkes_im.flagging.search.jumps import find_jumps
-from parkes_im.kernels import NAN, helper, kernel, quantile
+from parkes_im.kernels import NAN, exact, kernel, quantile
 from parkes_im.scan import Floats, Mask
 
 
@@ -108,7 +108,7 @@ def _plateaus(steps: Floats, jumps: Floats, measured: Mask, widest: int, signed:
     return found
 
 
-@helper
+@exact
 def _is_plateau(
     steps: Floats, jumps: Floats, measured: Mask, start: int, stop: int, likeness: float, height: float, widest: int
 ) -> bool:

@@ -9,7 +9,7 @@ from parkes_im.flagging.search.constants import BRIGHT_SOURCE, CELL, NOISE_WINDO
 from parkes_im.kernels import (
     NAN,
     bridge,
-    helper,
+    exact,
     kernel,
     places,
     quantile,
@@ -89,7 +89,7 @@ def first_guess(levels: Floats, changes: Floats, precision: float, signed: bool)
     return level, noise, radiometer
 
 
-@helper
+@exact
 def _white_noise(changes: Floats, shape: Floats) -> tuple[Floats, float]:
     """Each channel's noise, as `shape` times a smooth curve, and how far the channels stray from that.
 
@@ -118,7 +118,7 @@ def _white_noise(changes: Floats, shape: Floats) -> tuple[Floats, float]:
     return noise, quantile(strays, 0.6)
 
 
-@helper
+@exact
 def low_side(ordered: Floats, centre: Floats, signed: bool) -> Floats:
     """Each sorted column's scatter about its centre. RFI only adds power, so it is read from the values below."""
     low = ranked(ordered, 0.25 if signed else ONE_SIGMA)

@@ -41,7 +41,7 @@ class SkyLine(NamedTuple):
         return np.exp(-HALVING * ((np.arange(self.cycles.start, self.cycles.stop) - self.centre) / self.fwhm) ** 2)
 
     def heights_and_levels(self, values: Floats) -> tuple[Floats, Floats]:
-        """The line's peak in each of its channels, and the level under it, from the medians of its part of a waterfall."""
+        """The line's peak in each of its channels, and the level under it, from its part of a waterfall."""
         profile = self.profile()
         shape, both = (profile - profile.min()) / np.ptp(profile), np.column_stack([profile, values]).astype(f4)
         top, foot = column_medians(both[shape > 0.5]), column_medians(both[shape < 0.15])
@@ -120,7 +120,9 @@ def find_rfi(
         mark_carriers(found, fit.residual, fit.missing, fit.carriers(), fit.by_channel)
     white = fit.source < (BRIGHT_SOURCE * fit.sigma if fit.sigma < 2 and not np.count_nonzero(floor) else 0)
     residual, model = _in_sigma(fit.residual, unused, fit.by_channel[:nchan]), (fit.surface, fit.spectra)
-    return Findings((found | unused)[:, :nchan] > missing, scores, residual, white, *model, fit.by_channel, fit.excess_noise)
+    return Findings(
+        (found | unused)[:, :nchan] > missing, scores, residual, white, *model, fit.by_channel, fit.excess_noise
+    )
 
 
 def _large_enough(unused: Mask) -> bool:

@@ -5,7 +5,7 @@ from numpy import float32 as f4
 from numpy import uint64 as u8
 
 from parkes_im.flagging.search.constants import CELL, FAINT_CLIP, FAINT_STEPS, SURFACE_SCALES
-from parkes_im.kernels import NAN, ONE, ZERO, helper, kernel, scatter, transposed
+from parkes_im.kernels import NAN, ONE, ZERO, exact, helper, kernel, scatter, transposed
 from parkes_im.scan import Floats, Ints, Mask
 
 
@@ -93,7 +93,7 @@ def fit_surface(residual: Floats, surface: Floats, means: Floats, counts: Floats
             residual[cycle, channel] -= row[channel]
 
 
-@helper
+@exact
 def _blur(values: Floats, deviation: int) -> None:
     """Smooth along the first axis, in place, by an exponential filter run twice each way."""
     length, width = values.shape
@@ -113,7 +113,11 @@ def _interpolate(cells: Floats, cycle: int, row: Floats) -> None:
     """Fill a row of channels from one cycle's cells, with parabolas that are straight in the end cells."""
     last = cells.shape[1] - 1
     for cell in range(last + 1):
-        before, here, after = cells[cycle, u8(max(cell - 1, 0))], cells[cycle, cell], cells[cycle, u8(min(cell + 1, last))]
+        before, here, after = (
+            cells[cycle, u8(max(cell - 1, 0))],
+            cells[cycle, cell],
+            cells[cycle, u8(min(cell + 1, last))],
+        )
         inside = 0 < cell < last
         slope = (after - before) * f4(0.5 if inside else 1)
         curve = (after + before) * f4(0.5) - here if inside else ZERO

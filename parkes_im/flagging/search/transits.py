@@ -18,7 +18,7 @@ from parkes_im.flagging.search.constants import (
     WIDE_PATCH,
     WIDEST_SOURCE,
 )
-from parkes_im.kernels import NAN, ONE, ZERO, bridge, helper, kernel, scatter
+from parkes_im.kernels import NAN, ONE, ZERO, bridge, exact, helper, kernel, scatter
 from parkes_im.scan import Floats, Mask
 
 HALVING = 4 * np.log(2)  # a Gaussian is exp(-HALVING x^2) at x FWHM from its centre
@@ -160,7 +160,7 @@ def _fit_patch(
     return first + centre, np.fmax(width, crossing) if width else 0.0, sign * height
 
 
-@helper
+@exact
 def _drop_sudden(series: Floats, error: float, fwhm: float, profile: Floats) -> bool:
     """Leave out of a profile the cycles that a series reaches faster than the beam can rise, seen from either end."""
     steepest, sudden, dropped = np.exp(12 / fwhm), np.zeros(series.size, np.bool_), False
@@ -241,7 +241,7 @@ def _refine(profile: Floats, centre: float, width: float) -> tuple[float, float,
     return centre, width, best, height, level
 
 
-@helper
+@exact
 def _fit_box(profile: Floats) -> tuple[int, int, float, float, float]:
     """The start, stop and height of the best box above a constant, and the sums of squares after and before it."""
     count = total = squares = 0.0
