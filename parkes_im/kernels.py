@@ -91,9 +91,10 @@ def ranked(ordered: Floats, share: float) -> Floats:
         for k in range(counts.size):
             counts[k] += ordered[row, k] < f4(np.inf)
     for k in range(counts.size):
-        place = share * max(counts[k] - 1, 0)
-        low, high = ordered[u8(place), k], ordered[u8(np.ceil(place)), k]
-        result[k] = low + (place - np.floor(place)) * (high - low)
+        place, result[k] = share * (counts[k] - 1), NAN
+        if counts[k]:
+            low, high = ordered[u8(place), k], ordered[u8(np.ceil(place)), k]
+            result[k] = low + (place - np.floor(place)) * (high - low)
     return result
 
 

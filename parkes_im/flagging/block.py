@@ -4,21 +4,19 @@ Then the waterfalls are searched together for fainter RFI.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from parkes_im.flagging.faint import THRESHOLD, find_faint_rfi
-from parkes_im.flagging.levelling import remove_gain
+from parkes_im.flagging.levelling import Residuals, sum_residuals
 from parkes_im.flagging.search.constants import (
     FAINT_SEARCH_SHAPE,
     NSIGMA,
     USUAL_CROSSING,
     WIDEST_LINE,
 )
-from parkes_im.flagging.search.modes import polynomials
 from parkes_im.flagging.search.robust import Findings, SkyLine, find_rfi
-from parkes_im.flagging.search.surface import add_unsmoothed
 from parkes_im.flagging.sharing import Place, share_flags
 from parkes_im.flagging.sky_lines import find_sky_lines
 from parkes_im.flagging.tracks import BeamTracks
@@ -31,24 +29,24 @@ Lines = Mapping[int, Sequence[SkyLine]]  # by beam
 
 def flag_block(scan: Scan, unused: Mask, nsigma: float | None) -> tuple[Mask, Mask]:
     """New flags [beam, pol, cycle, channel] outside `unused`, and which waterfalls [beam, pol] could be searched."""
-    tracks, nsigma = BeamTracks(scan.layout), nsigma or NSIGMA
+    tracks, nsigma, signed = BeamTracks(scan.layout), nsigma or NSIGMA, (~scan.layout.total_power).tolist()
     findings, lines = _search_each(scan, unused, tracks, nsigma)
     found, searched = np.zeros(unused.shape, bool), np.zeros(unused.shape[:2], bool)
-    for place, flags in share_flags(findings, (~scan.layout.total_power).tolist()):
+    for place, flags in share_flags(findings, signed):
         np.greater(tracks.gather(flags), unused[place], out=found[place])
         searched[place] = True
 
     def hidden(place: Place) -> Mask:
-        """From the search for faint RFI."""
+        """What the search for faint RFI must neither see nor flag."""
         mask = found[place] | unused[place]
         mask[~tracks.gather(findings[place].white)] = True
         for line in lines.get(place[0], ()):
             mask[slice(*tracks.slots.searchsorted([line.cycles.start, line.cycles.stop])), line.channels] = True
         return mask
 
-    powers = {place: result for place, result in findings.items() if scan.layout.total_power[place[1]]}
+    powers = {place: result for place, result in findings.items() if not signed[place[1]]}
     if powers and np.greater_equal(unused.shape[2:], FAINT_SEARCH_SHAPE).all():
-        faint = _search_together(powers, hidden, tracks, nsigma)
+        faint = _search_together(sum_residuals(powers, hidden, tracks), tracks, nsigma)
         for place in findings:
             found[place] |= faint[place[0]] > hidden(place)
     return found, searched
@@ -88,21 +86,10 @@ def _search_each(scan: Scan, unused: Mask, tracks: BeamTracks, nsigma: float) ->
     return findings | search(again, lines), lines
 
 
-def _search_together(
-    powers: Mapping[Place, Findings], hidden: Callable[[Place], Mask], tracks: BeamTracks, nsigma: float
-) -> Mask:
-    """The flags [beam, cycle, channel] of faint RFI in the total powers."""
-    layout, (nbeam, _, ncycle, nchan) = tracks.layout, tracks.layout.shape
-    sums, counts = (np.zeros((nbeam, ncycle, nchan), kind) for kind in (np.int16, np.uint8))
-    surfaces = np.array([result.surface for result in powers.values()])
-    orders = remove_gain(surfaces)
-    spectra, curves = [np.empty((0, nchan), np.float32)] * nbeam, polynomials(nchan)
-    for ((beam, pol), result), surface, order in zip(powers.items(), surfaces, orders, strict=True):
-        residual, surface, excess = map(tracks.gather, (result.residual, surface, result.excess))
-        add_unsmoothed(residual, hidden((beam, pol)), surface, result.by_channel, excess, sums[beam], counts[beam])
-        if len(result.spectra) + order - 1 > len(spectra[beam]):
-            spectra[beam] = np.concatenate([(result.spectra / result.by_channel)[:, :nchan], curves[1:order]])
+def _search_together(residuals: Residuals, tracks: BeamTracks, nsigma: float) -> Mask:
+    """The flags [beam, cycle, channel] of faint RFI."""
     crossing = quantile(tracks.crossing[0]) * tracks.slots.size / (tracks.slots[-1] + 1)
-    width = WIDEST_LINE * float(layout.freq.mean()) / layout.channel_width
-    crossing = float(np.nan_to_num(crossing, nan=USUAL_CROSSING))
-    return find_faint_rfi(sums, counts, spectra, crossing, width, THRESHOLD * nsigma / NSIGMA)
+    width = WIDEST_LINE * float(tracks.layout.freq.mean()) / tracks.layout.channel_width
+    return find_faint_rfi(
+        residuals, float(np.nan_to_num(crossing, nan=USUAL_CROSSING)), width, THRESHOLD * nsigma / NSIGMA
+    )

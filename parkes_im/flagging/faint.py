@@ -3,7 +3,6 @@
 It is what costs a deep map most, as it is the same in many samples that the map averages.
 """
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +10,7 @@ from numpy import float32 as f4
 from numpy import uint64 as u8
 
 from parkes_im.flagging.boxes import find_boxes
-from parkes_im.flagging.levelling import level
+from parkes_im.flagging.levelling import Residuals, level
 from parkes_im.flagging.search.constants import FAINT_STEPS
 from parkes_im.kernels import NAN, kernel, quantile
 from parkes_im.parallel import spare_map
@@ -30,14 +29,13 @@ class Box(NamedTuple):
     channels: slice
 
 
-def find_faint_rfi(
-    sums: Ints, counts: Ints, spectra: Sequence[Floats], crossing: float, line: float, nsigma: float = THRESHOLD
-) -> Mask:
-    """New flags [beam, cycle, channel] for one scan, from the sums of `counts` residuals, in FAINT_STEPS.
+def find_faint_rfi(residuals: Residuals, crossing: float, line: float, nsigma: float = THRESHOLD) -> Mask:
+    """New flags [beam, cycle, channel] for one scan. Its `residuals` are changed.
 
-    Each beam's `spectra` [mode, channel] have been fitted to its cycles. A source takes `crossing` cycles to cross
-    the beam, and a galaxy is up to `line` channels wide. What only some beams see is left alone if it could be one.
+    A source takes `crossing` cycles to pass through the beam, and a galaxy is up to `line` channels wide. What only
+    some beams see is left alone if it could be one.
     """
+    sums, counts, _ = residuals
     flags, live = np.zeros(sums.shape, bool), np.flatnonzero(counts.any((1, 2))).tolist()
     depth = counts.sum(0, np.uint16)
 
@@ -48,7 +46,7 @@ def find_faint_rfi(
     covered = np.zeros(depth.shape, bool)
     for box in together():
         covered[box] = True
-    level(sums, counts, covered, spectra)
+    level(residuals, covered)
 
     sources: list[Box] = []
     for box in together():
@@ -114,7 +112,7 @@ def _profile(sums: Ints, counts: Ints, beams: Ints, t0: int, t1: int, c0: int, c
             for c in range(nchan if inside else 0):
                 total[c] += sums[beam, t, c]
                 count[c] += counts[beam, t, c]
-        rest[t], cycles = NAN if inside else held, cycles + (inside and held > 0)
+        rest[t], cycles = NAN if inside else held, cycles + int(inside and held > 0)
     within = channels = 0.0
     for c in range(c0, c1):
         within, channels = within + count[c], channels + (count[c] > 0)

@@ -1,18 +1,29 @@
-"""The residuals of the first search, fitted again on averages over a few cycles, where fainter patterns show."""
+"""The residuals of the first search, made ready for the search for faint RFI.
 
-from collections.abc import Sequence
+They get back the smooth surface, which has absorbed wide patches, and are fitted again on averages over a few cycles,
+where fainter patterns show.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 import numpy as np
 from numpy import float32 as f4
 from numpy.lib.stride_tricks import sliding_window_view
 
-from parkes_im.flagging.search.constants import FAINT_CURVATURE, FAINT_STEPS
+from parkes_im.flagging.search.constants import FAINT_STEPS
 from parkes_im.flagging.search.modes import polynomials, summit, wave
 from parkes_im.flagging.search.regression import regress, subtract_modes
+from parkes_im.flagging.search.robust import Findings
+from parkes_im.flagging.search.surface import add_unsmoothed
+from parkes_im.flagging.sharing import Place
+from parkes_im.flagging.tracks import BeamTracks
 from parkes_im.kernels import HUGE, kernel
+from parkes_im.parallel import spare_map
 from parkes_im.scan import Floats, Ints, Mask
 from parkes_im.stats import mad_std
 
+FAINT_CURVATURE = 0.1  # sigma; a gain that curves less across the band is left in, or a wide patch would go with it
 MOST_AVERAGED, FEWEST_AVERAGES = 8, 32  # cycles in an average, and averages in a scan
 TRUST = 1 / 30  # the most weight in `regress`, so that its ridge steadies the modes that are nearly alike or covered
 STRETCHES = 12  # of a scan, in each of which a standing wave is taken to be steady
@@ -22,27 +33,59 @@ FEWEST_PERIODS = 2  # in the band; a slower wave is like a wide patch of RFI
 CHANNELS_PER_WAVE = 48  # the fewest
 
 
-def remove_gain(surfaces: Floats) -> Ints:
-    """Take from surfaces [waterfall, cycle, cell] their mean spectrum and the gain's polynomial. Gives its length."""
+class Residuals(NamedTuple):
+    """Each beam's residuals [beam, cycle, channel], summed over its polarisations."""
+
+    sums: Ints  # in FAINT_STEPS
+    counts: Ints
+    spectra: list[Floats]  # for each beam, [mode, channel]: what has been fitted to its cycles
+
+
+def sum_residuals(findings: Mapping[Place, Findings], hidden: Callable[[Place], Mask], tracks: BeamTracks) -> Residuals:
+    """From the searches of the total powers, without the samples that are `hidden` in each."""
+    nbeam, _, ncycle, nchan = tracks.layout.shape
+    sums, counts = (np.zeros((nbeam, ncycle, nchan), kind) for kind in (np.int16, np.uint8))
+    surfaces = np.array([result.surface for result in findings.values()])
+    orders = _remove_gain(surfaces)
+
+    def add(beam: int) -> Floats:
+        spectra = [np.empty((0, nchan), f4)]
+        for number, (place, result) in enumerate(findings.items()):
+            if place[0] == beam:
+                residual, surface, excess = map(tracks.gather, (result.residual, surfaces[number], result.excess))
+                add_unsmoothed(residual, hidden(place), surface, result.by_channel, excess, sums[beam], counts[beam])
+                own = (result.spectra / result.by_channel)[:, :nchan]
+                spectra.append(np.concatenate([own, polynomials(nchan)[1 : orders[number] + 1]]))
+        return max(spectra, key=len)
+
+    return Residuals(sums, counts, spare_map(add, range(nbeam)))
+
+
+def _remove_gain(surfaces: Floats) -> Ints:
+    """Take from surfaces [waterfall, cycle, cell] their mean spectrum and the gain's polynomial, and give its order."""
     ncell = surfaces.shape[2]
     curves = np.linalg.qr(polynomials(ncell)[:3].T)[0].T
     surfaces -= surfaces.mean(1, keepdims=True)
     amplitudes = surfaces @ curves.T
-    orders = 2 + (mad_std(amplitudes[..., -1]) > FAINT_CURVATURE * ncell**0.5)
-    surfaces -= amplitudes * (np.arange(len(curves)) < orders[:, None, None]) @ curves
+    orders = 1 + (mad_std(amplitudes[..., -1]) > FAINT_CURVATURE * ncell**0.5) * (ncell > 2)
+    surfaces -= amplitudes * (np.arange(len(curves)) <= orders[:, None, None]) @ curves
     return orders
 
 
-def level(sums: Ints, counts: Ints, covered: Mask, spectra: Sequence[Floats]) -> None:
-    """Take out of `sums` [beam, cycle, channel] of `counts` residuals what fits them where they are not `covered`.
+def level(residuals: Residuals, covered: Mask) -> None:
+    """Take out of the sums what fits them where they are not `covered` [cycle, channel].
 
-    That is each channel's level, each beam's `spectra` [mode, channel], and the standing waves that are left.
+    That is each channel's level, each beam's spectra, and the standing waves that are left.
     """
-    length = min(max(len(covered) // FEWEST_AVERAGES, 1), MOST_AVERAGED)
+    (sums, counts, spectra), length = residuals, min(max(len(covered) // FEWEST_AVERAGES, 1), MOST_AVERAGED)
     totals, weights = _averaged(sums, counts, covered, length)
     waves = _standing_waves(totals, weights)
-    for beam, own in enumerate(spectra):
-        _subtract(sums[beam], counts[beam], _fitted(totals[beam], weights[beam], np.concatenate([own, *waves])), length)
+
+    def one(beam: int) -> None:
+        model = _fitted(totals[beam], weights[beam], np.concatenate([spectra[beam], *waves]))
+        _subtract(sums[beam], counts[beam], model, length)
+
+    spare_map(one, range(len(sums)))
 
 
 def _fitted(total: Floats, weight: Floats, basis: Floats) -> Floats:

@@ -11,12 +11,9 @@ BRIGHT, FAINT = 3.0, 1.5  # heights of the runs that are sought, the bright firs
 FAINTEST = 1.2  # and of patches, which add up along both axes
 MISFIT_MARGIN = 3.0  # times the model's own rms error, taken off the residual before it is searched
 
-# What the search for faint RFI is given.
-FAINT_STEPS, FAINT_CLIP = (
-    31,
-    4.0,
-)  # steps to a sigma, up to a height at which a line in one beam cannot pass for RFI in all
-FAINT_CURVATURE = 0.1  # a gain that curves less across the band is not taken out, since a wide patch would go with it
+# Residuals for the search for faint RFI are whole numbers of so many steps to a sigma. They are clipped, so that a
+# bright line in one beam cannot pass for RFI in all.
+FAINT_STEPS, FAINT_CLIP = 31, 4.0
 
 # A fit can absorb part of a patch of this many channels.
 WIDE_PATCH = 8

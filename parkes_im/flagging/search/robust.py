@@ -52,7 +52,7 @@ class SkyLine(NamedTuple):
         """Whether a search may have flagged the line, and not just RFI beside or across it."""
         box, core = (self.cycles, self.channels), self.profile() > 0.1
         hit = findings.found[box][core].any(0)
-        return hit.any() and np.abs(self.heights_and_levels(findings.residual[box])[0][hit]).max() > FAINTEST
+        return bool(hit.any() and np.abs(self.heights_and_levels(findings.residual[box])[0][hit]).max() > FAINTEST)
 
 
 class Findings(NamedTuple):
@@ -119,10 +119,8 @@ def find_rfi(
     if steady:
         mark_carriers(found, fit.residual, fit.missing, fit.carriers(), fit.by_channel)
     white = fit.source < (BRIGHT_SOURCE * fit.sigma if fit.sigma < 2 and not np.count_nonzero(floor) else 0)
-    residual, model = _in_sigma(fit.residual, unused, fit.by_channel[:nchan]), (fit.surface, fit.spectra)
-    return Findings(
-        (found | unused)[:, :nchan] > missing, scores, residual, white, *model, fit.by_channel, fit.excess_noise
-    )
+    found, residual = (found | unused)[:, :nchan] > missing, _in_sigma(fit.residual, unused, fit.by_channel[:nchan])
+    return Findings(found, scores, residual, white, fit.surface, fit.spectra, fit.by_channel, fit.excess_noise)
 
 
 def _large_enough(unused: Mask) -> bool:

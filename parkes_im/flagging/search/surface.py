@@ -41,8 +41,8 @@ def average_cells(
             for row in range(min(CELL, ncycle - first)):
                 sample[pick, u8(first + row)] = rows[row, u8(picks[pick])]
     for pick in range(picks.size):
-        for cycle in range(ncycle):
-            sample[pick, cycle] = sample[pick, cycle] if sample[pick, cycle] != ZERO else NAN
+        for k in range(ncycle):
+            sample[pick, k] = sample[pick, k] if sample[pick, k] != ZERO else NAN
     return means, counts, sample
 
 
