@@ -21,7 +21,7 @@ from parkes_im.flagging.tracks import BeamTracks
 from parkes_im.kernels import HUGE, kernel
 from parkes_im.parallel import spare_map
 from parkes_im.scan import Floats, Ints, Mask
-from parkes_im.stats import mad_std
+from parkes_im.stats import MAD_TO_SIGMA
 
 FAINT_CURVATURE = 0.1  # sigma; a gain that curves less across the band is left in, or a wide patch would go with it
 MOST_AVERAGED, FEWEST_AVERAGES = 8, 32  # cycles in an average, and averages in a scan
@@ -29,7 +29,7 @@ TRUST = 1 / 30  # the most weight in `regress`, so that its ridge steadies the m
 STRETCHES = 12  # of a scan, in each of which a standing wave is taken to be steady
 CONTRAST = 1.5  # a standing wave's power over that at nearby delays
 NEARBY = 6  # delays on each side
-FEWEST_PERIODS = 2  # in the band; a slower wave is like a wide patch of RFI
+FEWEST_PERIODS = 1.5  # in the band; a slower wave is like a wide patch of RFI
 CHANNELS_PER_WAVE = 48  # the fewest
 
 
@@ -45,44 +45,34 @@ def sum_residuals(findings: Mapping[Place, Findings], hidden: Callable[[Place], 
     """From the searches of the total powers, without the samples that are `hidden` in each."""
     nbeam, _, ncycle, nchan = tracks.layout.shape
     sums, counts = (np.zeros((nbeam, ncycle, nchan), kind) for kind in (np.int16, np.uint8))
-    surfaces = np.array([result.surface for result in findings.values()])
-    orders = _remove_gain(surfaces)
 
     def add(beam: int) -> Floats:
         spectra = [np.empty((0, nchan), f4)]
-        for number, (place, result) in enumerate(findings.items()):
+        for place, result in findings.items():
             if place[0] == beam:
-                residual, surface, excess = map(tracks.gather, (result.residual, surfaces[number], result.excess))
+                residual, surface, excess = map(tracks.gather, (result.residual, result.surface, result.excess))
                 add_unsmoothed(residual, hidden(place), surface, result.by_channel, excess, sums[beam], counts[beam])
-                own = (result.spectra / result.by_channel)[:, :nchan]
-                spectra.append(np.concatenate([own, polynomials(nchan)[1 : orders[number] + 1]]))
+                spectra.append((result.spectra / result.by_channel)[:, :nchan])
         return max(spectra, key=len)
 
     return Residuals(sums, counts, spare_map(add, range(nbeam)))
 
 
-def _remove_gain(surfaces: Floats) -> Ints:
-    """Take from surfaces [waterfall, cycle, cell] their mean spectrum and the gain's polynomial, and give its order."""
-    ncell = surfaces.shape[2]
-    curves = np.linalg.qr(polynomials(ncell)[:3].T)[0].T
-    surfaces -= surfaces.mean(1, keepdims=True)
-    amplitudes = surfaces @ curves.T
-    orders = 1 + (mad_std(amplitudes[..., -1]) > FAINT_CURVATURE * ncell**0.5) * (ncell > 2)
-    surfaces -= amplitudes * (np.arange(len(curves)) <= orders[:, None, None]) @ curves
-    return orders
-
-
 def level(residuals: Residuals, covered: Mask) -> None:
     """Take out of the sums what fits them where they are not `covered` [cycle, channel].
 
-    That is each channel's level, each beam's spectra, and the standing waves that are left.
+    That is each channel's level, each beam's spectra, the gain's tilt and curvature, and the standing waves that are left.
     """
     (sums, counts, spectra), length = residuals, min(max(len(covered) // FEWEST_AVERAGES, 1), MOST_AVERAGED)
     totals, weights = _averaged(sums, counts, covered, length)
-    waves = _standing_waves(totals, weights)
+    waves, (_, tilt, *curves) = _standing_waves(totals, weights), polynomials(sums.shape[2])
 
     def one(beam: int) -> None:
-        model = _fitted(totals[beam], weights[beam], np.concatenate([spectra[beam], *waves]))
+        total, weight, basis = totals[beam], weights[beam], np.vstack([spectra[beam], tilt, *waves])
+        model = _fitted(total, weight, basis)
+        left = total - weight * model
+        if more := [curve for curve in curves if _usual_height(left, weight, curve) > FAINT_CURVATURE]:
+            model = _fitted(total, weight, np.vstack([basis, *more]))
         _subtract(sums[beam], counts[beam], model, length)
 
     spare_map(one, range(len(sums)))
@@ -98,6 +88,12 @@ def _fitted(total: Floats, weight: Floats, basis: Floats) -> Floats:
     return means - left
 
 
+def _usual_height(total: Floats, weight: Floats, curve: Floats) -> float:
+    """The robust rms, in sigma, of a curve's amplitude in the averages."""
+    heights = np.sort(np.abs(total @ curve) / np.maximum(weight @ curve**2, 1))
+    return MAD_TO_SIGMA * heights[heights.size // 2] / FAINT_STEPS
+
+
 def _standing_waves(totals: Floats, weights: Floats) -> list[Floats]:
     """A cosine and a sine [2, channel] for each narrow peak in the delay spectrum of all the beams together."""
     _, count, nchan = totals.shape
@@ -108,7 +104,7 @@ def _standing_waves(totals: Floats, weights: Floats) -> list[Floats]:
     rows = depth > depth.max() / 4
     powers = np.abs(np.fft.rfft(totals[rows], length)) ** 2 / (FAINT_STEPS**2 * depth[rows, None])  # noise gives 1
     power, needed = powers.sum(0) / max(len(powers), 1), CONTRAST + 12 / max(len(powers), 1)
-    reach, lowest = NEARBY * length // nchan, FEWEST_PERIODS * length // nchan
+    reach, lowest = NEARBY * length // nchan, int(FEWEST_PERIODS * length / nchan)
     around = sliding_window_view(np.pad(power, reach, "reflect"), 2 * reach + 1)
     floor = np.maximum(np.partition(around, reach)[:, reach], 1)
     highest = power == around[:, reach - reach // 3 : reach + reach // 3 + 1].max(1)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import ndimage
 
 from parkes_im.flagging.stage import Flag
 from parkes_im.scan import make_scan
@@ -58,6 +59,13 @@ def test_a_standing_wave_too_weak_for_the_first_search_is_neither_flagged_nor_in
     flags = search(wave + 0.5 * rfi, nbeam)
     assert flags[:, rfi].mean() > 0.8
     assert flags[:, ~rfi].mean() < 0.005
+
+
+@pytest.mark.parametrize("axis", [2, 3])
+def test_smoothed_noise_is_left_alone(axis):
+    noise = np.random.default_rng(0).standard_normal((4, 2, 64, 512))
+    data = 300 + ndimage.convolve1d(noise, [0.25, 0.5, 0.25], axis)
+    assert Flag()(make_scan(data))[0].flagged.mean() < 1e-3
 
 
 def test_what_the_first_search_left_of_a_patch_is_not_taken_for_a_galaxy():

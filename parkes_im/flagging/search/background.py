@@ -62,7 +62,7 @@ class Background:
         self.surface, self.source = np.zeros((ncycle, width // CELL), f4), np.zeros(ncycle, f4)
         self.bursts, self.noisy_cycles = np.zeros(ncycle, bool), np.zeros(ncycle, bool)
         self.known, self.noisy_channels = self.channels, np.zeros(width, bool)
-        self.sigma, self.edge_misfit = 1.0, np.zeros(width, f4)
+        self.sigma, self.widening, self.edge_misfit = 1.0, (1.0, 1.0), np.zeros(width, f4)
 
         means = surface.average_cells(self.residual, suspect, self.bursts, 1, self.picks[:0])[0]
         self.coefficients, shift = _first_fit(self.residual, suspect, self.cycles, means, self.spectra, self.signed)

@@ -53,6 +53,7 @@ BEAM_ERROR, SIDELOBES = 0.1, 0.025  # how far a real beam strays from a Gaussian
 LINE_TOLERANCE = 0.25  # of a line's peak: RFI on top of a line must be brighter, since galaxies are not points
 CONTINUUM_TOLERANCE = 0.2, 0.03  # the same for a continuum source, while its spectrum is being learnt and afterwards
 BRIGHT_SOURCE = 30.0  # a continuum source above this raises the noise, and leaves a residual that is not RFI
+FAINT_SOURCE = 5.0  # and above this, the wiggles in its spectrum are as high as faint RFI
 FAR_BEAM = 1.2  # beams from the one that sees a source best, beyond which a beam sees under a sixth of that
 FAINTEST_MASER = 10.0  # a fainter line in one polarisation alone is more likely RFI
 MASER_CHANNELS, MASER_WIDTH = 5, 1e-4  # up to so many channels or this share of the frequency, a line may be polarised

@@ -12,6 +12,7 @@ from parkes_im.flagging.search.constants import (
     BRIGHT_SOURCE,
     CONTINUUM_TOLERANCE,
     CROWDED,
+    FAINT_SOURCE,
     FAINTEST,
     FEWEST_CHANNELS,
     FEWEST_CYCLES,
@@ -63,10 +64,10 @@ class Findings(NamedTuple):
     residual: Floats  # in sigma; NaN where the data are missing
     white: Mask  # [cycle]: whether that averages down as noise does, unlike a bright source, the sky or quantisation
     # Of the model, for the search for faint RFI. Channels are padded.
-    surface: Floats  # [cycle, cell]
+    surface: Floats  # [cycle, cell]: its changes in time, but where a continuum source may account for them
     spectra: Floats  # [mode, channel]
     by_channel: Floats  # the noise, in the unit of those two
-    excess: Floats  # [cycle]: a factor on the noise
+    excess: Floats  # [cycle]: a factor on the noise, which allows for its correlations
 
 
 def find_rfi(
@@ -120,7 +121,9 @@ def find_rfi(
         mark_carriers(found, fit.residual, fit.missing, fit.carriers(), fit.by_channel)
     white = fit.source < (BRIGHT_SOURCE * fit.sigma if fit.sigma < 2 and not np.count_nonzero(floor) else 0)
     found, residual = (found | unused)[:, :nchan] > missing, _in_sigma(fit.residual, unused, fit.by_channel[:nchan])
-    return Findings(found, scores, residual, white, fit.surface, fit.spectra, fit.by_channel, fit.excess_noise)
+    surface = (fit.surface - fit.surface.mean(0)) * (fit.source < FAINT_SOURCE * fit.sigma)[:, None]
+    excess = fit.excess_noise * (fit.widening[0] * fit.widening[1]) ** 0.5
+    return Findings(found, scores, residual, white, surface, fit.spectra, fit.by_channel, excess)
 
 
 def _large_enough(unused: Mask) -> bool:
@@ -192,7 +195,7 @@ def _refit(fit: Background, masked: Mask, turn: int, outliers: Mask | None = Non
 
 
 def _search(fit: Background, masked: Mask, *, thorough: bool) -> tuple[Mask, Scores]:
-    widening = noise.correlations(fit.residual, masked)
+    widening = fit.widening = noise.correlations(fit.residual, masked)
     # A residual that is smooth from channel to channel is sky, as in a mock without noise, and has very high peaks.
     caution = 15 if thorough and fit.sigma > 2 and widening[1] > 2.7 else 1
 
