@@ -15,6 +15,7 @@ from parkes_im.flagging.search.constants import FAINT_STEPS
 from parkes_im.kernels import NAN, kernel, quantile
 from parkes_im.parallel import spare_map
 from parkes_im.scan import Floats, Ints, Mask
+from parkes_im.stats import mad_std
 
 THRESHOLD = 5.0  # sigma of a box's sum; noise reaches it about once in a few million samples
 COMMON = 0.4  # RFI that all beams see has at least this share of its mean in the weaker half of them
@@ -127,7 +128,15 @@ def _has_sharp_edges(channels: slice, total: Floats, count: Floats) -> bool:
     outer = np.r_[max(start - EDGE, 0) : start, stop : min(stop + EDGE, total.size)]
     (within, ours), (beyond, theirs) = ((total[at].sum(), max(count[at].sum(), 1)) for at in (inner, outer))
     step, height = within / ours - beyond / theirs, total[channels].sum() / count[channels].sum()
-    return bool(step > max(height / 2, SHARPNESS * np.sqrt(1 / ours + 1 / theirs)))
+    return bool(step > max(height / 2, SHARPNESS * _roughness(total, count) * np.sqrt(1 / ours + 1 / theirs)))
+
+
+def _roughness(total: Floats, count: Floats) -> float:
+    """The scatter of such steps all across the band over that of noise, and at least 1."""
+    total, count = (np.convolve(part, np.ones(EDGE), "valid") for part in (total, count))
+    count[count == 0] = np.nan
+    means, variances = total / count, 1 / count
+    return float(np.fmax(mad_std((means[EDGE:] - means[:-EDGE]) / np.sqrt(variances[EDGE:] + variances[:-EDGE])), 1))
 
 
 def _in_wings(box: Box, sources: list[Box]) -> bool:

@@ -23,7 +23,7 @@ from parkes_im.parallel import spare_map
 from parkes_im.scan import Floats, Ints, Mask
 from parkes_im.stats import MAD_TO_SIGMA
 
-FAINT_CURVATURE = 0.1  # sigma; a gain that curves less across the band is left in, or a wide patch would go with it
+LEAST_CURVE = 0.1  # sigma; a fainter curve across the band is left in, or a wide patch would go with it
 MOST_AVERAGED, FEWEST_AVERAGES = 8, 32  # cycles in an average, and averages in a scan
 TRUST = 1 / 30  # the most weight in `regress`, so that its ridge steadies the modes that are nearly alike or covered
 STRETCHES = 12  # of a scan, in each of which a standing wave is taken to be steady
@@ -47,7 +47,7 @@ def sum_residuals(findings: Mapping[Place, Findings], hidden: Callable[[Place], 
     sums, counts = (np.zeros((nbeam, ncycle, nchan), kind) for kind in (np.int16, np.uint8))
 
     def add(beam: int) -> Floats:
-        spectra = [np.empty((0, nchan), f4)]
+        spectra: list[Floats] = [np.empty((0, nchan), f4)]
         for place, result in findings.items():
             if place[0] == beam:
                 residual, surface, excess = map(tracks.gather, (result.residual, result.surface, result.excess))
@@ -61,7 +61,7 @@ def sum_residuals(findings: Mapping[Place, Findings], hidden: Callable[[Place], 
 def level(residuals: Residuals, covered: Mask) -> None:
     """Take out of the sums what fits them where they are not `covered` [cycle, channel].
 
-    That is each channel's level, each beam's spectra, the gain's tilt and curvature, and the standing waves that are left.
+    That is each channel's level, each beam's spectra, a tilt, and any curves and standing waves that are left.
     """
     (sums, counts, spectra), length = residuals, min(max(len(covered) // FEWEST_AVERAGES, 1), MOST_AVERAGED)
     totals, weights = _averaged(sums, counts, covered, length)
@@ -70,9 +70,11 @@ def level(residuals: Residuals, covered: Mask) -> None:
     def one(beam: int) -> None:
         total, weight, basis = totals[beam], weights[beam], np.vstack([spectra[beam], tilt, *waves])
         model = _fitted(total, weight, basis)
-        left = total - weight * model
-        if more := [curve for curve in curves if _usual_height(left, weight, curve) > FAINT_CURVATURE]:
-            model = _fitted(total, weight, np.vstack([basis, *more]))
+        # A standing wave whose period is a little wrong leaves a tilted copy of itself.
+        trials = np.vstack([*curves, tilt * spectra[beam][1:]])
+        heights = np.sort(np.abs((total - weight * model) @ trials.T) / np.maximum(weight @ trials.T**2, 1), 0)
+        if (needed := MAD_TO_SIGMA * heights[len(heights) // 2] > LEAST_CURVE * FAINT_STEPS).any():
+            model = _fitted(total, weight, np.vstack([basis, trials[needed]]))
         _subtract(sums[beam], counts[beam], model, length)
 
     spare_map(one, range(len(sums)))
@@ -86,12 +88,6 @@ def _fitted(total: Floats, weight: Floats, basis: Floats) -> Floats:
         subtract_modes(left, regress(left, masked, np.full(len(left), HUGE), basis), basis)
         left -= np.einsum("tc,tc->c", left, weight) / depth
     return means - left
-
-
-def _usual_height(total: Floats, weight: Floats, curve: Floats) -> float:
-    """The robust rms, in sigma, of a curve's amplitude in the averages."""
-    heights = np.sort(np.abs(total @ curve) / np.maximum(weight @ curve**2, 1))
-    return MAD_TO_SIGMA * heights[heights.size // 2] / FAINT_STEPS
 
 
 def _standing_waves(totals: Floats, weights: Floats) -> list[Floats]:

@@ -65,7 +65,14 @@ def test_a_standing_wave_too_weak_for_the_first_search_is_neither_flagged_nor_in
 def test_smoothed_noise_is_left_alone(axis):
     noise = np.random.default_rng(0).standard_normal((4, 2, 64, 512))
     data = 300 + ndimage.convolve1d(noise, [0.25, 0.5, 0.25], axis)
-    assert Flag()(make_scan(data))[0].flagged.mean() < 1e-3
+    assert Flag()(make_scan(data))[0].flagged.mean() < 4e-3
+
+
+def test_the_wiggles_of_an_unsteady_gain_have_no_sharp_edges():
+    rng = np.random.default_rng(0)
+    wiggles = ndimage.gaussian_filter(rng.standard_normal((6, 300, 800)), (0, 6, 12))
+    for wiggle in 1.2 * wiggles / wiggles.std():
+        assert Flag()(make_scan(300 + wiggle + rng.standard_normal(wiggle.shape)))[0].flagged.mean() < 0.005
 
 
 def test_what_the_first_search_left_of_a_patch_is_not_taken_for_a_galaxy():

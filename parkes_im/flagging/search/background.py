@@ -186,16 +186,18 @@ def padded(mask: Mask) -> Mask:
 def _response(level: Floats, noise: Floats, least: Floats, width: int) -> tuple[Floats, Floats, Floats, Floats, Floats]:
     """At the padded width: the bandpass, its unit, the least noise in that, and the gain and spectra for `_move`."""
     bandpass, unit, gain = np.empty(width), np.empty(width), np.empty(width)
-    floor, power, spectra = np.empty(width, f4), np.empty(width, f4), np.empty((1, width), f4)
+    floor, power, relative = np.empty(width, f4), np.empty(width, f4), np.empty(width, f4)
+    spectra = np.empty((1, width), f4)
     for k in range(width):
         inside = u8(min(k, level.size - 1))
         bandpass[k], unit[k] = level[inside], noise[inside]
-        floor[k], power[k] = least[inside] / unit[k], bandpass[k] / unit[k]
-    # Total power scales with the gain; data that have lost their mean can only shift.
-    scales, middle = quantile(power, 0.25) > 3, quantile(power, 0.5)
+        floor[k], power[k], relative[k] = least[inside] / unit[k], bandpass[k] / unit[k], unit[k] / noise[0]
+    # Total power scales with the gain; data that have lost their mean can only shift. They do so evenly where the noise
+    # is even within its error, which would otherwise be printed on the residual.
+    scales, middle, usual = quantile(power, 0.25) > 3, quantile(power, 0.5), quantile(relative, 0.5)
     for k in range(width):
         gain[k] = 1 / (unit[k] * middle) if scales else 0.0
-        spectra[0, k] = max(bandpass[k] * gain[k], 0.0) if scales else 1.0
+        spectra[0, k] = max(bandpass[k] * gain[k], 0.0) if scales else min(max(usual / relative[k], 1 / 1.15), 1.15)
     return bandpass, unit, floor, gain, spectra
 
 

@@ -122,7 +122,7 @@ def find_rfi(
     white = fit.source < (BRIGHT_SOURCE * fit.sigma if fit.sigma < 2 and not np.count_nonzero(floor) else 0)
     found, residual = (found | unused)[:, :nchan] > missing, _in_sigma(fit.residual, unused, fit.by_channel[:nchan])
     surface = (fit.surface - fit.surface.mean(0)) * (fit.source < FAINT_SOURCE * fit.sigma)[:, None]
-    excess = fit.excess_noise * (fit.widening[0] * fit.widening[1]) ** 0.5
+    excess = fit.excess_noise * (fit.widening[0] * fit.widening[1] ** 0.5)
     return Findings(found, scores, residual, white, surface, fit.spectra, fit.by_channel, excess)
 
 
