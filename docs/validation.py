@@ -40,7 +40,7 @@ GALAXIES = 2e-3
 MAPS = {"width": 2, "split": "day", "workers": 1}
 BANDS = {"deltaell": 96, "lmax": 385}
 SHELLS = {"kmin": 0.05, "kmax": 0.3, "nbins": 4, "cosmology": "CRIME"}
-NMOCKS, BOXES = 10, 24
+NMOCKS, BOXES, KPARMIN = 10, 24, 0.075
 HALVES, CROSS, TILTED = "half x half", "HI x galaxies", "HI x galaxies, tilted mocks"
 NAMES = {"cl": "C_l", "pk": "P(k)", "stack": "stack"}
 REDSHIFT = redshift(np.array(810e6))
@@ -191,6 +191,7 @@ def judged(found, weights):
         "chain": chain,
         "model": model,
         "both": lambda some: chain(some) * model(some),
+        "empty": lambda some: np.sum(weights * noise, 1)[some].mean(),
         "plain": lambda some: results[some].mean(),
         "errors": lambda some: np.sqrt(variance[some].mean()) / results[some].std(ddof=1),
         "within": lambda some: np.mean((results[some] - model(some)) ** 2 < 4 * variance[some]),
@@ -210,7 +211,12 @@ def show(rows, *columns):
         print("| " + " | ".join(map(text, row)) + " |")
 
 
-def tabulate(skies):
+def significance_with_cut(folder):
+    """Of half x half without HI, leaving out the modes that hold what is left of the foregrounds."""
+    return significance(pim.power_spectrum(*reduced(folder, "empty")[1], kparmin=KPARMIN, **SHELLS))
+
+
+def tabulate(skies, with_cut):
     chain, fitted, bands, mocks, empty, nulls = [], [], [], [], [], []
     for pair, (kind, name) in product((CROSS, TILTED, HALVES), NAMES.items()):
         if (pair, kind) == (HALVES, "stack"):
@@ -219,7 +225,7 @@ def tabulate(skies):
         judge = judged(found, found["weights"])
         chain.append([label, found["detection"].mean(), judge["chain"], judge["errors"], f"{judge['within'][0]:.0%}"])
         if kind != "stack":
-            fitted.append([label, judge["model"], judge["both"], judge["plain"]])
+            fitted.append([label, judge["model"], judge["both"], judge["empty"], judge["plain"]])
         if pair != TILTED:
             empty.append([label, found["significance"].mean(), found["significance"].std(ddof=1)])
         if kind != "cl":
@@ -230,6 +236,7 @@ def tabulate(skies):
             judge, low = judged(found, weights), 2 + band * BANDS["deltaell"]
             span, kept = f"{low}-{low + BANDS['deltaell'] - 1}", np.nanmean(found["transfer"][:, band])
             bands.append([pair, span, kept, judge["chain"], judge["errors"]])
+    empty.append([f"P(k), {HALVES}, `kparmin={KPARMIN}`", np.mean(with_cut), np.std(with_cut, ddof=1)])
     tests = [test for sky in skies for test in sky["nulls"]]
     for kind, name in dict.fromkeys((test["kind"], test["name"]) for test in tests):
         own = [test for test in tests if (test["kind"], test["name"]) == (kind, name)]
@@ -237,7 +244,7 @@ def tabulate(skies):
         figures = np.mean([test["chi2"] / test["dof"] for test in own]), f"{np.sum(chance < 0.05)} of {chance.size}"
         nulls.append([name, NAMES[kind], *figures, stats.kstest(chance, "uniform").pvalue])
     show(chain, "Amplitude of", "Significance", "Result / HI alone", "Errors / scatter", "Within two errors")
-    show(fitted, "Fit of", "HI alone / put in", "Result / put in", "Plain mean / put in")
+    show(fitted, "Fit of", "HI alone / put in", "Result / put in", "Without HI / put in", "Plain mean / put in")
     show(bands, "C_l of", "l", "T", "Result / HI alone", "Errors / scatter")
     show(mocks, "Mocks of", "Fitted tilt", "Its scatter", "Its error", "Flagger's factor")
     show(empty, "Without HI", "Mean significance", "Its scatter")
@@ -284,7 +291,7 @@ def main():
         if not (path := options.folder / f"sky{seed}.json").exists():
             path.write_text(json.dumps(run(options.folder / f"sky{seed}", seed, np.load(boxes).mean(0))))
         skies.append(json.loads(path.read_text()))
-    tabulate(skies)
+    tabulate(skies, [significance_with_cut(options.folder / f"sky{n + 1}") for n in range(len(skies))])
     draw(skies, Path(__file__).with_suffix(".png"))
 
 

@@ -135,6 +135,9 @@ def fit_amplitude(
         note = "the model does not describe the data within their errors"
     if not note and beyond > _MUCH_BEYOND:
         note = f"the error allows for the {beyond:.0%} of the model beyond fitkmax, which P(k) leaves out"
+    if power.estimator == "cross" and any(step.startswith("fgremove") for step in power.recipe):
+        shared = "foreground left in both maps adds to it, so it is an upper limit unless it holds as nmodes rises"
+        note = "; ".join(filter(None, [note, shared + " and with kparmin" * isinstance(power, PowerSpectrum)]))
     lossy = uncorrected_steps(power)
     if lossy or not kelvin:
         value = error = limit = None

@@ -159,3 +159,10 @@ def test_t_follows_the_skys_slope_and_not_the_mocks():
     assert fitted.by_tilt / fitted.injected == pytest.approx(slope * fitted.tilt_err, rel=0.3)
     measured = measure.spectrum(residuals(halves, measure.clean(halves)))
     assert (apply_transfer(measured, fitted).err > apply_transfer(measured, replace(fitted, by_tilt=None)).err).all()
+
+
+def test_the_amplitude_of_two_cleaned_maps_says_that_foreground_adds_to_it(measured):
+    for recipe, warned in ((measured.recipe, False), ({**measured.recipe, "fgremove": {"nmodes": 2}}, True)):
+        power = replace(measured, recipe=recipe)
+        fit = fit_amplitude(apply_transfer(power, table(power, [0.5] * 5)), FitSettings(matter="linear"))
+        assert ("foreground left in both maps" in str(fit)) == warned
