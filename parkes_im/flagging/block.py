@@ -46,7 +46,7 @@ def flag_block(scan: Scan, unused: Mask, nsigma: float | None) -> tuple[Mask, Ma
 
     powers = {place: result for place, result in findings.items() if not signed[place[1]]}
     if powers and np.greater_equal(unused.shape[2:], FAINT_SEARCH_SHAPE).all():
-        faint = _search_together(sum_residuals(powers, hidden, tracks), tracks, nsigma)
+        faint = _search_together(sum_residuals(scan.data, powers, hidden, tracks), tracks, nsigma)
         for place in findings:
             found[place] |= faint[place[0]] > hidden(place)
     return found, searched

@@ -1,7 +1,7 @@
 """The residuals of the first search, made ready for the search for faint RFI.
 
 They get back the smooth surface, which has absorbed wide patches, and are fitted again on averages over a few cycles,
-where fainter patterns show.
+where fainter patterns show. A waterfall whose first model is not good enough for that gets another.
 """
 
 from collections.abc import Callable, Mapping
@@ -11,7 +11,7 @@ import numpy as np
 from numpy import float32 as f4
 from numpy.lib.stride_tricks import sliding_window_view
 
-from parkes_im.flagging.search.constants import FAINT_STEPS
+from parkes_im.flagging.search.constants import CELL, FAINT_STEPS
 from parkes_im.flagging.search.modes import polynomials, summit, wave
 from parkes_im.flagging.search.regression import regress, subtract_modes
 from parkes_im.flagging.search.robust import Findings
@@ -23,6 +23,7 @@ from parkes_im.parallel import spare_map
 from parkes_im.scan import Floats, Ints, Mask
 from parkes_im.stats import MAD_TO_SIGMA
 
+LARGEST_SWING = 1.2  # sigma; where the first model follows more, its errors in single channels are like faint RFI
 LEAST_CURVE = 0.1  # sigma; a fainter curve across the band is left in, or a wide patch would go with it
 MOST_AVERAGED, FEWEST_AVERAGES = 8, 32  # cycles in an average, and averages in a scan
 TRUST = 1 / 30  # the most weight in `regress`, so that its ridge steadies the modes that are nearly alike or covered
@@ -41,21 +42,41 @@ class Residuals(NamedTuple):
     spectra: list[Floats]  # for each beam, [mode, channel]: what has been fitted to its cycles
 
 
-def sum_residuals(findings: Mapping[Place, Findings], hidden: Callable[[Place], Mask], tracks: BeamTracks) -> Residuals:
-    """From the searches of the total powers, without the samples that are `hidden` in each."""
-    nbeam, _, ncycle, nchan = tracks.layout.shape
+def sum_residuals(
+    data: Floats, findings: Mapping[Place, Findings], hidden: Callable[[Place], Mask], tracks: BeamTracks
+) -> Residuals:
+    """From the searches of a block's total powers, without the samples that are `hidden` in each."""
+    nbeam, _, ncycle, nchan = data.shape
     sums, counts = (np.zeros((nbeam, ncycle, nchan), kind) for kind in (np.int16, np.uint8))
+    surfaces = np.array([tracks.gather(result.surface) for result in findings.values()])
+    lines = np.linalg.qr(polynomials(surfaces.shape[2])[:2].T)[0]
+    surfaces -= surfaces @ lines @ lines.T  # each cycle's level and tilt are the gain's
 
     def add(beam: int) -> Floats:
         spectra: list[Floats] = [np.empty((0, nchan), f4)]
-        for place, result in findings.items():
-            if place[0] == beam:
-                residual, surface, excess = map(tracks.gather, (result.residual, result.surface, result.excess))
+        for (place, result), surface in zip(findings.items(), surfaces, strict=True):
+            if place[0] == beam and result.swing > LARGEST_SWING:
+                spectra += _add_afresh(data[place], hidden(place), np.zeros_like(surface), sums[beam], counts[beam])
+            elif place[0] == beam:
+                residual, excess = tracks.gather(result.residual), tracks.gather(result.excess)
                 add_unsmoothed(residual, hidden(place), surface, result.by_channel, excess, sums[beam], counts[beam])
                 spectra.append((result.spectra / result.by_channel)[:, :nchan])
         return max(spectra, key=len)
 
     return Residuals(sums, counts, spare_map(add, range(nbeam)))
+
+
+def _add_afresh(data: Floats, hidden: Mask, blank: Floats, sums: Ints, counts: Ints) -> list[Floats]:
+    """Add what the slower model of `baseline` leaves, and give its spectra, if it fits. `blank` is a zero surface."""
+    from parkes_im.baseline.model import fit_baseline
+
+    fit = fit_baseline(data, ~hidden, total_power=True) or fit_baseline(data, ~hidden, total_power=False)
+    if not fit or not fit.noise.is_white:
+        return []
+    residual, unit = np.divide(fit.residual, fit.noise.by_channel, dtype=f4), np.ones(CELL * blank.shape[1], f4)
+    excess = np.maximum(fit.noise.by_cycle / (1 + 4 * fit.noise.cycle_error), 1).astype(f4)
+    add_unsmoothed(residual, hidden | np.isnan(fit.spectrum), blank, unit, excess, sums, counts)
+    return [fit.basis.spectra]
 
 
 def level(residuals: Residuals, covered: Mask) -> None:

@@ -6,6 +6,8 @@ from scipy import ndimage
 
 from parkes_im.flagging.stage import Flag
 from parkes_im.scan import make_scan
+from parkes_im.simulation.mock import Mock
+from parkes_im.simulation.survey import Survey
 
 CYCLE, CHANNEL = np.ogrid[:200, :128]
 
@@ -73,6 +75,13 @@ def test_the_wiggles_of_an_unsteady_gain_have_no_sharp_edges():
     wiggles = ndimage.gaussian_filter(rng.standard_normal((6, 300, 800)), (0, 6, 12))
     for wiggle in 1.2 * wiggles / wiggles.std():
         assert Flag()(make_scan(300 + wiggle + rng.standard_normal(wiggle.shape)))[0].flagged.mean() < 0.005
+
+
+def test_gain_and_standing_waves_far_above_the_noise_leave_nothing_that_passes_for_faint_rfi():
+    survey = Survey(nbeam=4, npol=1, ncycle=256, nchan=1080, hi=False, rfi=0.15, noise_scale=0.04, seed=16)
+    mock = Mock(survey)
+    clean, spoilt = (mock.block(mock.layouts(0)[0], *content) for content in (["clean"], []))
+    assert (Flag()(spoilt)[0].flagged & (spoilt.data == clean.data)).mean() < 0.02
 
 
 def test_what_the_first_search_left_of_a_patch_is_not_taken_for_a_galaxy():

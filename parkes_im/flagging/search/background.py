@@ -1,5 +1,6 @@
 """What a waterfall would be without RFI: a bandpass, a few spectra with varying coefficients, and a smooth surface."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -79,6 +80,13 @@ class Background:
     def settled(self) -> bool:
         """Whether the residual is close to white noise in nearly all cycles."""
         return max(self.scatter / self.sigma, self.sigma) < 1.12 and self.bad_cycles < 0.03 * self.cycles.size
+
+    @property
+    def swing(self) -> float:
+        """The mean size of the changes in time that the fit follows. The gain counts less, as it is followed better."""
+        coefficients, surface = (np.abs(part - part.sum(0) / len(part)) for part in (self.coefficients, self.surface))
+        gain, *others = (coefficients.sum(0) / len(coefficients)).tolist()
+        return math.hypot(gain / 10, *others, surface.sum() / surface.size)
 
     def outliers(self) -> Mask:
         """The wild samples of the cycles that fit well. Elsewhere they may be a pattern yet to be learnt."""

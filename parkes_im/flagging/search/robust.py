@@ -64,10 +64,11 @@ class Findings(NamedTuple):
     residual: Floats  # in sigma; NaN where the data are missing
     white: Mask  # [cycle]: whether that averages down as noise does, unlike a bright source, the sky or quantisation
     # Of the model, for the search for faint RFI. Channels are padded.
-    surface: Floats  # [cycle, cell]: its changes in time, but where a continuum source may account for them
+    surface: Floats  # [cycle, cell], less its mean spectrum; zero where a continuum source may account for it
     spectra: Floats  # [mode, channel]
     by_channel: Floats  # the noise, in the unit of those two
     excess: Floats  # [cycle]: a factor on the noise, which allows for its correlations
+    swing: float  # in about sigma: how much of what changes in time the model has taken out
 
 
 def find_rfi(
@@ -121,9 +122,9 @@ def find_rfi(
         mark_carriers(found, fit.residual, fit.missing, fit.carriers(), fit.by_channel)
     white = fit.source < (BRIGHT_SOURCE * fit.sigma if fit.sigma < 2 and not np.count_nonzero(floor) else 0)
     found, residual = (found | unused)[:, :nchan] > missing, _in_sigma(fit.residual, unused, fit.by_channel[:nchan])
-    surface = (fit.surface - fit.surface.mean(0)) * (fit.source < FAINT_SOURCE * fit.sigma)[:, None]
+    surface = (fit.surface - fit.surface.sum(0) / ncycle) * (fit.source < FAINT_SOURCE * fit.sigma)[:, None]
     excess = fit.excess_noise * (fit.widening[0] * fit.widening[1] ** 0.5)
-    return Findings(found, scores, residual, white, surface, fit.spectra, fit.by_channel, excess)
+    return Findings(found, scores, residual, white, surface, fit.spectra, fit.by_channel, excess, fit.swing)
 
 
 def _large_enough(unused: Mask) -> bool:
