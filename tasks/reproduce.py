@@ -37,7 +37,7 @@ def reproduce(
     outfile
         The folder for results, models, `tables.md` and figures.
     scale
-        `tiny` only tries the machinery. `small` takes about an hour on one core. `medium` has the paper's networks and
+        `tiny` only tries the machinery. `small` takes under an hour on one core. `medium` has the paper's networks and
         patches but few steps, for a GPU. `paper` has all the paper's sizes.
     only
         The experiments to run, as patterns of KIND-FILL. The kinds are `train`, `fills`, `rms` and `cl`.
@@ -46,7 +46,7 @@ def reproduce(
     niter
         Steps of training, in place of the scale's. The paper's are 300000.
     nseeds
-        How often each network is trained, from different seeds: by default 3 for `small`, and otherwise 1.
+        How often each network is trained, from different seeds: by default 2 for `small`, and otherwise 1.
     minutes
         End training after this long in all, even short of `niter`. Each network gets an equal time.
     jobs

@@ -30,7 +30,7 @@ SCALES = {
     ),
     "small": Scale(
         width=8, niter=400, batchsize=4, patch=64, nchan=1080, train_scans=16, test_scans=8, rms_patches=8,
-        mock_size=64, mock_span=15.0, nseeds=3,
+        mock_size=64, mock_span=15.0, nseeds=2,
     ),
     "medium": Scale(
         width=64, niter=5000, batchsize=4, patch=256, nchan=1080, train_scans=32, test_scans=16, rms_patches=2,

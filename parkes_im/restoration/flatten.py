@@ -32,7 +32,7 @@ def flatten(data: Floats, missing: Mask, order: int = ORDER) -> Flat:
     """
     data, known = np.where(missing, 0, data).astype(float), (~missing).astype(float)
     total_power = data.min() >= 0 or data.max() <= 0
-    cycles, channels, tiny = known.any(1), known.any(0), np.finfo(float).tiny
+    cycles, channels, tiny = known.sum(1) > 0, known.sum(0) > 0, np.finfo(float).tiny
     basis = legvander(np.linspace(-1, 1, data.shape[1]), order)
     terms: Floats = np.zeros((len(data), order + 1))
     scale: Floats = np.ones(data.shape[1])

@@ -1,6 +1,5 @@
 """The high-receptive-field perceptual loss: distance between the features of a frozen, dilated ResNet-50."""
 
-from itertools import chain
 from pathlib import Path
 
 import torch
@@ -106,7 +105,7 @@ class Perceptual(nn.Module):
     def __init__(self, backbone: ResNet50) -> None:
         super().__init__()
         self.backbone = backbone.eval().requires_grad_(False)
-        for block in chain(*backbone.stages):
+        for block in [module for module in backbone.modules() if isinstance(module, Bottleneck)]:
             block.fold()
         self.register_buffer("mean", torch.tensor(IMAGENET_MEAN).view(1, 3, 1, 1))
         self.register_buffer("std", torch.tensor(IMAGENET_STD).view(1, 3, 1, 1))

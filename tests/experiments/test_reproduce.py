@@ -12,6 +12,8 @@ from parkes_im.experiments.data import Case, paper_mock, quartiles, scoring_case
 from parkes_im.experiments.design import SCALES
 from parkes_im.experiments.tables import tables
 from parkes_im.experiments.waterfalls import residual_rms, score_fills
+from parkes_im.restoration.core import restore
+from parkes_im.restoration.models import load_model
 from parkes_im.tasks import reproduce
 from parkes_im.training.perceptual import ResNet50
 
@@ -81,6 +83,15 @@ def test_the_mocks_cube_has_each_pointing_in_its_own_pixel():
         cube = spectra._averaged(survey, [(angle, np.ones(angle.shape, bool)) for angle in angles])
         x, y, z = cube.grid.vectors.T
         assert cube.data[0] == pytest.approx(np.degrees([np.arctan2(y, x), np.arcsin(z)][axis]))
+
+
+def test_the_default_fills_the_mocks_dead_cycles_with_spectra_that_cleaning_can_remove():
+    scan = next(paper_mock(SCALES["small"]).scans())
+    data, flagged = scan.data[:5, 0], scan.flagged[:5, 0]
+    dead = restore(data, flagged, load_model("default"))[0][flagged.all(-1)].astype(float)
+    smooth = np.linalg.qr(np.vander(np.linspace(-1, 1, data.shape[-1]), 3))[0]
+    assert len(dead)
+    assert (dead - dead @ smooth @ smooth.T).std(axis=1).max() < 5e-3  # K, of a 3 K foreground
 
 
 @pytest.fixture(scope="module")
