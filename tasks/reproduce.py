@@ -37,7 +37,7 @@ def reproduce(
     outfile
         The folder for results, models, `tables.md` and figures.
     scale
-        `tiny` only tries the machinery. `small` takes under an hour on one core. `medium` has the paper's networks and
+        `tiny` only tries the machinery. `small` takes about an hour on one core. `medium` has the paper's networks and
         patches but few steps, for a GPU. `paper` has all the paper's sizes.
     only
         The experiments to run, as patterns of KIND-FILL. The kinds are `train`, `fills`, `rms` and `cl`.
