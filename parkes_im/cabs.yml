@@ -1827,7 +1827,7 @@ cabs:
       scale:
         dtype: str
         required: false
-        info: '`tiny` only tries the machinery. `small` takes under an hour on one core. `medium` has the paper''s networks
+        info: '`tiny` only tries the machinery. `small` takes about an hour on one core. `medium` has the paper''s networks
           and patches but few steps, for a GPU. `paper` has all the paper''s sizes.'
         choices:
         - tiny
