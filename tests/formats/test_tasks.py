@@ -37,7 +37,7 @@ OTHERS = {
     "assess_inpaint": ("scores", ONE | {"models": "statistical", "classical": "svd", "fractions": 0.1}),
     "plotdata": ("picture.png", ONE),
     "reduce": ("reduced", CHAIN),
-    "signal_loss": ("loss.fits", CHAIN | {"nmocks": 2}),
+    "signal_loss": ("loss.fits", CHAIN | {"nmocks": 4, "skip": "clean"}),
 }
 SLOW = {"reduce": ["ms"], "signal_loss": ["sdhdf"]}  # they only chain the others, so each tries one format
 

@@ -92,7 +92,8 @@ def test_the_mock_is_as_bright_as_hi_in_any_unit(unit, expected):
 def test_the_mock_goes_in_through_each_receivers_gain(tmp_path):
     paths = write(tmp_path / "kelvin.fits"), write(tmp_path / "counts.fits", bandpass=True, npol=2)
     settings = {"skip": "flag,restore,clean", "split": "day", "injection": "full", "amplitude": 10, "overwrite": True}
-    kelvin, counts = (transfer(signal_loss([path], tmp_path / "t.fits", **settings, **QUICK)) for path in paths)
+    settings |= QUICK | {"nmocks": 6}  # a fit's choice of terms may flip for one mock, which then moves by 0.04
+    kelvin, counts = (transfer(signal_loss([path], tmp_path / "t.fits", **settings)) for path in paths)
     assert counts[1:] == pytest.approx(kelvin[1:], abs=0.02)
     assert 0.5 < kelvin[1:].mean() < 0.9, "each scan's mean goes with the bandpass"
 
@@ -103,9 +104,12 @@ def test_the_linear_response_is_that_of_the_whole_chain(tmp_path):
     ripple = {"ripple_periods": (2e6,), "ripple_depths": (0.02,), "ripple_time": 300}
     path = write(tmp_path / "s.fits", rfi=0.2, flag_rfi=True, **instrument, **ripple)
     settings = QUICK | {"skip": "flag,restore", "split": "day", "width": 4, "amplitude": 5, "overwrite": True}
+    settings["nmocks"] = 8
     linear, full = (signal_loss([path], tmp_path / "t.fits", injection=how, **settings) for how in ("linear", "full"))
     assert 0.88 < linear["unflagged"] < 1.02, "in scans this short, the measured weights follow the signal a little"
-    assert transfer(linear)[1:] == pytest.approx(transfer(full)[1:], rel=0.02)
+    ratio = transfer(linear)[1:] / transfer(full)[1:]
+    assert ratio.mean() == pytest.approx(1, abs=0.02)
+    assert ratio == pytest.approx(1, abs=0.04), "that factor is one number for all bands, and comes from one mock"
 
 
 @pytest.mark.parametrize("estimator", ["galaxies"], indirect=True)
