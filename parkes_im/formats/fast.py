@@ -1,11 +1,14 @@
 """FAST's raw spectra, which come as a series of numbered files for each beam."""
 
 import logging
+import os
 import re
+import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from mmap import PAGESIZE
 from pathlib import Path
 
 import numpy as np
@@ -40,6 +43,7 @@ class RawFile:
             if table is None or not {*COLUMNS, "DATA"} <= table.columns.keys() or not table.nrow:
                 raise ValueError(f"not FAST's raw spectra, which are a FITS table with {', '.join(COLUMNS)} and DATA")
             cells, data = table.read_columns(COLUMNS), table.columns["DATA"]
+            _forget(file.fileno(), table.start + table.width * np.arange(table.nrow), data.offset, table.width)
             mjd, exposure, *tuning = (
                 table.columns[name].decode(np.ascontiguousarray(cells[name]))[:, 0].astype(float) for name in COLUMNS
             )
@@ -55,10 +59,19 @@ class RawFile:
     def spectra(self, rows: Ints, channels: slice) -> Iterator[Floats]:
         """XX and YY [pol, channel] of each row in turn. Each is valid until the next is read."""
         buffer = np.empty((channels.stop - channels.start, self.npol), ">f4")
+        places = self.offset + 4 * self.npol * channels.start + rows * self.row_bytes
         with blame(self.path), self.path.open("rb") as file:
-            for place in (self.offset + 4 * self.npol * channels.start + rows * self.row_bytes).tolist():
+            for place in places.tolist():
                 read_into(file.fileno(), buffer.view("u1"), place)
                 yield buffer.T[:2]
+            _forget(file.fileno(), places, buffer.nbytes, self.row_bytes)
+
+
+def _forget(fd: int, places: Ints, size: int, row_bytes: int) -> None:
+    """Drop scraps of long rows from Linux's cache, where they would halt its read-ahead of the whole rows."""
+    if sys.platform == "linux" and 16 * (size + PAGESIZE) < row_bytes:
+        for place in places.tolist():
+            os.posix_fadvise(fd, max(place - PAGESIZE, 0), size + 2 * PAGESIZE, os.POSIX_FADV_DONTNEED)
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import product
+from itertools import chain, product
 from pathlib import Path
 from typing import Any, Literal
 
@@ -123,14 +123,14 @@ def import_fast(
             for rows in shares(each.mjd.size, round(scanlength / _interval(each)))
         ]
 
-        def layouts() -> Iterator[tuple[RawObservation, Ints, Mask, Layout]]:
+        def layouts() -> Iterator[tuple[RawObservation, Diode, Ints, list[Layout]]]:
             for number, (each, fired, rows) in enumerate(progress(scans, "importfast"), 1):
                 place = cabin.pointing(each.mjd[rows], parked=outside == "parked") if cabin else None
-                for piece, layout in _pieces(each, fired, rows, place, channels, tcal, number):
-                    yield each, piece, fired.mixed[piece], layout
+                for piece in _pieces(each, fired, rows, place, channels, tcal, number):
+                    yield each, fired, *piece
 
         blocks = ordered_map(lambda job: _read(*job, channels), layouts(), workers)
-        create(draft, blocks, target, history=[*records, history()], marks=False)
+        create(draft, chain.from_iterable(blocks), target, history=[*records, history()], marks=False)
     return {
         "outfile": outfile,
         "format": target,
@@ -154,13 +154,14 @@ def _pieces(
     channels: Channels,
     tcal: Floats,
     scan: int,
-) -> Iterator[tuple[Ints, Layout]]:
-    """The rows and the layout of a few cycles of a scan at a time, for one beam and one state of the diode."""
+) -> Iterator[tuple[Ints, list[Layout]]]:
+    """The rows of a few cycles of a scan at a time, for one beam, and a layout for each state of the diode in them."""
     for part in shares(rows.stop - rows.start, PIECE_SAMPLES // (2 * channels.freq.size)):
         within = np.arange(part.start, part.stop)
-        for beam, state in product(observation.series, (False, True)):
-            own = within[diode.on[rows][within] == state]
-            if own.size:
+        for beam in observation.series:
+            layouts = []
+            for state in np.unique(diode.on[rows][within]).tolist():
+                own = within[diode.on[rows][within] == state]
                 lon, lat = (angle[beam - 1, own] for angle in place) if place else (np.nan, np.nan)
                 layout = make_layout(
                     (1, 2, own.size, channels.freq.size), scan=scan, beams=(beam,), freq=channels.freq,
@@ -169,18 +170,28 @@ def _pieces(
                     tcal=diode.share * tcal[beam - 1, :, None], field=observation.source, diode=state,
                     telescope="FAST", site=site_of("FAST"),
                 )  # fmt: skip
-                yield rows.start + own, layout
+                layouts.append(layout)
+            yield rows.start + within, layouts
 
 
-def _read(observation: RawObservation, rows: Ints, mixed: Mask, layout: Layout, channels: Channels) -> Scan:
-    data = np.empty(layout.shape, np.float32)
+def _read(
+    observation: RawObservation, diode: Diode, rows: Ints, layouts: list[Layout], channels: Channels
+) -> list[Scan]:
+    """Both states are read together, as rows come off a disk three times as fast in order as by turns."""
+    data = {layout.diode: np.empty(layout.shape, np.float32) for layout in layouts}
+    cycles = {state: iter(own[0].swapaxes(0, 1)) for state, own in data.items()}
     with np.errstate(all="ignore"):
-        for cycle, spectra in enumerate(observation.spectra(layout.beams[0], rows, channels.raw)):
-            data[0, :, cycle] = channels.averaged(spectra)
-    flagged = ~np.isfinite(data)
-    flagged[:, :, mixed] = True
-    flagged[..., 0] |= channels.raw.start == 0  # the spectrometer's zero frequency
-    return Scan(layout, data, flagged, np.zeros(layout.shape, bool))
+        for spectra, state in zip(
+            observation.spectra(layouts[0].beams[0], rows, channels.raw), diode.on[rows], strict=True
+        ):
+            next(cycles[state])[:] = channels.averaged(spectra)
+    scans = []
+    for layout in layouts:
+        flagged = ~np.isfinite(data[layout.diode])
+        flagged[:, :, diode.mixed[rows][diode.on[rows] == layout.diode]] = True
+        flagged[..., 0] |= channels.raw.start == 0  # the spectrometer's zero frequency
+        scans.append(Scan(layout, data[layout.diode], flagged, np.zeros(layout.shape, bool)))
+    return scans
 
 
 def _interval(observation: RawObservation) -> float:
