@@ -60,7 +60,7 @@ class Estimator(Protocol):
         """The whole result, with its errors."""
 
     def values(self, first: Cube, second: "Cube | Catalogue | None") -> Floats:
-        """`measure(first, second).values`, to well within their errors. It must be quick: each mock calls it thrice."""
+        """`measure(first, second).values`. It must be quick: each mock calls it three or four times."""
 
 
 MakeEstimator = Callable[[Cube, "Cube | Catalogue | None"], Estimator]
