@@ -23,7 +23,6 @@ from parkes_im.parallel import spare_map
 from parkes_im.scan import Floats, Ints, Mask
 from parkes_im.stats import MAD_TO_SIGMA
 
-LARGEST_SWING = 1.2  # sigma; where the first model follows more, its errors in single channels are like faint RFI
 LEAST_CURVE = 0.1  # sigma; a fainter curve across the band is left in, or a wide patch would go with it
 MOST_AVERAGED, FEWEST_AVERAGES = 8, 32  # cycles in an average, and averages in a scan
 TRUST = 1 / 30  # the most weight in `regress`, so that its ridge steadies the modes that are nearly alike or covered
@@ -55,7 +54,7 @@ def sum_residuals(
     def add(beam: int) -> Floats:
         spectra: list[Floats] = [np.empty((0, nchan), f4)]
         for (place, result), surface in zip(findings.items(), surfaces, strict=True):
-            if place[0] == beam and result.swing > LARGEST_SWING:
+            if place[0] == beam and not result.plain:
                 spectra += _add_afresh(data[place], hidden(place), np.zeros_like(surface), sums[beam], counts[beam])
             elif place[0] == beam:
                 residual, excess = tracks.gather(result.residual), tracks.gather(result.excess)

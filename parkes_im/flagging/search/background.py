@@ -11,9 +11,12 @@ from parkes_im.flagging.search import bandpass, modes, noise, surface
 from parkes_im.flagging.search.bursts import find_bursts
 from parkes_im.flagging.search.carriers import find_carriers
 from parkes_im.flagging.search.constants import (
+    BRIGHT_SOURCE,
     CELL,
     CLIP,
     FEWEST_CYCLES,
+    LARGEST_GAIN_SWING,
+    LARGEST_SWING,
     MOST_SPECTRA,
     SAMPLED_CHANNELS,
     SAMPLED_CYCLES,
@@ -62,6 +65,7 @@ class Background:
 
         self.surface, self.source = np.zeros((ncycle, width // CELL), f4), np.zeros(ncycle, f4)
         self.bursts, self.noisy_cycles = np.zeros(ncycle, bool), np.zeros(ncycle, bool)
+        self.detailed = False  # whether any spectrum has been learnt channel by channel
         self.known, self.noisy_channels = self.channels, np.zeros(width, bool)
         self.sigma, self.widening, self.edge_misfit = 1.0, (1.0, 1.0), np.zeros(width, f4)
 
@@ -82,11 +86,15 @@ class Background:
         return max(self.scatter / self.sigma, self.sigma) < 1.12 and self.bad_cycles < 0.03 * self.cycles.size
 
     @property
-    def swing(self) -> float:
-        """The mean size of the changes in time that the fit follows. The gain counts less, as it is followed better."""
+    def plain(self) -> bool:
+        """Whether the fit has had so little to follow that its errors are far below faint RFI."""
+        if self.detailed or self.source.max() > BRIGHT_SOURCE * self.sigma:
+            return False
         coefficients, surface = (np.abs(part - part.sum(0) / len(part)) for part in (self.coefficients, self.surface))
         gain, *others = (coefficients.sum(0) / len(coefficients)).tolist()
-        return math.hypot(gain / 10, *others, surface.sum() / surface.size)
+        return (
+            math.hypot(gain / LARGEST_GAIN_SWING, math.hypot(*others, surface.sum() / surface.size) / LARGEST_SWING) < 1
+        )
 
     def outliers(self) -> Mask:
         """The wild samples of the cycles that fit well. Elsewhere they may be a pattern yet to be learnt."""
@@ -105,7 +113,8 @@ class Background:
         if room < 1 or np.count_nonzero(usable) < FEWEST_CYCLES:
             return False
         sample = modes.sample_cycles(self.residual, masked, usable, self.scatter, self.excess_noise)
-        more = modes.new_spectra(sample, self.spectra * self.channels, self.sigma, least)[:room]
+        more, as_found = modes.new_spectra(sample, self.spectra * self.channels, self.sigma, least)
+        more, self.detailed = more[:room], self.detailed or as_found
         if len(more):
             self.spectra = np.concatenate([self.spectra, more])
             self.coefficients = np.concatenate([self.coefficients, np.zeros((usable.size, len(more)), f4)], 1)
@@ -145,9 +154,8 @@ class Background:
         turn = (turn[:, strong] / np.sqrt(powers[strong])).astype(f4)
         series = np.array([used / count**0.5, *(turn.T @ varying.T * used)], f4)
         limit = CLIP * self.scatter * self.worst_excess
-        change = turn @ modes.spectral_changes(
-            self.residual, masked, series, self.spectra, self.sigma, limit, fine=fine
-        )
+        change, own = modes.spectral_changes(self.residual, masked, series, self.spectra, self.sigma, limit, fine=fine)
+        change, self.detailed = turn @ change, self.detailed or own
         subtract_modes(self.residual, varying, change)
         self.spectra += change
         self.bandpass -= usual @ change * self.unit

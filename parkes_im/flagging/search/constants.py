@@ -14,6 +14,8 @@ MISFIT_MARGIN = 3.0  # times the model's own rms error, taken off the residual b
 # Residuals for the search for faint RFI are whole numbers of so many steps to a sigma. They are clipped, so that a
 # bright line in one beam cannot pass for RFI in all.
 FAINT_STEPS, FAINT_CLIP = 31, 4.0
+# The mean changes in time, of the gain and of all else, beyond which the model's errors are as high as faint RFI.
+LARGEST_GAIN_SWING, LARGEST_SWING = 12.0, 1.2
 
 # A fit can absorb part of a patch of this many channels.
 WIDE_PATCH = 8

@@ -83,18 +83,18 @@ def sample_cycles(residual: Floats, masked: Mask, usable: Mask, scatter: float, 
     return sample
 
 
-def new_spectra(sample: Floats, known: Floats, sigma: float, least: float) -> Floats:
+def new_spectra(sample: Floats, known: Floats, sigma: float, least: float) -> tuple[Floats, bool]:
     """Spectra of unit rms that some cycles hold besides the `known` ones, of which the first is the response.
 
     A standing wave is given as an exact sine and cosine, which no RFI can distort. Any other pattern is taken as
-    found, if it is broad and reaches `least` times the noise.
+    found, if it is broad and reaches `least` times the noise. Whether one was is given too.
     """
     ncycle, nchan = sample.shape
     floor = sigma * (ncycle**0.5 + nchan**0.5)  # the largest singular value of noise
     strengths, series = _leading(sample @ sample.T, 1.2 * floor)
     if not strengths.size:
-        return known[:0]
-    basis, curves = known, known[0] * polynomials(nchan)[1:]
+        return known[:0], False
+    basis, curves, as_found = known, known[0] * polynomials(nchan)[1:], False
     for strength, spectrum in zip(strengths.tolist(), series @ sample, strict=True):
         size, typical, shares = _keep_new_part(spectrum, basis, curves)
         if size < 0.6:
@@ -105,11 +105,11 @@ def new_spectra(sample: Floats, known: Floats, sigma: float, least: float) -> Fl
         elif turns := _ripple(spectrum, size):
             more = known[0] * wave(turns, nchan)
         elif strong and len(basis) == len(known) and typical * nchan**0.5 > BREADTH * size:
-            more = np.clip(spectrum[None], -5 * typical, 5 * typical) * f4(nchan**0.5 / size)
+            more, as_found = np.clip(spectrum[None], -5 * typical, 5 * typical) * f4(nchan**0.5 / size), True
         else:
             continue
         basis = np.concatenate([basis, more])
-    return basis[len(known) :]
+    return basis[len(known) :], as_found
 
 
 @kernel
@@ -191,11 +191,12 @@ def wave(turns: float, nchan: int) -> Floats:
 
 def spectral_changes(
     residual: Floats, masked: Mask, series: Floats, spectra: Floats, sigma: float, limit: float, *, fine: bool
-) -> Floats:
+) -> tuple[Floats, bool]:
     """How each channel follows orthonormal series [1 + mode, cycle], of which the first is the constant.
 
     The changes [mode, channel] are the known spectra under smooth envelopes, which corrects a ripple's period or a
     source's spectral index. If `fine`, each channel gets a change of its own too, no larger than most of them ask for.
+    Whether they did is given too.
     """
 
     def changes(channels: Ints) -> tuple[Floats, Mask]:
@@ -211,9 +212,9 @@ def spectral_changes(
     coefficients, size = robust_fit(change, unknown, basis.take(some, 1), sigma)
     smooth = coefficients @ basis
     if not fine or size.max() <= 1.8 * sigma:
-        return smooth
+        return smooth, False
     size, own = np.maximum(size, 1.4 * sigma)[:, None], changes(np.arange(nchan))[0]
-    return smooth + np.clip(own - smooth, -6 * size, 6 * size) * (1 - (1.4 * sigma / size) ** 2)
+    return smooth + np.clip(own - smooth, -6 * size, 6 * size) * (1 - (1.4 * sigma / size) ** 2), True
 
 
 @kernel

@@ -68,7 +68,7 @@ class Findings(NamedTuple):
     spectra: Floats  # [mode, channel]
     by_channel: Floats  # the noise, in the unit of those two
     excess: Floats  # [cycle]: a factor on the noise, which allows for its correlations
-    swing: float  # in about sigma: how much of what changes in time the model has taken out
+    plain: bool  # whether the model is good enough for that search
 
 
 def find_rfi(
@@ -124,7 +124,7 @@ def find_rfi(
     found, residual = (found | unused)[:, :nchan] > missing, _in_sigma(fit.residual, unused, fit.by_channel[:nchan])
     surface = (fit.surface - fit.surface.sum(0) / ncycle) * (fit.source < FAINT_SOURCE * fit.sigma)[:, None]
     excess = fit.excess_noise * (fit.widening[0] * fit.widening[1] ** 0.5)
-    return Findings(found, scores, residual, white, surface, fit.spectra, fit.by_channel, excess, fit.swing)
+    return Findings(found, scores, residual, white, surface, fit.spectra, fit.by_channel, excess, fit.plain)
 
 
 def _large_enough(unused: Mask) -> bool:
