@@ -205,7 +205,7 @@ def run_jobs(
     cores = core_count(workers)
     processes = 1 if multiprocessing.parent_process() else min(cores, len(jobs))
     if scheduler and jobs:
-        yield from _on_cluster(partial(_attempt, work, 1), jobs, scheduler)
+        yield from _on_cluster(partial(_attempt_on_cluster, work), jobs, scheduler)
     elif processes > 1:
         yield from _in_processes(partial(_attempt, work, cores // processes), jobs, processes)
     else:
@@ -219,6 +219,12 @@ def _attempt(work: Work[J], cores: int, job: J) -> str:
     except Exception as error:
         return explain(error)
     return ""
+
+
+def _attempt_on_cluster(work: Work[J], job: J) -> str:
+    if multiprocessing.parent_process():  # a worker of its own, which Dask makes hand back every freed page
+        process.tune()
+    return _attempt(work, 1, job)
 
 
 def explain(error: Exception) -> str:
