@@ -9,7 +9,6 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from parkes_im.flagging.faint import THRESHOLD, find_faint_rfi
-from parkes_im.flagging.levelling import Residuals, sum_residuals
 from parkes_im.flagging.search.constants import (
     FAINT_SEARCH_SHAPE,
     NSIGMA,
@@ -29,26 +28,20 @@ Lines = Mapping[int, Sequence[SkyLine]]  # by beam
 
 def flag_block(scan: Scan, unused: Mask, nsigma: float | None) -> tuple[Mask, Mask]:
     """New flags [beam, pol, cycle, channel] outside `unused`, and which waterfalls [beam, pol] could be searched."""
-    tracks, nsigma, signed = BeamTracks(scan.layout), nsigma or NSIGMA, (~scan.layout.total_power).tolist()
+    tracks, nsigma = BeamTracks(scan.layout), nsigma or NSIGMA
     findings, lines = _search_each(scan, unused, tracks, nsigma)
     found, searched = np.zeros(unused.shape, bool), np.zeros(unused.shape[:2], bool)
-    for place, flags in share_flags(findings, signed):
+    hidden = np.ones(unused.shape, bool)
+    for place, flags in share_flags(findings, (~scan.layout.total_power).tolist()).items():
         np.greater(tracks.gather(flags), unused[place], out=found[place])
-        searched[place] = True
-
-    def hidden(place: Place) -> Mask:
-        """What the search for faint RFI must neither see nor flag."""
-        mask = found[place] | unused[place]
-        mask[~tracks.gather(findings[place].white)] = True
-        for line in lines.get(place[0], ()):
-            mask[slice(*tracks.slots.searchsorted([line.cycles.start, line.cycles.stop])), line.channels] = True
-        return mask
-
-    powers = {place: result for place, result in findings.items() if not signed[place[1]]}
-    if powers and np.greater_equal(unused.shape[2:], FAINT_SEARCH_SHAPE).all():
-        faint = _search_together(sum_residuals(scan.data, powers, hidden, tracks), tracks, nsigma)
-        for place in findings:
-            found[place] |= faint[place[0]] > hidden(place)
+        np.logical_or(found[place], unused[place], out=hidden[place])
+        hidden[place][~tracks.gather(findings[place].white)] = searched[place] = True
+    del findings  # they are as large as the data
+    for beam, own in lines.items():
+        for line in own:
+            cycles = tracks.slots.searchsorted([line.cycles.start, line.cycles.stop])
+            hidden[beam, :, slice(*cycles), line.channels] = True
+    found |= _search_together(scan, hidden, tracks, nsigma)[:, None] > hidden
     return found, searched
 
 
@@ -66,7 +59,7 @@ def _search_each(scan: Scan, unused: Mask, tracks: BeamTracks, nsigma: float) ->
                 signed=signed[pol],
                 nsigma=nsigma * (1.5 if lenient else 1),
                 steady=not lenient,
-                crossing=tracks.crossing[beam],
+                crossing=tracks.crossing(beam),
                 lines=lines.get(beam, ()),
             )
 
@@ -81,15 +74,25 @@ def _search_each(scan: Scan, unused: Mask, tracks: BeamTracks, nsigma: float) ->
     lines = find_sky_lines(tracks, residuals, found)
     # A bright line bends the fit around it, so the waterfalls where one was flagged are searched again.
     again = [
-        place for place, result in findings.items() if any(line.shows_in(result) for line in lines.get(place[0], ()))
+        place
+        for place, result in findings.items()
+        if any(result.found[line.cycles, line.channels].any() for line in lines.get(place[0], ()))
     ]
     return findings | search(again, lines), lines
 
 
-def _search_together(residuals: Residuals, tracks: BeamTracks, nsigma: float) -> Mask:
-    """The flags [beam, cycle, channel] of faint RFI."""
-    crossing = quantile(tracks.crossing[0]) * tracks.slots.size / (tracks.slots[-1] + 1)
-    width = WIDEST_LINE * float(tracks.layout.freq.mean()) / tracks.layout.channel_width
+def _search_together(scan: Scan, hidden: Mask, tracks: BeamTracks, nsigma: float) -> Mask:
+    """The flags [beam, cycle, channel] of faint RFI in the total powers."""
+    layout = scan.layout
+    if not layout.total_power.any() or np.less(layout.shape[2:], FAINT_SEARCH_SHAPE).any():
+        return np.zeros_like(hidden[:, 0])
+    pols = slice(None) if layout.total_power.all() else layout.total_power
+    crossing = quantile(tracks.crossing(0)) * tracks.slots.size / (tracks.slots[-1] + 1)
+    width = WIDEST_LINE * float(layout.freq.mean()) / layout.channel_width
     return find_faint_rfi(
-        residuals, float(np.nan_to_num(crossing, nan=USUAL_CROSSING)), width, THRESHOLD * nsigma / NSIGMA
+        scan.data[:, pols],
+        hidden[:, pols],
+        float(np.nan_to_num(crossing, nan=USUAL_CROSSING)),
+        width,
+        THRESHOLD * nsigma / NSIGMA,
     )

@@ -6,7 +6,7 @@ import numpy as np
 from numpy import float32 as f4
 from numpy import uint64 as u8
 
-from parkes_im.kernels import NAN, ONE, ZERO, exact, helper, kernel, quantile
+from parkes_im.kernels import NAN, ONE, ZERO, helper, kernel, quantile
 from parkes_im.scan import Floats, Ints, Mask
 
 WIDEST = 1 / 3  # of the band; a wider box is like a change of gain
@@ -56,10 +56,9 @@ def _candidates(total: Floats, count: Floats, nsigma: float, least_area: int) ->
             if length * width >= least_area:
                 step, stride = max(length // 2, 1), max(width // 2, 1)
                 nrow, ncolumn = len(sums) - (length > 1), sums.shape[1] - (width > 1)
-                any_high = _score(sums, counts, whole, nrow, ncolumn, f4(FAINTER * nsigma), scores)
-                independent = (ncycle / length) * (nchan / width)
-                threshold = nsigma * _scatter(scores, nrow, ncolumn, independent) if any_high else 0.0
-                for row in range(nrow if any_high else 0):
+                _score(sums, counts, whole, nrow, ncolumn, scores)
+                threshold = nsigma * _scatter(scores, nrow, ncolumn, (ncycle / length) * (nchan / width))
+                for row in range(nrow):
                     if _any_beyond(scores, row, ncolumn, f4(FAINTER * threshold)):
                         for column in range(ncolumn):
                             score, t, c = scores[0, row, column], 1.0 * row * step, 1.0 * column * stride
@@ -71,7 +70,7 @@ def _candidates(total: Floats, count: Floats, nsigma: float, least_area: int) ->
     return found  # type: ignore[return-value]
 
 
-@exact
+@helper
 def _paired_cycles(cells: Floats) -> Floats:
     paired = np.zeros(((len(cells) + 1) // 2, cells.shape[1]), f4)
     for t in range(len(cells)):
@@ -80,7 +79,7 @@ def _paired_cycles(cells: Floats) -> Floats:
     return paired
 
 
-@exact
+@helper
 def _paired_channels(cells: Floats) -> Floats:
     paired = np.empty((len(cells), (cells.shape[1] + 1) // 2), f4)
     for t in range(len(cells)):
@@ -91,9 +90,9 @@ def _paired_channels(cells: Floats) -> Floats:
 
 
 @helper
-def _score(sums: Floats, counts: Floats, whole: Floats, nrow: int, ncolumn: int, least: f4, out: Floats) -> bool:
-    """Fill [2, row, column] with each box's significance and its sum's standard deviation. Is any beyond `least`?"""
-    down, right, beyond = len(sums) - nrow, sums.shape[1] - ncolumn, False
+def _score(sums: Floats, counts: Floats, whole: Floats, nrow: int, ncolumn: int, out: Floats) -> None:
+    """Fill [2, row, column] with each box's significance, and the standard deviation of its sum."""
+    down, right = len(sums) - nrow, sums.shape[1] - ncolumn
     # Where a box has only one cell along an axis, that is counted twice.
     once, part = f4(1 / (2 - right)), f4(1 / (2 - right) / (2 - down))
     for t in range(nrow):
@@ -107,8 +106,6 @@ def _score(sums: Floats, counts: Floats, whole: Floats, nrow: int, ncolumn: int,
                 once * (whole[1, c] + whole[1, beside]),
             )
             out[0, t, c], out[1, t, c] = excess / np.sqrt(variance), np.sqrt(variance)
-            beyond |= excess * excess > least * least * variance
-    return beyond
 
 
 @helper
@@ -119,7 +116,7 @@ def _any_beyond(scores: Floats, row: int, ncolumn: int, least: f4) -> bool:
     return beyond
 
 
-@exact
+@helper
 def _scatter(scores: Floats, nrow: int, ncolumn: int, independent: float) -> float:
     """By how much the sky and the gain widen the scatter of boxes of one size. RFI only adds, so the low side tells."""
     sample, size = np.empty(min(SAMPLED, nrow * ncolumn), f4), 0
@@ -157,9 +154,9 @@ def _confirm(total: Floats, count: Floats, bounds: Ints, thresholds: Floats) -> 
                 kept[number] = height > LEAST_HEIGHT
                 taken = kept[number] or (height < -LEAST_HEIGHT and size < LONGEST_DIP * depth)
                 break
-            (first, last), (low, high) = _around(t0, t1, ncycle), _around(c0, c1, nchan)
-            _sum_channels(total, count, first, last, c0, c1, by_cycle)
+            _sum_channels(total, count, c0, c1, by_cycle)
             t0, t1 = _best_run(by_cycle, t0, t1, level + height / 2, np.sign(height))
+            low, high = max(3 * c0 - 2 * c1 - 2, 0), min(3 * c1 - 2 * c0 + 2, nchan)
             _sum_cycles(total, count, t0, t1, low, high, by_channel)
             for c in range(low, high):
                 share = by_channel[1, c] / max(columns[1, c], 1.0)
@@ -176,7 +173,7 @@ def _confirm(total: Floats, count: Floats, bounds: Ints, thresholds: Floats) -> 
     return kept
 
 
-@exact
+@helper
 def _sum_cycles(total: Floats, count: Floats, t0: int, t1: int, c0: int, c1: int, out: Floats) -> None:
     for c in range(c0, c1):
         out[0, c] = out[1, c] = 0
@@ -187,26 +184,20 @@ def _sum_cycles(total: Floats, count: Floats, t0: int, t1: int, c0: int, c1: int
 
 
 @helper
-def _sum_channels(total: Floats, count: Floats, t0: int, t1: int, c0: int, c1: int, out: Floats) -> None:
-    for t in range(u8(t0), u8(t1)):
+def _sum_channels(total: Floats, count: Floats, c0: int, c1: int, out: Floats) -> None:
+    for t in range(len(total)):
         sums = counts = ZERO
         for c in range(u8(c0), u8(c1)):
             sums, counts = sums + total[t, c], counts + count[t, c]
         out[0, t], out[1, t] = sums, counts
 
 
-@exact
-def _around(start: int, stop: int, size: int) -> tuple[int, int]:
-    """The range within two lengths of a run."""
-    reach = 2 * (stop - start) + 2
-    return max(start - reach, 0), min(stop + reach, size)
-
-
-@exact
+@helper
 def _best_run(sums: Floats, start: int, stop: int, level: float, sign: float) -> tuple[int, int]:
-    """The run, around a first guess, that is most beyond `level` on the side of `sign`."""
-    (first, last), best, gain = _around(start, stop, sums.shape[1]), 0.0, 0.0
-    for place in range(first, last):
+    """The run, within two of its lengths of a first guess, that is most beyond `level` on the side of `sign`."""
+    reach, best, gain = 2 * (stop - start) + 2, 0.0, 0.0
+    first = max(start - reach, 0)
+    for place in range(first, min(stop + reach, sums.shape[1])):
         if gain <= 0:
             first, gain = place, 0.0
         gain += sign * (sums[0, place] - level * sums[1, place])

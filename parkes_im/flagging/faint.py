@@ -6,20 +6,21 @@ It is what costs a deep map most, as it is the same in many samples that the map
 from typing import NamedTuple
 
 import numpy as np
-from numpy import float32 as f4
-from numpy import uint64 as u8
 
+from parkes_im.baseline.model import fit_baseline
+from parkes_im.baseline.solver import CONTINUUM, Solver
 from parkes_im.flagging.boxes import find_boxes
-from parkes_im.flagging.levelling import Residuals, level
-from parkes_im.flagging.search.constants import FAINT_STEPS
-from parkes_im.kernels import NAN, kernel, quantile
+from parkes_im.kernels import kernel
 from parkes_im.parallel import spare_map
 from parkes_im.scan import Floats, Ints, Mask
 from parkes_im.stats import mad_std
 
 THRESHOLD = 5.0  # sigma of a box's sum; noise reaches it about once in a few million samples
+CLIP = 4.0  # sigma of a sample, so that a bright line in one beam cannot pass for RFI in all
+WIDE = 1 / 32  # of the band: such a box pulls a model that is fitted through it
 COMMON = 0.4  # RFI that all beams see has at least this share of its mean in the weaker half of them
 LEAST_AREA = 16  # samples, in one beam; the first search has found what is smaller
+FAINT_CURVATURE = 0.1  # sigma of a sample
 HOLES = 0.2  # of a box, beyond the flags around it
 EDGE, SHARPNESS = 4, 4.5  # channels on each side of an edge, and the sigma of the step between them
 TRANSIT = 0.3, 3.0  # a source stays this many beam crossings in a beam
@@ -30,47 +31,66 @@ class Box(NamedTuple):
     channels: slice
 
 
-def find_faint_rfi(residuals: Residuals, crossing: float, line: float, nsigma: float = THRESHOLD) -> Mask:
-    """New flags [beam, cycle, channel] for one scan. Its `residuals` are changed.
+class _Residuals(NamedTuple):
+    """One beam's residuals in sigma [cycle, channel], summed over its polarisations, and their number."""
+
+    total: Floats
+    number: Ints
+    modes: Floats  # that were taken out
+    stiffness: Floats
+
+    def refit(self, total: Floats, clear: Floats) -> None:
+        """Take out of `total` what the modes come to when fitted only where it is `clear`."""
+        solver = Solver(self.number * clear, self.modes)
+        mean, rough = solver.fit(total / np.maximum(self.number, 1))
+        amplitudes = solver.smoothed(rough, self.stiffness).astype(np.float32)
+        total -= self.number * (
+            amplitudes @ solver.modes + (mean + solver.mean_of(rough - amplitudes)).astype(np.float32)
+        )
+
+
+def find_faint_rfi(data: Floats, unused: Mask, crossing: float, line: float, nsigma: float = THRESHOLD) -> Mask:
+    """New flags [beam, cycle, channel] for the total powers [beam, pol, cycle, channel] of one scan.
 
     A source takes `crossing` cycles to pass through the beam, and a galaxy is up to `line` channels wide. What only
     some beams see is left alone if it could be one.
     """
-    sums, counts, _ = residuals
+    beams = spare_map(lambda beam: _residuals(data[beam], unused[beam]), range(len(data)))
+    sums, counts = np.stack([beam.total for beam in beams]), np.stack([beam.number for beam in beams])
     flags, live = np.zeros(sums.shape, bool), np.flatnonzero(counts.any((1, 2))).tolist()
-    depth = counts.sum(0, np.uint16)
 
     def together() -> list[Box]:
-        return _boxes(sums.sum(0, np.int32), depth, nsigma, 1) if len(live) > 2 else []
+        return _boxes(sums.sum(0), counts.sum(0, np.float32), nsigma, 1) if len(live) > 2 else []
 
     # Each model has absorbed part of a wide box, and dips and rises elsewhere to make up for it.
-    covered = np.zeros(depth.shape, bool)
-    for box in together():
-        covered[box] = True
-    level(residuals, covered)
+    boxes, clear = together(), np.ones(sums.shape[1:], np.float32)
+    if any(WIDE * sums.shape[-1] <= box.channels.stop - box.channels.start for box in boxes):
+        for box in boxes:
+            clear[box] = 0
+        spare_map(lambda beam: beams[beam].refit(sums[beam], clear), live)
+        boxes = together()
 
     sources: list[Box] = []
-    for box in together():
+    for box in boxes:
         total, count = (part[:, *box].sum((1, 2), float) for part in (sums, counts))
-        excess, error = total / FAINT_STEPS / np.maximum(count, 1), np.maximum(count, 1) ** -0.5
+        excess, error = total / np.maximum(count, 1), np.maximum(count, 1) ** -0.5
         seen = count > 0.25 * count.max()
         if _in_every_beam(excess[seen], float(np.median(error[seen]))) and not _in_wings(box, sources):
             flags[excess + 3 * error > COMMON * excess[seen].mean(), *box] = True
         elif (lit := excess > 2 * error).any():
-            flags[lit, *box] |= _is_local_rfi(box, sums, counts, np.flatnonzero(lit), sources, crossing, line)
+            flags[lit, *box] |= _is_local_rfi(box, sums[lit], counts[lit], sources, crossing, line)
 
     def alone(beam: int) -> None:
         left, own = ~flags[beam], list[Box]()
-        for box in _boxes(sums[beam] * left, counts[beam] * left, nsigma + 0.5, LEAST_AREA):
-            flags[beam][box] |= _is_local_rfi(box, sums, counts, np.array([beam]), own, crossing, line)
+        for box in _boxes(sums[beam] * left, (counts[beam] * left).astype(np.float32), nsigma + 0.5, LEAST_AREA):
+            flags[beam][box] |= _is_local_rfi(box, sums[beam, None], counts[beam, None], own, crossing, line)
 
     spare_map(alone, live)
     return flags
 
 
-def _boxes(sums: Ints, counts: Ints, nsigma: float, least_area: int) -> list[Box]:
-    total = np.multiply(sums, 1 / FAINT_STEPS, dtype=np.float32)
-    bounds = find_boxes(total, counts.astype(np.float32), nsigma, least_area).tolist()
+def _boxes(total: Floats, count: Floats, nsigma: float, least_area: int) -> list[Box]:
+    bounds = find_boxes(total, count, nsigma, least_area).tolist()
     return [Box(slice(t0, t1), slice(c0, c1)) for t0, t1, c0, c1 in bounds]
 
 
@@ -81,44 +101,24 @@ def _in_every_beam(excess: Floats, error: float) -> bool:
     return excess.size > 2 and weaker.mean() + 0.8 * error > COMMON * mean and excess.max() - error < mean / COMMON
 
 
-def _is_local_rfi(
-    box: Box, sums: Ints, counts: Ints, beams: Ints, sources: list[Box], crossing: float, line: float
-) -> bool:
-    """Whether a box that only these beams see is neither a source nor a change of gain. Sources join the list."""
-    if _in_wings(box, sources):
-        return False
-    (t0, t1), (c0, c1) = ((part.start, part.stop) for part in box)
-    total, count, filled = _profile(sums, counts, beams, t0, t1, c0, c1)
-    if filled < 1 - HOLES:  # the first search has flagged part of it: sky and gain it would have left whole
+def _is_local_rfi(box: Box, sums: Floats, counts: Ints, sources: list[Box], crossing: float, line: float) -> bool:
+    """Whether a box that only these beams [beam, cycle, channel] see is neither a source nor a change of gain."""
+    depth = counts[:, box.cycles].sum(0, float)
+    rest = np.delete(counts[..., box.channels].sum(0, float), box.cycles, 0)
+    # The first search has flagged part of it: sky and gain it would have left whole.
+    usual = min(np.median(depth.mean(0)), np.median(rest.mean(1)) if rest.size else np.inf)
+    if _typical_depth(depth[:, box.channels], depth) < (1 - HOLES) * usual and not _in_wings(box, sources):
         return True
-    if TRANSIT[0] * crossing <= t1 - t0 <= TRANSIT[1] * crossing and c1 - c0 <= line:
-        sources.append(box)
+    if _could_be_sky(box, sources, crossing, line):
         return False
-    return c1 - c0 < 2 * EDGE or _has_sharp_edges(box.channels, total / FAINT_STEPS, count)
+    wide = box.channels.stop - box.channels.start >= 2 * EDGE
+    return not wide or _has_sharp_edges(box.channels, sums[:, box.cycles].sum((0, 1), float), depth.sum(0))
 
 
-@kernel
-def _profile(sums: Ints, counts: Ints, beams: Ints, t0: int, t1: int, c0: int, c1: int) -> tuple[Floats, Floats, float]:
-    """The sums and the counts [channel] in a box's cycles, and its mean count over the usual one around it.
-
-    The mean leaves out the cycles and channels that are flagged throughout.
-    """
-    _, ncycle, nchan = sums.shape
-    total, count, rest, cycles = np.zeros(nchan, f4), np.zeros(nchan, f4), np.zeros(ncycle, f4), 0
-    for t in range(ncycle):
-        inside, held = t0 <= t < t1, np.int32(0)
-        for beam in beams:
-            for c in range(u8(0 if inside else c0), u8(nchan if inside else c1)):
-                held = np.int32(held + counts[beam, t, c])
-            for c in range(nchan if inside else 0):
-                total[c] += sums[beam, t, c]
-                count[c] += counts[beam, t, c]
-        rest[t], cycles = NAN if inside else held, cycles + int(inside and held > 0)
-    within = channels = 0.0
-    for c in range(c0, c1):
-        within, channels = within + count[c], channels + (count[c] > 0)
-    usual = np.fmin(quantile(count, 0.5) / (t1 - t0), quantile(rest, 0.5) / (c1 - c0))
-    return total, count, within / (cycles * channels * usual)
+def _typical_depth(inside: Floats, whole: Floats) -> float:
+    """The mean count in a box [cycle, channel], without the cycles and channels that are flagged throughout."""
+    kept = inside[whole.any(1)][:, inside.any(0)]
+    return float(kept.mean())
 
 
 def _has_sharp_edges(channels: slice, total: Floats, count: Floats) -> bool:
@@ -128,15 +128,7 @@ def _has_sharp_edges(channels: slice, total: Floats, count: Floats) -> bool:
     outer = np.r_[max(start - EDGE, 0) : start, stop : min(stop + EDGE, total.size)]
     (within, ours), (beyond, theirs) = ((total[at].sum(), max(count[at].sum(), 1)) for at in (inner, outer))
     step, height = within / ours - beyond / theirs, total[channels].sum() / count[channels].sum()
-    return bool(step > max(height / 2, SHARPNESS * _roughness(total, count) * np.sqrt(1 / ours + 1 / theirs)))
-
-
-def _roughness(total: Floats, count: Floats) -> float:
-    """The scatter of such steps all across the band over that of noise, and at least 1."""
-    total, count = (np.convolve(part, np.ones(EDGE), "valid") for part in (total, count))
-    count[count == 0] = np.nan
-    means, variances = total / count, 1 / count
-    return float(np.fmax(mad_std((means[EDGE:] - means[:-EDGE]) / np.sqrt(variances[EDGE:] + variances[:-EDGE])), 1))
+    return bool(step > max(height / 2, SHARPNESS * np.sqrt(1 / ours + 1 / theirs)))
 
 
 def _in_wings(box: Box, sources: list[Box]) -> bool:
@@ -146,3 +138,47 @@ def _in_wings(box: Box, sources: list[Box]) -> bool:
         return abs(ours.start + ours.stop - theirs.start - theirs.stop) <= 3 * (theirs.stop - theirs.start) + 2
 
     return any(all(map(near, box, source)) for source in sources)
+
+
+def _could_be_sky(box: Box, sources: list[Box], crossing: float, line: float) -> bool:
+    """Whether a box has the size of a source, or lies in the wings of one. Sources are added to the list."""
+    cycles, channels = (part.stop - part.start for part in box)
+    if _in_wings(box, sources):
+        return True
+    if TRANSIT[0] * crossing <= cycles <= TRANSIT[1] * crossing and channels <= line:
+        sources.append(box)
+        return True
+    return False
+
+
+def _residuals(data: Floats, unused: Mask) -> _Residuals:
+    """From one beam's polarisations [pol, cycle, channel]."""
+    modes: Floats = np.zeros((0, 0))
+    stiffness: Floats = np.zeros(0)
+    total, count = np.zeros(data.shape[1:], np.float32), np.zeros(data.shape[1:], np.uint8)
+    for values, measured in zip(data, ~unused, strict=True):
+        fit = fit_baseline(values, measured, total_power=True) or fit_baseline(values, measured, total_power=False)
+        if fit and fit.noise.is_white:
+            by_channel = np.where(np.isfinite(fit.spectrum), 1 / fit.noise.by_channel, 0).astype(np.float32)
+            by_cycle = 1 / np.maximum(fit.noise.by_cycle / (1 + 4 * fit.noise.cycle_error), 1).astype(np.float32)
+            taken, residual = np.r_[: fit.basis.size], fit.residual
+            if fit.basis.order >= CONTINUUM:
+                # The curvature that a wide box adds to the model is put back, unless the gain has more of its own.
+                curve = (fit.amplitudes - fit.basis.of_waves(fit.amplitudes))[:, CONTINUUM].astype(np.float32)
+                if mad_std(curve) < FAINT_CURVATURE * fit.noise.level:
+                    taken = taken[taken != CONTINUUM]
+                    residual += curve[:, None] * fit.basis.modes[CONTINUUM]
+            _add_scores(residual, measured, by_channel, by_cycle, total, count)
+            modes, stiffness = fit.basis.spectra[taken], fit.stiffness[taken]
+    return _Residuals(total, count, modes, stiffness)
+
+
+@kernel
+def _add_scores(
+    residual: Floats, measured: Mask, by_channel: Floats, by_cycle: Floats, total: Floats, count: Ints
+) -> None:
+    limit = np.float32(CLIP)
+    for t in range(len(residual)):
+        for c in range(by_channel.size):
+            total[t, c] += min(max(residual[t, c] * by_channel[c] * by_cycle[t], -limit), limit) * measured[t, c]
+            count[t, c] += measured[t, c] & (by_channel[c] > 0)

@@ -11,12 +11,6 @@ BRIGHT, FAINT = 3.0, 1.5  # heights of the runs that are sought, the bright firs
 FAINTEST = 1.2  # and of patches, which add up along both axes
 MISFIT_MARGIN = 3.0  # times the model's own rms error, taken off the residual before it is searched
 
-# Residuals for the search for faint RFI are whole numbers of so many steps to a sigma. They are clipped, so that a
-# bright line in one beam cannot pass for RFI in all.
-FAINT_STEPS, FAINT_CLIP = 31, 4.0
-# The mean changes in time, of the gain and of all else, beyond which the model's errors are as high as faint RFI.
-LARGEST_GAIN_SWING, LARGEST_SWING = 12.0, 1.2
-
 # A fit can absorb part of a patch of this many channels.
 WIDE_PATCH = 8
 
@@ -55,7 +49,6 @@ BEAM_ERROR, SIDELOBES = 0.1, 0.025  # how far a real beam strays from a Gaussian
 LINE_TOLERANCE = 0.25  # of a line's peak: RFI on top of a line must be brighter, since galaxies are not points
 CONTINUUM_TOLERANCE = 0.2, 0.03  # the same for a continuum source, while its spectrum is being learnt and afterwards
 BRIGHT_SOURCE = 30.0  # a continuum source above this raises the noise, and leaves a residual that is not RFI
-FAINT_SOURCE = 5.0  # and above this, the wiggles in its spectrum are as high as faint RFI
 FAR_BEAM = 1.2  # beams from the one that sees a source best, beyond which a beam sees under a sixth of that
 FAINTEST_MASER = 10.0  # a fainter line in one polarisation alone is more likely RFI
 MASER_CHANNELS, MASER_WIDTH = 5, 1e-4  # up to so many channels or this share of the frequency, a line may be polarised

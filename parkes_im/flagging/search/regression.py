@@ -8,11 +8,8 @@ from parkes_im.scan import Floats, Mask
 
 
 @kernel
-def regress(values: Floats, masked: Mask | Floats, limits: Floats, basis: Floats) -> Floats:
-    """Each row's coefficients [row, mode] on a basis [mode, column], its values being clipped at its limit.
-
-    A sample may be `masked` in part, which lowers its weight.
-    """
+def regress(values: Floats, masked: Mask, limits: Floats, basis: Floats) -> Floats:
+    """Each row's coefficients [row, mode] on a basis [mode, column], its values being clipped at its limit."""
     rank, width = basis.shape
     coefficients, equations, ridge = (
         np.empty((len(values), rank), f4),
@@ -28,7 +25,7 @@ def regress(values: Floats, masked: Mask | Floats, limits: Floats, basis: Floats
         for mode in range(rank):
             total = ZERO
             for column in range(width):
-                weight = basis[mode, column] * (ONE - f4(masked[row, column]))
+                weight = basis[mode, column] * (ZERO if masked[row, column] else ONE)
                 weighted[column] = weight
                 total += weight * min(max(values[row, column], -limit), limit)
             equations[mode, rank] = total
@@ -49,29 +46,28 @@ def regress(values: Floats, masked: Mask | Floats, limits: Floats, basis: Floats
 
 
 @kernel
-def robust_fit(values: Floats, masked: Mask, basis: Floats, least: float) -> tuple[Floats, Floats]:
-    """Like `regress`, with little weight on the outliers of each row. Its scatter, at least `least`, is given too."""
+def robust_fit(values: Floats, masked: Mask, basis: Floats, least: float) -> Floats:
+    """Like `regress`, with little weight on the outliers of each row. Its scatter is taken to be at least `least`."""
     nrow, width = values.shape
-    coefficients, left, sizes = np.zeros((nrow, len(basis)), f4), np.empty((nrow, width), f4), np.empty(nrow, f4)
+    coefficients, left = np.zeros((nrow, len(basis)), f4), np.empty((nrow, width), f4)
     hidden, limits, used = np.empty((nrow, width), np.bool_), np.empty(nrow, f4), np.empty(width, f4)
     for row in range(nrow):
         for column in range(width):
             left[row, column] = values[row, column]
-    for turn in range(4):
+    for _ in range(3):
         for row in range(nrow):
             for column in range(width):
                 used[column] = NAN if masked[row, column] else left[row, column]
-            sizes[row] = size = f4(max(scatter(used), least))
+            size = f4(max(scatter(used), least))
             limits[row] = 2 * size
             for column in range(width):
                 hidden[row, column] = not abs(used[column]) <= f4(5) * size
-        if turn < 3:
-            change = regress(left, hidden, limits, basis)
-            subtract_modes(left, change, basis)
-            for row in range(nrow):
-                for mode in range(len(basis)):
-                    coefficients[row, mode] += change[row, mode]
-    return coefficients, sizes
+        change = regress(left, hidden, limits, basis)
+        subtract_modes(left, change, basis)
+        for row in range(nrow):
+            for mode in range(len(basis)):
+                coefficients[row, mode] += change[row, mode]
+    return coefficients
 
 
 @kernel
