@@ -53,7 +53,11 @@ class PowerSettings(Settings):
     kperpmax: Wavenumber | None = setting(
         None, "And those above this; by default where the beam leaves 1% of the power."
     )
-    kparmin: Wavenumber = setting(0.0, "Leave out modes below this wavenumber along the line of sight.")
+    kparmin: Wavenumber | None = setting(
+        None,
+        """Leave out modes below this wavenumber along the line of sight. By default none, but in the shells of two
+        cleaned cubes those with under two periods in the band, or under 0.03 h/Mpc.""",
+    )
     kparmax: Wavenumber | None = setting(None, "And those above this; by default the channels' Nyquist wavenumber.")
     cylbins: tuple[Annotated[int, Range(1, 20)], Annotated[int, Range(1, 20)]] | None = setting(
         None, "Bins of the cylindrical spectrum across and along the line of sight; by default up to 8 and 10."

@@ -32,7 +32,7 @@ class Tilt(NamedTuple):
 def slope_settings(given: Settings | None) -> PowerSettings:
     """The cylindrical bins in which the slope is fitted, within the cuts of any that are `given` for P(k)."""
     given = given if isinstance(given, PowerSettings) else PowerSettings()
-    kmax = max(_KMAX, 2 * float(np.hypot(given.kperpmin, given.kparmin)))
+    kmax = max(_KMAX, 2 * float(np.hypot(given.kperpmin, given.kparmin or 0)))
     return replace(given, kmin=None, kmax=kmax, cylbins=_BINS)
 
 

@@ -25,6 +25,7 @@ _LEAKS_FROM = 0.3  # h/Mpc: windows follow at least this far, whatever the bins
 _MOST_BINS, _MOST_ACROSS, _MOST_ALONG = 16, 8, 10  # by default
 _BIN_WIDTH = 1.5  # at least, in fundamental wavenumbers
 _LINEAR_KMAX = 1.5  # h/Mpc
+_FOREGROUND_PERIODS, _FOREGROUND_KPAR = 2, 0.03  # in the band, and h/Mpc: what cleaning leaves is smoother than this
 _LEAST_EIGENVALUE = 0.02  # of the bins' correlation matrix
 _SAMPLES = (np.arange(64) + 0.5) / 64
 
@@ -199,7 +200,11 @@ class SpatialPower:
         return np.sum(sums, 0)[1:] * self._norm
 
     def _bin(self, cylindrical: bool) -> None:
-        scales, settings = self._scales, self._settings
+        scales, settings, voxels = self._scales, self._settings, self._voxels
+        # Two cubes keep the same foreground, which would pass for HI. The cylindrical spectrum is there to show it.
+        cleaned = voxels.estimator == "cross" and all("fgremove" in side.processing for side in voxels.sides)
+        if cleaned and settings.kparmin is None and not cylindrical:
+            scales = scales.without_foregrounds()
         bins = _Cylinders(scales, settings) if cylindrical else _Shells(scales, settings)
         self._bins, self._index = bins.columns, []
         for cone in self._cones:
@@ -219,7 +224,8 @@ class SpatialPower:
         if not (cylindrical or filled.all()):
             log.warning("%d of %d bins of P(k) hold no mode, and are left blank", (~filled).sum(), filled.size)
         self._windows = Windows(*self._nodes, weights * self._norm[:, None, None])
-        cuts = {name: getattr(settings, name) for name in ("kperpmin", "kperpmax", "kparmin", "kparmax", "bandtaper")}
+        cuts = {name: getattr(settings, name) for name in ("kperpmin", "kperpmax", "kparmax", "bandtaper")}
+        cuts["kparmin"] = scales.par[0]
         model = str(replace(self._cosmology, name=""))
         self._recipe = self._voxels.recipe(settings.STEP, version=settings.VERSION, cosmology=model, **cuts)
 
@@ -264,11 +270,12 @@ class _Scales:
         response = share @ voxels.response(ell)[used]
         lmax = int(ell[np.argmax(np.append(response, 0) < LEAST_RESPONSE * response[0]) - 1])
         beam, nyquist = lmax / (share @ distance), np.pi / (share @ depth)
-        for name, value, limit in (("kperpmin", settings.kperpmin, beam), ("kparmin", settings.kparmin, nyquist)):
+        kparmin = settings.kparmin or 0.0
+        for name, value, limit in (("kperpmin", settings.kperpmin, beam), ("kparmin", kparmin, nyquist)):
             if value >= limit:
                 raise NoBandsError(f"{name}={value:g}: this cube reaches only {limit:.3g} h/Mpc in that direction")
         perp, par = min(settings.kperpmax or beam, beam), min(settings.kparmax or nyquist, nyquist)
-        lowest = max(settings.kmin or 0, float(np.hypot(settings.kperpmin, settings.kparmin)))
+        lowest = max(settings.kmin or 0, float(np.hypot(settings.kperpmin, kparmin)))
         across = 2 * np.pi / np.sqrt(max(tile.areas.sum() for tile in voxels.tiles)) / (share @ distance)
         along = 2 * np.pi / (np.ptp(distance) + depth.mean())
         # Beyond the beam's limit, modes near the line of sight still count, but ever less.
@@ -283,11 +290,16 @@ class _Scales:
             farthest=float(distance.max()),
             lmax=lmax,
             perp=(settings.kperpmin, min(perp, kmax)),
-            par=(settings.kparmin, min(par, kmax)),
+            par=(kparmin, min(par, kmax)),
             kmax=kmax,
             across=across,
             along=along,
         )
+
+    def without_foregrounds(self) -> "_Scales":
+        """Cut in k_par, though by no more than half its range."""
+        cut = min(max(_FOREGROUND_PERIODS * self.along, _FOREGROUND_KPAR), self.par[1] / 2)
+        return replace(self, par=(_rounded(cut), self.par[1]))
 
     def allow(self, perp: Floats, par: Floats) -> Any:
         return (perp >= self.perp[0]) & (perp <= self.perp[1]) & (par >= self.par[0]) & (par <= self.par[1])

@@ -232,3 +232,20 @@ def test_null_tests_and_the_jackknife_have_the_bins_of_the_result(cones, crossed
     )
     with pytest.raises(TaskError, match="other settings than these data: bins with k_m"):
         apply_transfer(results["pk"], other)
+
+
+def test_foreground_that_two_cleaned_cubes_share_stays_out_of_their_shells(cone, skies):
+    """A quadratic in frequency is what the removal of two modes leaves."""
+    rng, maps = np.random.default_rng(6), skies.maps[0]
+    quadratic = np.polynomial.legendre.Legendre.basis(2)(np.linspace(-1, 1, len(maps)))
+    foreground = np.outer(quadratic, cone.maps(cone.modes(rng))[0][0])
+
+    def spectra(values, **cuts):
+        sides = [replace(cone.cube(values), processing={"fgremove": {"nmodes": 2}})] * 2
+        return spatial_spectra(*sides, settings=replace(BINS, **cuts))
+
+    (signal, _), (cut, cylinders), (uncut, _) = spectra(maps), spectra(foreground), spectra(foreground, kparmin=0)
+    assert cut.recipe["power_spectrum"]["kparmin"] == pytest.approx(4 * np.pi / np.ptp(cone.r), rel=0.05)
+    assert uncut.pk[0] > 0.3 * signal.pk[0]
+    assert (cut.pk < uncut.pk / 2).all()  # the band's ends spread the rest to higher k_par
+    assert cylinders.bins["kpar_min"].min() == 0
