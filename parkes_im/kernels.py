@@ -20,9 +20,12 @@ ZERO, ONE, HUGE, NAN = map(f4, (0, 1, 1e7, np.nan))
 _OPTIONS: dict[str, Any] = {"fastmath": {"reassoc", "contract", "nsz", "arcp"}, "error_model": "numpy"}
 kernel = compiled(**_OPTIONS)
 helper = register_jitable(forceinline=True, **_OPTIONS)  # for what only kernels call; inlined, as in `compiled`
+# The same without fast arithmetic, so that all its copies round alike and it need not be inlined, which is slow to
+# compile. It must call only its own kind.
+exact = register_jitable(fastmath=False, error_model="numpy")
 
 
-@helper
+@exact
 def quantile(values: Floats, share: float) -> float:
     """The value of nearest rank in a series, to 15 bits; NaN if it has none.
 
@@ -43,7 +46,7 @@ def quantile(values: Floats, share: float) -> float:
     return np.float64(result if known else NAN)
 
 
-@helper
+@exact
 def scatter(values: Floats) -> float:
     """A robust standard deviation about zero, from a few thousand values of a series; 0 if there are none."""
     stride = values.size // 4096 | 1
@@ -54,54 +57,54 @@ def scatter(values: Floats) -> float:
     return MAD_TO_SIGMA * middle if middle > 0 else 0.0
 
 
-@kernel
+@exact
+def sort_columns(values: Floats) -> Floats:
+    """The array itself with each column sorted, and its NaNs made infinite.
+
+    Batcher's network makes the same comparisons whatever the values, so it sorts all the columns at once.
+    """
+    (size, width), flat, top = values.shape, values.reshape(-1), 1
+    for k in range(flat.size):
+        flat[k] = flat[k] if flat[k] == flat[k] else f4(np.inf)
+    while 2 * top < size:
+        top *= 2
+    bit = top
+    while bit:
+        merged, row, gap = top, 0, bit
+        while gap:
+            while row < size - gap:
+                lower, upper = u8(row * width), u8((row + gap) * width)
+                for k in range(u8(min(bit, size - gap - row) * width)):
+                    one, other = flat[lower + k], flat[upper + k]
+                    flat[lower + k], flat[upper + k] = min(one, other), max(one, other)
+                row += 2 * bit
+            merged, row, gap = merged // 2, bit, merged - bit
+        bit //= 2
+    return values
+
+
+@exact
 def ranked(ordered: Floats, share: float) -> Floats:
-    """The quantile of each sorted row, whose NaNs come last."""
-    result = np.empty(len(ordered), ordered.dtype)
+    """The quantile of the finite values in each sorted column; NaN if there are none."""
+    counts, result = np.zeros(ordered.shape[1], np.int32), np.empty(ordered.shape[1], ordered.dtype)
     for row in range(len(ordered)):
-        last = ordered.shape[1] - 1
-        while last and ordered[row, last] != ordered[row, last]:
-            last -= 1
-        rank = int(share * last)
-        low, high = ordered[row, rank], ordered[row, min(rank + 1, last)]
-        result[row] = low + (share * last - rank) * (high - low)
+        for k in range(counts.size):
+            counts[k] += ordered[row, k] < f4(np.inf)
+    for k in range(counts.size):
+        place, result[k] = share * (counts[k] - 1), NAN
+        if counts[k]:
+            low, high = ordered[u8(place), k], ordered[u8(np.ceil(place)), k]
+            result[k] = low + (place - np.floor(place)) * (high - low)
     return result
 
 
 @kernel
 def column_medians(values: Floats) -> Floats:
-    """The median of each column, NaN if it has no value. `values` is overwritten.
-
-    Batcher's network makes the same comparisons whatever the values, so it sorts all the columns at once.
-    """
-    size, width = values.shape
-    counts, medians = np.zeros(width, np.int32), np.empty(width, values.dtype)
-    for row in range(size):
-        for k in range(width):
-            known = values[row, k] == values[row, k]
-            counts[k] += known
-            values[row, k] = values[row, k] if known else f4(np.inf)
-    top = 1
-    while 2 * top < size:
-        top *= 2
-    bit = top
-    while bit:
-        merged, wanted, gap = top, 0, bit
-        while gap:
-            for row in range(size - gap):
-                if row & bit == wanted:
-                    for k in range(width):
-                        one, other = values[row, k], values[u8(row + gap), k]
-                        values[row, k] = one if one < other else other
-                        values[u8(row + gap), k] = other if one < other else one
-            merged, wanted, gap = merged // 2, bit, merged - bit
-        bit //= 2
-    for k in range(width):
-        medians[k] = 0.5 * values[(counts[k] - 1) // 2, k] + 0.5 * values[counts[k] // 2, k] if counts[k] else NAN
-    return medians
+    """The median of each column, NaN if it has no value. `values` is overwritten."""
+    return ranked(sort_columns(values), 0.5)
 
 
-@kernel
+@exact
 def bridge(values: Floats) -> Floats:
     """The series itself, with straight lines across its NaNs. It is level at the ends, and zero if none is known."""
     last = -1
@@ -116,7 +119,7 @@ def bridge(values: Floats) -> Floats:
     return values
 
 
-@helper
+@exact
 def running_quantile(values: Floats, window: int, share: float, mirror: bool) -> Floats:
     """The quantile in a window of odd length about each value of a series with no NaN. Its ends reflect, or repeat."""
     size, rank = values.size, int(share * (window - 1) + 0.5)
@@ -141,7 +144,7 @@ def running_quantile(values: Floats, window: int, share: float, mirror: bool) ->
     return result
 
 
-@helper
+@exact
 def step_scatter(steps: Floats) -> Floats:
     """The local standard deviation of a noisy curve's differences, whatever its slope and however many jumps it has."""
     bends = np.empty(steps.size, f4)
@@ -155,7 +158,7 @@ def step_scatter(steps: Floats) -> Floats:
     return bends
 
 
-@helper
+@exact
 def places(mask: Mask) -> Ints:
     """As `np.flatnonzero`."""
     found, count = np.empty(mask.size, np.int64), 0
@@ -165,7 +168,7 @@ def places(mask: Mask) -> Ints:
     return found[:count]
 
 
-@helper
+@exact
 def spread_out(size: int, count: int) -> Ints:
     """At most `count` indices, evenly spaced below `size`."""
     chosen = np.empty(max(min(count, size), 0), np.int64)
@@ -174,7 +177,7 @@ def spread_out(size: int, count: int) -> Ints:
     return chosen
 
 
-@helper
+@exact
 def transposed(values: Floats) -> Floats:
     turned = np.empty((values.shape[1], values.shape[0]), f4)
     for row in range(turned.shape[0]):

@@ -32,7 +32,7 @@ def flag_block(scan: Scan, unused: Mask, nsigma: float | None) -> tuple[Mask, Ma
     findings, lines = _search_each(scan, unused, tracks, nsigma)
     found, searched = np.zeros(unused.shape, bool), np.zeros(unused.shape[:2], bool)
     hidden = np.ones(unused.shape, bool)
-    for place, flags in share_flags(findings, (~scan.layout.total_power).tolist()).items():
+    for place, flags in share_flags(findings, (~scan.layout.total_power).tolist()):
         np.greater(tracks.gather(flags), unused[place], out=found[place])
         np.logical_or(found[place], unused[place], out=hidden[place])
         hidden[place][~tracks.gather(findings[place].white)] = searched[place] = True
@@ -59,7 +59,7 @@ def _search_each(scan: Scan, unused: Mask, tracks: BeamTracks, nsigma: float) ->
                 signed=signed[pol],
                 nsigma=nsigma * (1.5 if lenient else 1),
                 steady=not lenient,
-                crossing=tracks.crossing(beam),
+                crossing=tracks.crossing[beam],
                 lines=lines.get(beam, ()),
             )
 
@@ -74,9 +74,7 @@ def _search_each(scan: Scan, unused: Mask, tracks: BeamTracks, nsigma: float) ->
     lines = find_sky_lines(tracks, residuals, found)
     # A bright line bends the fit around it, so the waterfalls where one was flagged are searched again.
     again = [
-        place
-        for place, result in findings.items()
-        if any(result.found[line.cycles, line.channels].any() for line in lines.get(place[0], ()))
+        place for place, result in findings.items() if any(line.shows_in(result) for line in lines.get(place[0], ()))
     ]
     return findings | search(again, lines), lines
 
@@ -87,7 +85,7 @@ def _search_together(scan: Scan, hidden: Mask, tracks: BeamTracks, nsigma: float
     if not layout.total_power.any() or np.less(layout.shape[2:], FAINT_SEARCH_SHAPE).any():
         return np.zeros_like(hidden[:, 0])
     pols = slice(None) if layout.total_power.all() else layout.total_power
-    crossing = quantile(tracks.crossing(0)) * tracks.slots.size / (tracks.slots[-1] + 1)
+    crossing = quantile(tracks.crossing[0]) * tracks.slots.size / (tracks.slots[-1] + 1)
     width = WIDEST_LINE * float(layout.freq.mean()) / layout.channel_width
     return find_faint_rfi(
         scan.data[:, pols],

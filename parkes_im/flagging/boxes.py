@@ -6,7 +6,7 @@ import numpy as np
 from numpy import float32 as f4
 from numpy import uint64 as u8
 
-from parkes_im.kernels import NAN, ONE, ZERO, helper, kernel, quantile
+from parkes_im.kernels import NAN, ONE, ZERO, exact, helper, kernel, quantile
 from parkes_im.scan import Floats, Ints, Mask
 
 WIDEST = 1 / 3  # of the band; a wider box is like a change of gain
@@ -56,9 +56,10 @@ def _candidates(total: Floats, count: Floats, nsigma: float, least_area: int) ->
             if length * width >= least_area:
                 step, stride = max(length // 2, 1), max(width // 2, 1)
                 nrow, ncolumn = len(sums) - (length > 1), sums.shape[1] - (width > 1)
-                _score(sums, counts, whole, nrow, ncolumn, scores)
-                threshold = nsigma * _scatter(scores, nrow, ncolumn, (ncycle / length) * (nchan / width))
-                for row in range(nrow):
+                any_high = _score(sums, counts, whole, nrow, ncolumn, f4(FAINTER * nsigma), scores)
+                independent = (ncycle / length) * (nchan / width)
+                threshold = nsigma * _scatter(scores, nrow, ncolumn, independent) if any_high else 0.0
+                for row in range(nrow if any_high else 0):
                     if _any_beyond(scores, row, ncolumn, f4(FAINTER * threshold)):
                         for column in range(ncolumn):
                             score, t, c = scores[0, row, column], 1.0 * row * step, 1.0 * column * stride
@@ -70,7 +71,7 @@ def _candidates(total: Floats, count: Floats, nsigma: float, least_area: int) ->
     return found  # type: ignore[return-value]
 
 
-@helper
+@exact
 def _paired_cycles(cells: Floats) -> Floats:
     paired = np.zeros(((len(cells) + 1) // 2, cells.shape[1]), f4)
     for t in range(len(cells)):
@@ -79,7 +80,7 @@ def _paired_cycles(cells: Floats) -> Floats:
     return paired
 
 
-@helper
+@exact
 def _paired_channels(cells: Floats) -> Floats:
     paired = np.empty((len(cells), (cells.shape[1] + 1) // 2), f4)
     for t in range(len(cells)):
@@ -90,9 +91,9 @@ def _paired_channels(cells: Floats) -> Floats:
 
 
 @helper
-def _score(sums: Floats, counts: Floats, whole: Floats, nrow: int, ncolumn: int, out: Floats) -> None:
-    """Fill [2, row, column] with each box's significance, and the standard deviation of its sum."""
-    down, right = len(sums) - nrow, sums.shape[1] - ncolumn
+def _score(sums: Floats, counts: Floats, whole: Floats, nrow: int, ncolumn: int, least: f4, out: Floats) -> bool:
+    """Fill [2, row, column] with each box's significance and its sum's standard deviation. Is any beyond `least`?"""
+    down, right, beyond = len(sums) - nrow, sums.shape[1] - ncolumn, False
     # Where a box has only one cell along an axis, that is counted twice.
     once, part = f4(1 / (2 - right)), f4(1 / (2 - right) / (2 - down))
     for t in range(nrow):
@@ -106,6 +107,8 @@ def _score(sums: Floats, counts: Floats, whole: Floats, nrow: int, ncolumn: int,
                 once * (whole[1, c] + whole[1, beside]),
             )
             out[0, t, c], out[1, t, c] = excess / np.sqrt(variance), np.sqrt(variance)
+            beyond |= excess * excess > least * least * variance
+    return beyond
 
 
 @helper
@@ -116,7 +119,7 @@ def _any_beyond(scores: Floats, row: int, ncolumn: int, least: f4) -> bool:
     return beyond
 
 
-@helper
+@exact
 def _scatter(scores: Floats, nrow: int, ncolumn: int, independent: float) -> float:
     """By how much the sky and the gain widen the scatter of boxes of one size. RFI only adds, so the low side tells."""
     sample, size = np.empty(min(SAMPLED, nrow * ncolumn), f4), 0
@@ -154,9 +157,9 @@ def _confirm(total: Floats, count: Floats, bounds: Ints, thresholds: Floats) -> 
                 kept[number] = height > LEAST_HEIGHT
                 taken = kept[number] or (height < -LEAST_HEIGHT and size < LONGEST_DIP * depth)
                 break
-            _sum_channels(total, count, c0, c1, by_cycle)
+            (first, last), (low, high) = _around(t0, t1, ncycle), _around(c0, c1, nchan)
+            _sum_channels(total, count, first, last, c0, c1, by_cycle)
             t0, t1 = _best_run(by_cycle, t0, t1, level + height / 2, np.sign(height))
-            low, high = max(3 * c0 - 2 * c1 - 2, 0), min(3 * c1 - 2 * c0 + 2, nchan)
             _sum_cycles(total, count, t0, t1, low, high, by_channel)
             for c in range(low, high):
                 share = by_channel[1, c] / max(columns[1, c], 1.0)
@@ -173,7 +176,7 @@ def _confirm(total: Floats, count: Floats, bounds: Ints, thresholds: Floats) -> 
     return kept
 
 
-@helper
+@exact
 def _sum_cycles(total: Floats, count: Floats, t0: int, t1: int, c0: int, c1: int, out: Floats) -> None:
     for c in range(c0, c1):
         out[0, c] = out[1, c] = 0
@@ -184,20 +187,26 @@ def _sum_cycles(total: Floats, count: Floats, t0: int, t1: int, c0: int, c1: int
 
 
 @helper
-def _sum_channels(total: Floats, count: Floats, c0: int, c1: int, out: Floats) -> None:
-    for t in range(len(total)):
+def _sum_channels(total: Floats, count: Floats, t0: int, t1: int, c0: int, c1: int, out: Floats) -> None:
+    for t in range(u8(t0), u8(t1)):
         sums = counts = ZERO
         for c in range(u8(c0), u8(c1)):
             sums, counts = sums + total[t, c], counts + count[t, c]
         out[0, t], out[1, t] = sums, counts
 
 
-@helper
+@exact
+def _around(start: int, stop: int, size: int) -> tuple[int, int]:
+    """The range within two lengths of a run."""
+    reach = 2 * (stop - start) + 2
+    return max(start - reach, 0), min(stop + reach, size)
+
+
+@exact
 def _best_run(sums: Floats, start: int, stop: int, level: float, sign: float) -> tuple[int, int]:
-    """The run, within two of its lengths of a first guess, that is most beyond `level` on the side of `sign`."""
-    reach, best, gain = 2 * (stop - start) + 2, 0.0, 0.0
-    first = max(start - reach, 0)
-    for place in range(first, min(stop + reach, sums.shape[1])):
+    """The run, around a first guess, that is most beyond `level` on the side of `sign`."""
+    (first, last), best, gain = _around(start, stop, sums.shape[1]), 0.0, 0.0
+    for place in range(first, last):
         if gain <= 0:
             first, gain = place, 0.0
         gain += sign * (sums[0, place] - level * sums[1, place])

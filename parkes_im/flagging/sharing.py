@@ -1,6 +1,7 @@
 """Flags passed between the polarisations and the beams of one scan, where they prove to see the same RFI."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import reduce
 
 import numpy as np
 
@@ -12,25 +13,22 @@ from parkes_im.scan import Ints, Mask
 Place = tuple[int, int]  # beam, polarisation
 
 
-def share_flags(findings: Mapping[Place, Findings], signed: Sequence[bool]) -> dict[Place, Mask]:
+def share_flags(findings: Mapping[Place, Findings], signed: Sequence[bool]) -> Iterator[tuple[Place, Mask]]:
     """Each waterfall's flags, with those of its beam, and those that a quarter of the other beams agree on.
 
     Cross-products, which are `signed`, give no flags, and take all those of their beam.
     """
     givers = {place: result.found for place, result in findings.items() if not signed[place[1]]}
     votes = _count(list(givers.values()), len(givers))
-    shared = {}
     for beam in {beam for beam, _ in findings}:
         own = {place: found for place, found in givers.items() if place[0] == beam}
         others = len(givers) - len(own)
         elsewhere = [votes - _count(list(own.values()), len(givers)) > max(others // 4, others > 1)] if others else []
         for place in (place for place in findings if place[0] == beam):
-            shared[place] = findings[place].found
             beside = [found for giver, found in own.items() if giver != place]
             taken = [hint for hint in beside if signed[place[1]] or _sees(findings[place], hint)]
-            for hint in taken + [hint for hint in elsewhere if _sees(findings[place], hint)]:
-                shared[place] = shared[place] | hint
-    return shared
+            taken += [hint for hint in elsewhere if _sees(findings[place], hint)]
+            yield place, reduce(np.logical_or, taken, findings[place].found)
 
 
 def _count(masks: list[Mask], most: int) -> Ints:

@@ -13,6 +13,7 @@ from parkes_im.flagging.search.constants import COMPACT, FAINTEST_MASER, FAR_BEA
 from parkes_im.flagging.search.robust import SkyLine
 from parkes_im.flagging.search.transits import HALVING, line_candidates
 from parkes_im.flagging.tracks import BeamTracks
+from parkes_im.parallel import spare_map
 from parkes_im.scan import Floats, Mask
 from parkes_im.stats import quantile
 
@@ -27,15 +28,18 @@ def find_sky_lines(
     """
     flags = {beam: reduce(np.logical_or, masks) for beam, masks in found.items()}
     fwhm, lines = tracks.fwhm.astype(np.float32), defaultdict(list)
-    for beam, parts in residuals.items():
-        total = reduce(np.add, parts)
-        for low, high, centre, width, height in line_candidates(
-            total, flags[beam], tracks.cycles_per_radian[beam], fwhm, len(parts) ** 0.5
-        ).tolist():
-            line = _line(centre, width, 1.5, slice(int(low), int(high)), len(total))
+
+    def candidates(beam: int) -> Floats:
+        total, sigma = reduce(np.add, residuals[beam]), len(residuals[beam]) ** 0.5
+        return line_candidates(total, flags[beam], tracks.cycles_per_radian[beam], fwhm, sigma)
+
+    for beam, own in zip(residuals, spare_map(candidates, residuals), strict=True):
+        ncycle = len(flags[beam])
+        for low, high, centre, width, height in own.tolist():
+            line = _line(centre, width, 1.5, slice(int(low), int(high)), ncycle)
             if _is_sky(tracks, beam, line, height, residuals, flags[beam]):
                 reach = np.sqrt(np.log(max(20 * abs(height), 50)) / HALVING)  # to where it is lost in the noise
-                lines[beam].append(_line(centre, width, reach, _whole_width(line, flags[beam]), len(total)))
+                lines[beam].append(_line(centre, width, reach, _whole_width(line, flags[beam]), ncycle))
     return _with_neighbours(tracks, lines, list(flags))
 
 

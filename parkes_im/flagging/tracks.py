@@ -31,20 +31,18 @@ class BeamTracks:
             vectors = np.apply_along_axis(lambda values: np.interp(cycles, self.slots, values), 1, vectors)
         self.vectors, telescope = vectors, find_telescope(layout.telescope)
         self.fwhm = np.radians(telescope.fwhm(layout.freq)) if telescope else np.full(layout.freq.size, np.nan)
-        self._beam = float(self.fwhm[self.fwhm.size // 2])
+        fwhm = float(self.fwhm[self.fwhm.size // 2])
 
         # The speed is taken over four cycles, since some telescopes do not record a new position in each.
         before, after = np.maximum(cycles - 2, 0), np.minimum(cycles + 2, cycles.size - 1)
         moved = np.linalg.norm(vectors[:, after] - vectors[:, before], axis=-1)
         self.cycles_per_radian = np.ascontiguousarray((after - before) / np.maximum(moved, 1e-12), np.float32)
         expected = quantile(steps)[:, None] * (np.diff(self.slots, prepend=-1) - 1)  # of the cycles in each hole
-        least = JUMP * self._beam if self._beam > 0 else np.maximum(10 * quantile(steps)[:, None], np.radians(1 / 60))
-        self._jumps = np.zeros(moved.shape, bool)
-        self._jumps[:, self.slots] = steps - expected > least
-
-    def crossing(self, beam: int) -> Floats:
-        """[cycle], as in `search.transits`, at the middle of the band."""
-        return np.where(self._jumps[beam], 0, self.cycles_per_radian[beam] * self._beam)
+        least = JUMP * fwhm if fwhm > 0 else np.maximum(10 * quantile(steps)[:, None], np.radians(1 / 60))
+        jumps = np.zeros(moved.shape, bool)
+        jumps[:, self.slots] = steps - expected > least
+        # [beam, cycle], as in `search.transits`, at the middle of the band
+        self.crossing = np.where(jumps, 0, self.cycles_per_radian * fwhm)
 
     def spread(self, waterfall: NDArray[Any], filler: float) -> NDArray[Any]:
         """One of the block's waterfalls [cycle, channel], with `filler` in the holes."""

@@ -17,7 +17,7 @@ from parkes_im.imaging.axis import band
 from parkes_im.scan import MAX_TSYS_DROP, Floats, Layout, Mask
 from parkes_im.stats import bridge, quantile
 
-LEAST_FILL_WEIGHT = 0.02  # a voxel that holds only fills then has their value, and others are hardly diluted
+LEAST_FILL_WEIGHT = 0.005  # a voxel that holds only fills then has their value, and others are hardly diluted
 HEADER_TOLERANCE = 2.0  # in variance. A bright source raises the noise as much, and weights must not follow it.
 MEAN_ORDER = 6  # the highest, of the polynomial that continues the mean spectrum across dead channels
 _RANGE = 1e16  # of the noise, whose inverse square must fit in single precision

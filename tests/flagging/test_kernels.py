@@ -21,7 +21,9 @@ def test_quantiles_agree_with_numpy_and_scipy(rng, share):
         expected = ndimage.rank_filter(values[0], round(share * 10), 11, mode=mode)
         np.testing.assert_array_equal(kernels.running_quantile(values[0], 11, share, mode == "mirror"), expected)
     values[values == 5] = np.nan
-    np.testing.assert_allclose(kernels.ranked(np.sort(values), share), np.nanquantile(values, share, axis=1), 1e-6)
+    for columns in values, values.T:
+        found = kernels.ranked(kernels.sort_columns(columns.copy()), share)
+        np.testing.assert_allclose(found, np.nanquantile(columns, share, axis=0), 1e-6, 1e-6)
     series = np.append(1e3 * rng.standard_cauchy(101), np.nan).astype("f4")
     assert kernels.quantile(series, share) == pytest.approx(np.nanquantile(series, share), rel=1e-4)
 

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy import float32 as f4
+from numpy import uint64 as u8
 
 from parkes_im.flagging.search import bandpass, modes, noise, surface
 from parkes_im.flagging.search.bursts import find_bursts
@@ -18,12 +19,12 @@ from parkes_im.flagging.search.constants import (
 )
 from parkes_im.flagging.search.regression import subtract_modes
 from parkes_im.flagging.search.runs import Scores, standardise
-from parkes_im.kernels import HUGE, NAN, ZERO, bridge, kernel, places, ranked, spread_out
+from parkes_im.kernels import HUGE, NAN, ZERO, bridge, kernel, places, quantile, ranked, sort_columns, spread_out
 from parkes_im.scan import Floats, Mask
 
 
 class SearchInput(NamedTuple):
-    """One waterfall [cycle, channel], and how it is to be searched."""
+    """One waterfall [cycle, channel], and how it is to be searched. The masks are `padded`."""
 
     data: Floats
     missing: Mask
@@ -44,62 +45,44 @@ class Background:
 
     def __init__(self, given: SearchInput, suspect: Mask) -> None:
         """Start from a bandpass and a level that leave out the `suspect` samples, the hidden ones among them."""
-        ncycle, nchan = given.data.shape
-        width = -(-nchan // CELL) * CELL
-        self.signed, self.nsigma, self.crossing = given.signed, given.nsigma, given.crossing
-        self.missing, masked = padded(given.hidden), padded(suspect)
+        ncycle, width = suspect.shape
+        self.signed, self.nsigma, self.crossing, self.missing = given.signed, given.nsigma, given.crossing, given.hidden
         self.cycles: Mask = np.invert(self.missing.all(1))
         self.channels: Mask = np.invert(self.missing.all(0))
         live = self.channels.nonzero()[0]
         self.nlive, self.picks = live.size, live[modes.scattered(live.size, SAMPLED_CHANNELS)]
+        self.band, self.cells = self.channels * f4(1 / live.size), np.full(width // CELL, CELL / width, f4)  # for means
         self.length = int(self.missing.size - np.count_nonzero(self.missing)) // live.size
 
-        level, unit, radiometer = noise.first_guess(given.data, suspect, self.cycles, signed=self.signed)
-        inside = np.minimum(np.arange(width), nchan - 1)
-        self.bandpass, self.unit, self.floor = level[inside], unit[inside], (given.floor / unit).astype(f4)[inside]
+        pairs = noise.sample_pairs(given.data, suspect, self.cycles)
+        level, unit, self.radiometer = noise.first_guess(*pairs, float(np.finfo(given.data.dtype).eps), self.signed)
+        self.bandpass, self.unit, self.floor, self.gain, self.spectra = _response(level, unit, given.floor, width)
         self.residual = _normalised(given.data, given.missing, self.bandpass, self.unit)
-        # Total power scales with the gain; data that have lost their mean can only shift.
-        power = self.bandpass / self.unit
-        self.relative = 1 / np.maximum(power, 3) if radiometer else None
-        lower, middle = np.sort(power)[[width // 4, width // 2]]
-        self.gain = 1 / (self.unit * middle) if lower > 3 else np.zeros(width)
-        self.spectra = (np.maximum(power / middle, 0) if lower > 3 else np.ones(width)).astype(f4)[None]
 
-        self.surface = np.zeros((ncycle, width // CELL), f4)
-        self.bursts, self.noisy_cycles, self.source = (
-            np.zeros(ncycle, bool),
-            np.zeros(ncycle, bool),
-            np.zeros(ncycle, f4),
-        )
+        self.surface, self.source = np.zeros((ncycle, width // CELL), f4), np.zeros(ncycle, f4)
+        self.bursts, self.noisy_cycles = np.zeros(ncycle, bool), np.zeros(ncycle, bool)
         self.known, self.noisy_channels = self.channels, np.zeros(width, bool)
-        self.sigma, self.by_channel = 1.0, np.ones(width, f4)
-        self.channel_misfit = self.edge_misfit = np.zeros(width, f4)
+        self.sigma, self.edge_misfit = 1.0, np.zeros(width, f4)
 
-        means = surface.average_cells(self.residual, masked, self.bursts, 1, self.picks[:0])[0]
-        means /= np.maximum(self.spectra.reshape(-1, CELL).sum(1) / CELL, 0.05)
-        means.sort()
-        self.coefficients = bridge(ranked(means, 0.5 if self.signed else 0.35)).reshape(-1, 1)
+        means = surface.average_cells(self.residual, suspect, self.bursts, 1, self.picks[:0])[0]
+        self.coefficients, shift = _first_fit(self.residual, suspect, self.cycles, means, self.spectra, self.signed)
         subtract_modes(self.residual, self.coefficients, self.spectra)
-        sample = _sample(self.residual, masked, self.cycles)
-        sample.sort()
-        self._move_bandpass(bridge(ranked(sample, 0.5 if self.signed else 0.4)))
-        self.measure(masked, np.ones(ncycle, bool))
+        self._move_bandpass(shift)
+        self.measure(suspect, np.full(ncycle, HUGE))  # no cycle is given up on so rough a fit
 
     @property
     def close(self) -> bool:
         """Whether all that the fit lacks is faint, and the same in all cycles."""
-        return bool(max(self.scatter / self.sigma, self.sigma) < 1.15 and self.excess_noise.max() < 1.5)
+        return max(self.scatter / self.sigma, self.sigma) < 1.15 and self.worst_excess < 1.5
 
     @property
     def settled(self) -> bool:
         """Whether the residual is close to white noise in nearly all cycles."""
-        strays = np.count_nonzero((self.cycle_misfit > 0.35 * self.sigma) | (self.excess_noise > 1.3))
-        return bool(max(self.scatter / self.sigma, self.sigma) < 1.12 and strays < 0.03 * self.cycles.size)
+        return max(self.scatter / self.sigma, self.sigma) < 1.12 and self.bad_cycles < 0.03 * self.cycles.size
 
     def outliers(self) -> Mask:
         """The wild samples of the cycles that fit well. Elsewhere they may be a pattern yet to be learnt."""
-        scale = max(self.scatter, 1) * self.excess_noise
-        return np.abs(self.residual) > np.where(scale < 2, 6 * scale + self.source, HUGE)[:, None]
+        return _outliers(self.residual, max(self.scatter, 1.0), self.excess_noise, self.source)
 
     def scores(self, factor: float, tolerance: float) -> Scores:
         """The residual times a factor, as in `standardise`, allowing for a share of each continuum source."""
@@ -115,19 +98,20 @@ class Background:
             return False
         sample = modes.sample_cycles(self.residual, masked, usable, self.scatter, self.excess_noise)
         more = modes.new_spectra(sample, self.spectra * self.channels, self.sigma, least)[:room]
-        if more:
-            self.spectra = np.array([*self.spectra, *more])
+        if len(more):
+            self.spectra = np.concatenate([self.spectra, more])
             self.coefficients = np.concatenate([self.coefficients, np.zeros((usable.size, len(more)), f4)], 1)
-        return bool(more)
+        return len(more) > 0
 
     def fit_coefficients(self, masked: Mask, *, search: bool) -> None:
         """Fit each cycle, but bridge the bursts, so that they stand out of the residual."""
         masks, limits = (masked, self.missing), CLIP * self.scatter * self.excess_noise
-        new = self.coefficients + modes.changes_by_cycle(
+        new = modes.changes_by_cycle(
             self.residual, masks, self.bursts, self.noisy_channels, limits, self.spectra, self.sigma
         )
+        new += self.coefficients
         if search:
-            power = new @ (self.spectra @ self.channels / self.nlive) + self.surface.sum(1) / self.surface.shape[1]
+            power = new @ (self.spectra @ self.band) + self.surface @ self.cells
             self.bursts, self.source = find_bursts(
                 power, new, self.cycles, self.crossing, self.nsigma, self.sigma, self.signed
             )
@@ -152,10 +136,9 @@ class Background:
             return
         turn = (turn[:, strong] / np.sqrt(powers[strong])).astype(f4)
         series = np.array([used / count**0.5, *(turn.T @ varying.T * used)], f4)
-        limit = CLIP * self.scatter * self.excess_noise.max()
-        change = turn @ modes.spectral_changes(
-            self.residual, masked, series, self.spectra, self.sigma, limit, fine=fine
-        )
+        limit = CLIP * self.scatter * self.worst_excess
+        change = modes.spectral_changes(self.residual, masked, series, self.spectra, self.sigma, limit, fine=fine)
+        change = turn @ change
         subtract_modes(self.residual, varying, change)
         self.spectra += change
         self.bandpass -= usual @ change * self.unit
@@ -165,12 +148,12 @@ class Background:
         blocks, scarce, longest = bandpass.block_statistics(
             self.residual, masked, self.missing, self.bursts, self.length
         )
-        means, deviations = np.sort(blocks[1:])
         self.sigma, self.by_channel, self.noisy_channels = bandpass.channel_noise(
-            deviations, scarce, longest, self.floor, self.nsigma
+            blocks, scarce, longest, self.floor, self.nsigma
         )
-        level = bandpass.channel_levels(blocks, means, longest, self.bandpass, self.unit, self.sigma, self.signed)
-        self.channel_misfit = bandpass.channel_misfit(means, level, longest, self.by_channel, self.signed)
+        level, self.channel_misfit = bandpass.channel_levels(
+            blocks, longest, self.bandpass, self.unit, self.sigma, self.by_channel, self.signed
+        )
         self.known = (level == level) > self.noisy_channels
         if np.count_nonzero(self.known):
             self._move_bandpass(level)
@@ -180,24 +163,15 @@ class Background:
 
     def carriers(self) -> Floats:
         """The height of the steady RFI in each channel, in the residual's units; 0 where there is none."""
-        curve, unit = bridge(np.where(self.known, self.bandpass, np.nan)), self.unit
-        if self.relative is not None:
-            # A ripple that multiplies the bandpass is far smoother in its logarithm, and stays regular in an even unit.
-            usual = np.sort(self.relative)[self.relative.size // 2]
-            curve = np.log(np.maximum(curve, 0.1 * unit))
-            unit = np.minimum(np.maximum(usual, self.relative / 1.3), 1.3 * self.relative)
-        steps = ((curve[1:] - curve[:-1]) / unit[1:]).astype(f4)
+        steps, unit = _steps(self.bandpass, self.known, self.unit, self.radiometer)
         heights = find_carriers(steps, self.known, self.nsigma, self.sigma, signed=self.signed)
-        return heights if self.relative is None else (-np.expm1(-heights * unit) * self.bandpass / self.unit).astype(f4)
+        return (np.expm1(-heights * unit) * -self.bandpass / self.unit).astype(f4) if self.radiometer else heights
 
-    def measure(self, masked: Mask, exempt: Mask) -> None:
-        """Find how well each cycle is fitted. The `exempt` cycles are not taken for RFI, however noisy they are."""
+    def measure(self, masked: Mask, source: Floats) -> None:
+        """Find how well each cycle is fitted. Those on a bright `source` are not taken for RFI, however noisy."""
         means, _, sample = surface.average_cells(self.residual, masked, self.bursts, CELL // 2, self.picks)
-        means.sort()
-        sample.sort()
-        self.scatter, self.excess_noise, self.cycle_misfit, self.has_dips = noise.cycle_noise(
-            sample, means, self.sigma, self.noisy_cycles, exempt, self.signed
-        )
+        fit = noise.cycle_noise(sample, means, self.sigma, self.noisy_cycles, source, self.signed)
+        self.scatter, self.excess_noise, self.cycle_misfit, self.worst_excess, self.bad_cycles, self.has_dips = fit
 
 
 def padded(mask: Mask) -> Mask:
@@ -205,6 +179,25 @@ def padded(mask: Mask) -> Mask:
     wider = np.ones((len(mask), -(-mask.shape[1] // CELL) * CELL), bool)
     wider[:, : mask.shape[1]] = mask
     return wider
+
+
+@kernel
+def _response(level: Floats, noise: Floats, least: Floats, width: int) -> tuple[Floats, Floats, Floats, Floats, Floats]:
+    """At the padded width: the bandpass, its unit, the least noise in that, and the gain and spectra for `_move`."""
+    bandpass, unit, gain = np.empty(width), np.empty(width), np.empty(width)
+    floor, power, relative = np.empty(width, f4), np.empty(width, f4), np.empty(width, f4)
+    spectra = np.empty((1, width), f4)
+    for k in range(width):
+        inside = u8(min(k, level.size - 1))
+        bandpass[k], unit[k] = level[inside], noise[inside]
+        floor[k], power[k], relative[k] = least[inside] / unit[k], bandpass[k] / unit[k], unit[k] / noise[0]
+    # Total power scales with the gain; data that have lost their mean can only shift. They do so evenly where the noise
+    # is even within its error, which would otherwise be printed on the residual.
+    scales, middle, usual = quantile(power, 0.25) > 3, quantile(power, 0.5), quantile(relative, 0.5)
+    for k in range(width):
+        gain[k] = 1 / (unit[k] * middle) if scales else 0.0
+        spectra[0, k] = max(bandpass[k] * gain[k], 0.0) if scales else min(max(usual / relative[k], 1 / 1.15), 1.15)
+    return bandpass, unit, floor, gain, spectra
 
 
 @kernel
@@ -221,17 +214,58 @@ def _normalised(data: Floats, missing: Mask, level: Floats, unit: Floats) -> Flo
 
 
 @kernel
-def _sample(residual: Floats, masked: Mask, cycles: Mask) -> Floats:
-    """The unmasked residual [channel, cycle] of some of the `cycles`."""
-    live = places(cycles)
-    chosen = spread_out(live.size, SAMPLED_CYCLES)
-    sample = np.empty((residual.shape[1], chosen.size), f4)
+def _first_fit(
+    residual: Floats, masked: Mask, cycles: Mask, means: Floats, spectra: Floats, signed: bool
+) -> tuple[Floats, Floats]:
+    """By quantiles: the level [cycle, 1] of the cells' `means`, and what that leaves in each channel."""
+    scaled, live = np.empty((means.shape[1], len(means)), f4), places(cycles)
+    for cell in range(len(scaled)):
+        response = ZERO
+        for k in range(CELL):
+            response += spectra[0, u8(cell * CELL + k)]
+        for cycle in range(len(means)):
+            scaled[cell, cycle] = means[cycle, cell] / max(response / f4(CELL), f4(0.05))
+    level, chosen = bridge(ranked(sort_columns(scaled), 0.5 if signed else 0.35)), spread_out(live.size, SAMPLED_CYCLES)
+    sample = np.empty((chosen.size, residual.shape[1]), f4)
     for k in range(chosen.size):
-        row = np.uint64(live[chosen[k]])
-        for channel in range(len(sample)):
-            value = residual[row, channel]
-            sample[channel, k] = NAN if masked[row, channel] else value
-    return sample
+        row = u8(live[chosen[k]])
+        for channel in range(residual.shape[1]):
+            value = residual[row, channel] - level[row] * spectra[0, channel]
+            sample[k, channel] = NAN if masked[row, channel] else value
+    return level.reshape(-1, 1), bridge(ranked(sort_columns(sample), 0.5 if signed else 0.4))
+
+
+@kernel
+def _outliers(residual: Floats, scatter: float, excess: Floats, source: Floats) -> Mask:
+    wild = np.empty(residual.shape, np.bool_)
+    for cycle in range(len(residual)):
+        scale = scatter * excess[cycle]
+        limit = f4(6 * scale + source[cycle]) if scale < 2 else HUGE
+        for k in range(residual.shape[1]):
+            wild[cycle, k] = abs(residual[cycle, k]) > limit
+    return wild
+
+
+@kernel
+def _steps(bandpass: Floats, known: Mask, noise: Floats, radiometer: bool) -> tuple[Floats, Floats]:
+    """The bandpass's steps from channel to channel, and their unit.
+
+    A ripple that multiplies the bandpass is far smoother in its logarithm, and stays regular in an even unit.
+    """
+    size = bandpass.size
+    curve, unit, relative, steps = np.empty(size), np.empty(size), np.empty(size, f4), np.empty(size - 1, f4)
+    for k in range(size):
+        curve[k] = bandpass[k] if known[k] else np.nan
+    bridge(curve)
+    for k in range(size):
+        relative[k] = 1 / max(curve[k] / noise[k], 3.0)
+    usual = quantile(relative, 0.5)
+    for k in range(size):
+        unit[k] = min(max(usual, relative[k] / 1.3), 1.3 * relative[k]) if radiometer else noise[k]
+        curve[k] = np.log(max(curve[k], 0.1 * noise[k])) if radiometer else curve[k]
+    for k in range(size - 1):
+        steps[k] = (curve[k + 1] - curve[k]) / unit[k + 1]
+    return steps, unit
 
 
 @kernel

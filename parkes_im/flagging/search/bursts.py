@@ -11,7 +11,7 @@ from parkes_im.flagging.search.transits import continuum_sources
 from parkes_im.kernels import (
     NAN,
     bridge,
-    helper,
+    exact,
     kernel,
     places,
     quantile,
@@ -57,7 +57,7 @@ def find_bursts(
     return bursts, source
 
 
-@helper
+@exact
 def _jumps_in_power(power: Floats, limit: Floats, signed: bool) -> Mask:
     found, left = np.zeros(power.size, np.bool_), np.empty(power.size, f4)
     for turn in range(2):  # a bright burst may stand on a faint one
@@ -78,7 +78,7 @@ def _jumps_in_power(power: Floats, limit: Floats, signed: bool) -> Mask:
     return found
 
 
-@helper
+@exact
 def _mark_raised(left: Floats, power: Floats, sign: float, limit: Floats, longest: int, found: Mask) -> bool:
     """Mark the runs of `left` times `sign` that stand well above the cycles on both sides, which are their feet."""
     size, longest, marked = left.size, min(longest, left.size // 3), False
@@ -115,7 +115,7 @@ def _mark_raised(left: Floats, power: Floats, sign: float, limit: Floats, longes
     return marked
 
 
-@helper
+@exact
 def _mark_glitches(
     coefficients: Floats, mode: int, cycles: Ints, source: Floats, nsigma: float, least: float, bursts: Mask
 ) -> None:

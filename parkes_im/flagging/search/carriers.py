@@ -8,9 +8,10 @@ import numpy as np
 from numpy import float32 as f4
 from numpy import uint64 as u8
 
+from parkes_im import stats
 from parkes_im.flagging.search.constants import FAINTEST_CARRIER, NARROW, WIDEST_CARRIER, WIDEST_SHARE
 from parkes_im.flagging.search.jumps import find_jumps
-from parkes_im.kernels import NAN, helper, kernel, quantile, ranked
+from parkes_im.kernels import NAN, exact, kernel, quantile
 from parkes_im.scan import Floats, Mask
 
 
@@ -34,7 +35,7 @@ def _scallops(steps: Floats, measured: Mask, period: int) -> Floats:
     """The part of the steps that repeats across the band, as a filter bank's does."""
     rows = np.full((-(-steps.size // period), period), NAN)
     rows.ravel()[: steps.size][measured] = steps[measured]
-    rows[:] = np.nan_to_num(ranked(np.sort(rows.T.copy()), 0.5))
+    rows[:] = np.nan_to_num(stats.quantile(rows, axis=0))
     return rows.ravel()[: steps.size]
 
 
@@ -107,7 +108,7 @@ def _plateaus(steps: Floats, jumps: Floats, measured: Mask, widest: int, signed:
     return found
 
 
-@helper
+@exact
 def _is_plateau(
     steps: Floats, jumps: Floats, measured: Mask, start: int, stop: int, likeness: float, height: float, widest: int
 ) -> bool:

@@ -5,7 +5,7 @@ from numpy import float32 as f4
 from numpy import uint64 as u8
 
 from parkes_im.flagging.search.constants import NARROW
-from parkes_im.kernels import NAN, bridge, helper, kernel, quantile, running_quantile, step_scatter
+from parkes_im.kernels import NAN, bridge, exact, helper, kernel, quantile, running_quantile, step_scatter
 from parkes_im.scan import Floats, Mask
 from parkes_im.stats import MAD_TO_SIGMA
 
@@ -81,7 +81,7 @@ def _autoregression(values: Floats, weights: Floats, order: int) -> Floats:
     return taps
 
 
-@helper
+@exact
 def _inverse_variance(values: Floats, taps: Floats, free: Mask, weights: Floats) -> Floats:
     """That of the whitened series, from its local scatter. The outliers lose their `weights` for the next fit."""
     order = taps.size - 1
@@ -105,7 +105,7 @@ def _inverse_variance(values: Floats, taps: Floats, free: Mask, weights: Floats)
     return inverse
 
 
-@helper
+@exact
 def _precision(taps: Floats, inverse: Floats) -> Floats:
     """The series' inverse covariance, as the diagonals [lag, place] above the main one."""
     order = taps.size - 1
@@ -118,7 +118,7 @@ def _precision(taps: Floats, inverse: Floats) -> Floats:
     return precision
 
 
-@helper
+@exact
 def _evidence(values: Floats, precision: Floats) -> Floats:
     """The precision times the series."""
     result = np.zeros(values.size)
@@ -130,7 +130,7 @@ def _evidence(values: Floats, precision: Floats) -> Floats:
     return result
 
 
-@helper
+@exact
 def _predict(values: Floats, free: Mask, precision: Floats) -> Floats:
     """Give the free values their likeliest, and return their variance: a banded LDL' and Takahashi's recurrence."""
     index, count, band = np.empty(values.size, np.int64), 0, len(precision)
@@ -162,7 +162,7 @@ def _predict(values: Floats, free: Mask, precision: Floats) -> Floats:
     return variance
 
 
-@helper
+@exact
 def _free_more(values: Floats, free: Mask, precision: Floats, nsigma: float, least: float) -> bool:
     """Free the steps where a matched filter finds a lone edge, or both edges of a narrow plateau or notch."""
     evidence, size, more = _evidence(values, precision), values.size, False

@@ -9,10 +9,9 @@ import numpy as np
 from numpy import float32 as f4
 from numpy import uint64 as u8
 
-from parkes_im import stats
 from parkes_im.flagging.search.constants import BREADTH, CLIP
 from parkes_im.flagging.search.regression import regress, robust_fit, subtract_modes
-from parkes_im.kernels import NAN, ONE, ZERO, bridge, kernel, places, spread_out
+from parkes_im.kernels import NAN, ONE, ZERO, bridge, kernel, places, quantile, spread_out
 from parkes_im.scan import Floats, Ints, Mask
 
 CANDIDATES = 6
@@ -37,7 +36,7 @@ def changes_by_cycle(
         if bursts[cycle] or 10 * left < measured:
             for channel in range(noisy.size):
                 hidden[0, channel] = missing[cycle, channel] | noisy[channel]
-            afresh = robust_fit(residual[cycle : cycle + 1], hidden, spectra, sigma)
+            afresh = robust_fit(residual[cycle : cycle + 1], hidden, spectra, sigma)[0]
             for mode in range(len(spectra)):
                 change[cycle, mode] = afresh[0, mode]
     return change
@@ -84,7 +83,7 @@ def sample_cycles(residual: Floats, masked: Mask, usable: Mask, scatter: float, 
     return sample
 
 
-def new_spectra(sample: Floats, known: Floats, sigma: float, least: float) -> list[Floats]:
+def new_spectra(sample: Floats, known: Floats, sigma: float, least: float) -> Floats:
     """Spectra of unit rms that some cycles hold besides the `known` ones, of which the first is the response.
 
     A standing wave is given as an exact sine and cosine, which no RFI can distort. Any other pattern is taken as
@@ -94,41 +93,54 @@ def new_spectra(sample: Floats, known: Floats, sigma: float, least: float) -> li
     floor = sigma * (ncycle**0.5 + nchan**0.5)  # the largest singular value of noise
     strengths, series = _leading(sample @ sample.T, 1.2 * floor)
     if not strengths.size:
-        return []
-    spectra, unused, curves = series @ sample, known[[0] * len(series)] == 0, known[0] * _polynomials(nchan)[1:]
-    directions, fitted = curves / np.sqrt(np.square(curves).sum(1, keepdims=True)), -1
-    found: list[Floats] = []
-    for k, strength in enumerate(strengths.tolist()):
-        if fitted < len(found):
-            basis, fitted = np.array([*known, *found]), len(found)
-            left = spectra - regress(spectra, unused, np.ones(len(spectra), f4), basis) @ basis
-            sizes, shares = np.sqrt(np.square(left).sum(1)).tolist(), np.square(left @ directions.T)
-            waves = np.abs(np.fft.rfft(left, 1 << (4 * nchan).bit_length()))
-        size = sizes[k]
+        return known[:0]
+    basis, curves = known, known[0] * _polynomials(nchan)[1:]
+    for strength, spectrum in zip(strengths.tolist(), series @ sample, strict=True):
+        size, typical, shares = _keep_new_part(spectrum, basis, curves)
         if size < 0.6:
             continue
-        strong, share = strength * size > max(2 * floor, least * sigma * sample.size**0.5), shares[k] / size**2
-        if sum(share.tolist()) > 0.7:
-            found += list(curves[share > 0.1]) if strong else [curves[0]] if share[0] > 0.6 else []
-        elif turns := _ripple(waves[k], size, nchan):
-            phase = 2 * np.pi * turns * np.arange(nchan)
-            found += [(2**0.5 * known[0] * wave(phase)).astype(f4) for wave in (np.cos, np.sin)]
-        elif strong and not found:
-            typical = float(stats.quantile(np.abs(left[k, ~unused[0]])))
-            if typical * nchan**0.5 > BREADTH * size:
-                found.append(np.clip(left[k], -5 * typical, 5 * typical) * f4(nchan**0.5 / size))
-    return found
+        strong = strength * size > max(2 * floor, least * sigma * sample.size**0.5)
+        if sum(shares.tolist()) > 0.7:
+            more = curves[shares > 0.1] if strong else curves[: int(shares[0] > 0.6)]
+        elif turns := _ripple(spectrum, size):
+            more = known[0] * _wave(turns, nchan)
+        elif strong and len(basis) == len(known) and typical * nchan**0.5 > BREADTH * size:
+            more = np.clip(spectrum[None], -5 * typical, 5 * typical) * f4(nchan**0.5 / size)
+        else:
+            continue
+        basis = np.concatenate([basis, more])
+    return basis[len(known) :]
+
+
+@kernel
+def _keep_new_part(spectrum: Floats, basis: Floats, curves: Floats) -> tuple[float, float, Floats]:
+    """Take the basis out of a spectrum. Gives the norm and median size of the rest, and each curve's share in it."""
+    nchan, row = spectrum.size, spectrum.reshape(1, -1)
+    unused, limits, sizes = np.empty((1, nchan), np.bool_), np.empty(1, f4), np.empty(nchan, f4)
+    for k in range(nchan):
+        unused[0, k], limits[0] = basis[0, k] == 0, ONE
+    subtract_modes(row, regress(row, unused, limits, basis), basis)
+    power, shares = ZERO, np.empty(len(curves), f4)
+    for k in range(nchan):
+        power, sizes[k] = power + spectrum[k] ** 2, NAN if unused[0, k] else abs(spectrum[k])
+    for curve in range(len(curves)):
+        overlap = norm = ZERO
+        for k in range(nchan):
+            overlap, norm = overlap + spectrum[k] * curves[curve, k], norm + curves[curve, k] ** 2
+        shares[curve] = overlap**2 / (norm * power)
+    return np.sqrt(power), quantile(sizes, 0.5), shares
 
 
 @kernel
 def _leading(products: Floats, least: float) -> tuple[Floats, Floats]:
     """A sample's largest singular values down to `least`, and their series over those values, by power iteration."""
-    size, power = len(products), 0.0
+    size = len(products)
     strengths, result = np.empty(CANDIDATES, f4), np.empty((CANDIDATES, size), f4)
     series, image = np.empty(size, f4), np.empty(size, f4)
     for count in range(CANDIDATES):
         for row in range(size):
             series[row] = np.sin(row * row + 1.0)
+        power = 0.0
         for _ in range(16):
             for row in range(size):
                 image[row] = 0
@@ -136,12 +148,14 @@ def _leading(products: Floats, least: float) -> tuple[Floats, Floats]:
                 value = series[column]
                 for row in range(size):
                     image[row] += products[column, row] * value
-            power = 1e-30
+            before, power = power, 1e-30
             for row in range(size):
                 power += np.float64(image[row]) ** 2
             power = np.sqrt(power)
             for row in range(size):
-                series[row] = image[row] / power
+                series[row] = image[row] * f4(1 / power)
+            if before <= power < 1.0005 * before:
+                break
         strengths[count] = np.sqrt(power)
         if not strengths[count] > max(least, 0.2 * strengths[0]):
             return strengths[:count], result[:count]
@@ -152,14 +166,27 @@ def _leading(products: Floats, least: float) -> tuple[Floats, Floats]:
     return strengths, result
 
 
-def _ripple(transform: Floats, size: float, nchan: int) -> float:
-    """The turns per channel of the sine wave that holds much of a spectrum of this size, or 0, from its padded FFT."""
-    peak, length = int(transform[:-1].argmax()), 2 * transform.size - 2
+def _ripple(spectrum: Floats, size: float) -> float:
+    """The turns per channel of the sine wave that holds much of a spectrum of this norm, or 0."""
+    nchan, length = spectrum.size, 1 << (3 * spectrum.size).bit_length()
+    transform = np.abs(np.fft.rfft(spectrum, length))
+    peak = int(transform[:-1].argmax())
     periods = peak * nchan / length
     if periods < 1.5 or 2 * (float(transform[peak]) / size) ** 2 < max((0.2 if periods > 4 else 0.55) * nchan, 16):
         return 0
-    before, here, after = transform[peak - 1 : peak + 2] ** 2
-    return float(peak + (before - after) / (2 * min(before - 2 * here + after, -1e-9))) / length
+    return _summit(transform, peak) / length
+
+
+def _summit(sizes: Floats, peak: int) -> float:
+    """The place of the top of a parabola through a peak and its neighbours."""
+    before, here, after = sizes[peak - 1 : peak + 2].tolist()
+    return peak + (before - after) / (2 * min(before - 2 * here + after, -1e-9))
+
+
+def _wave(turns: float, nchan: int) -> Floats:
+    """A cosine and a sine [2, channel] of unit rms, with that many turns per channel."""
+    phase = 2 * np.pi * turns * np.arange(nchan)
+    return np.array([np.cos(phase), np.sin(phase)], f4) * 2**0.5
 
 
 def spectral_changes(
@@ -171,23 +198,36 @@ def spectral_changes(
     source's spectral index. If `fine`, each channel gets a change of its own too, no larger than most of them ask for.
     """
 
-    def changes(channels: Ints | slice) -> tuple[Floats, Mask]:
-        values, hidden = np.ascontiguousarray(residual.T[channels]), np.ascontiguousarray(masked.T[channels])
+    def changes(channels: Ints) -> tuple[Floats, Mask]:
+        values, hidden, scarce = _columns(residual, masked, channels)
         change = regress(values, hidden, np.full(len(values), limit, f4), series).T[1:].copy()
-        return change, (hidden.sum(1) > 0.7 * len(residual))[None].repeat(len(change), 0)
+        return change, scarce[None].repeat(len(change), 0)
 
     nchan = residual.shape[1]
     some = scattered(nchan, 160)
     change, unknown = changes(some)
     envelopes = _polynomials(nchan)[: 3 if 12 * len(spectra) < some.size else 2]
     basis = (envelopes[:, None] * spectra).reshape(-1, nchan)
-    smooth = robust_fit(change, unknown, basis.take(some, 1), sigma) @ basis
-    if not fine:
+    coefficients, size = robust_fit(change, unknown, basis.take(some, 1), sigma)
+    smooth = coefficients @ basis
+    if not fine or size.max() <= 1.8 * sigma:
         return smooth
-    size = np.fmax(stats.mad_std(np.where(unknown, NAN, change - smooth[:, some])), 1.4 * sigma)[:, None]
-    if size.max() <= 1.8 * sigma:
-        return smooth
-    return smooth + np.clip(changes(slice(None))[0] - smooth, -6 * size, 6 * size) * (1 - (1.4 * sigma / size) ** 2)
+    size, own = np.maximum(size, 1.4 * sigma)[:, None], changes(np.arange(nchan))[0]
+    return smooth + np.clip(own - smooth, -6 * size, 6 * size) * (1 - (1.4 * sigma / size) ** 2)
+
+
+@kernel
+def _columns(residual: Floats, masked: Mask, channels: Ints) -> tuple[Floats, Mask, Mask]:
+    """The residual and the mask [channel, cycle] of some channels, and which of them are mostly masked."""
+    shape, scarce = (channels.size, len(residual)), np.empty(channels.size, np.bool_)
+    values, hidden = np.empty(shape, f4), np.empty(shape, np.bool_)
+    for k in range(channels.size):
+        channel, count = u8(channels[k]), 0
+        for cycle in range(len(residual)):
+            values[k, cycle], hidden[k, cycle] = residual[cycle, channel], masked[cycle, channel]
+            count += masked[cycle, channel]
+        scarce[k] = count > 0.7 * len(residual)
+    return values, hidden, scarce
 
 
 @lru_cache(8)

@@ -5,18 +5,20 @@ from numpy import float32 as f4
 from numpy import uint64 as u8
 
 from parkes_im import stats
-from parkes_im.flagging.search.constants import CELL, NOISE_WINDOW, NOISY_CYCLE, SAMPLED_CYCLES
+from parkes_im.flagging.search.constants import BRIGHT_SOURCE, CELL, NOISE_WINDOW, NOISY_CYCLE, SAMPLED_CYCLES
 from parkes_im.kernels import (
     NAN,
     bridge,
-    helper,
+    exact,
     kernel,
     places,
     quantile,
     ranked,
     running_quantile,
     scatter,
+    sort_columns,
     spread_out,
+    transposed,
 )
 from parkes_im.scan import Floats, Mask
 
@@ -41,80 +43,84 @@ def dither(data: Floats, missing: Mask) -> tuple[Floats, Floats]:
     return data, np.zeros(data.shape[1])
 
 
-def first_guess(data: Floats, missing: Mask, cycles: Mask, *, signed: bool) -> tuple[Floats, Floats, bool]:
-    """Each channel's level and noise, from some pairs of successive `cycles`, and whether noise follows level.
-
-    It does in total power, through ripples and scallops however fine. Otherwise the noise is taken to be smooth.
-    """
-    levels, changes = _sample(data, missing, cycles)
-    levels.sort()
-    level = bridge(ranked(levels, 0.5 if signed else 0.3))
-    spread = np.sort(ranked(levels, 0.7) - ranked(levels, 0.1))
-    spread = np.fmax(ranked(spread[None], 0.5)[0], 0)
-    size = np.abs(level)
-    largest = size.max() + spread or 1.0
-    # The residual is kept in float32, so its own rounding counts as well as the data's.
-    rounding = 4 * np.finfo(data.dtype).eps * size + 1e-6 * spread
-    noise, roughness = _white_noise(changes, np.full(level.size, largest))
-    radiometer = False
-    if not signed and np.count_nonzero(level > 3 * noise) > 0.75 * level.size:
-        scaled, other = _white_noise(changes, np.maximum(level, 3 * noise + 1e-12 * largest))
-        if radiometer := other < 1.1 * roughness:
-            noise = scaled
-    return level, np.maximum(np.maximum(noise, rounding), 1e-7 * (noise.max() or rounding.max() or 1)), radiometer
-
-
 @kernel
-def _sample(data: Floats, missing: Mask, cycles: Mask) -> tuple[Floats, Floats]:
-    """The values in some cycles, and their changes to the next, as float64 [channel, cycle]."""
+def sample_pairs(data: Floats, missing: Mask, cycles: Mask) -> tuple[Floats, Floats]:
+    """The values [pair, channel] in some of the `cycles`, and their changes to the next, as float64."""
     live = places(cycles)
     chosen = spread_out(live.size - 1, SAMPLED_CYCLES)
-    levels, changes = np.empty((data.shape[1], chosen.size)), np.empty((data.shape[1], chosen.size))
+    levels, changes = np.empty((chosen.size, data.shape[1])), np.empty((chosen.size, data.shape[1]))
     for k in range(chosen.size):
         first, second = u8(live[chosen[k]]), u8(live[chosen[k] + 1])
         for channel in range(data.shape[1]):
-            level = np.nan if missing[first, channel] else data[first, channel]
-            levels[channel, k] = level
-            changes[channel, k] = np.nan if missing[second, channel] else data[second, channel] - level
+            level, later = np.float64(data[first, channel]), data[second, channel]
+            levels[k, channel] = np.nan if missing[first, channel] else level
+            changes[k, channel] = np.nan if missing[first, channel] | missing[second, channel] else later - level
     return levels, changes
 
 
+@kernel
+def first_guess(levels: Floats, changes: Floats, precision: float, signed: bool) -> tuple[Floats, Floats, bool]:
+    """Each channel's level and noise, from `sample_pairs` of that relative precision, and whether noise follows level.
+
+    It does in total power, through ripples and scallops however fine. Otherwise the noise is taken to be smooth.
+    """
+    level = bridge(ranked(sort_columns(levels), 0.5 if signed else 0.3))
+    high, low, nchan, largest = ranked(levels, 0.7), ranked(levels, 0.1), level.size, 0.0
+    for k in range(nchan):
+        largest = np.fmax(max(largest, abs(level[k])), high[k] - low[k])
+    shape, spreads, positive, largest = np.empty(nchan), np.empty(nchan, f4), 0, largest or 1.0
+    for k in range(nchan):
+        shape[k], spreads[k] = largest, (high[k] - low[k]) / largest
+    noise, roughness = _white_noise(changes, shape)
+    for k in range(nchan):
+        positive, shape[k] = positive + (level[k] > 3 * noise[k]), max(level[k], 3 * noise[k] + 1e-12 * largest)
+    radiometer = False
+    if not signed and positive > 0.75 * nchan:
+        scaled, other = _white_noise(changes, shape)
+        radiometer = other < 1.1 * roughness
+        noise = scaled if radiometer else noise
+    # The residual is kept in float32, so its own rounding counts as well as the data's.
+    least, loudest, coarsest = 1e-6 * largest * np.fmax(quantile(spreads, 0.5), 0.0), 0.0, 0.0
+    for k in range(nchan):
+        rounding = 4 * precision * abs(level[k]) + least
+        loudest, coarsest, noise[k] = max(loudest, noise[k]), max(coarsest, rounding), max(noise[k], rounding)
+    for k in range(nchan):
+        noise[k] = max(noise[k], 1e-7 * (loudest or coarsest or 1.0))
+    return level, noise, radiometer
+
+
+@exact
 def _white_noise(changes: Floats, shape: Floats) -> tuple[Floats, float]:
-    """Each channel's noise, as `shape` times a smooth curve, and how far the channels stray from that."""
-    sizes = _differences(changes, shape)
-    sizes.sort()
-    smooth, roughness = _smoothed(sizes)
-    return smooth * shape, roughness
+    """Each channel's noise, as `shape` times a smooth curve, and how far the channels stray from that.
 
-
-@kernel
-def _differences(changes: Floats, shape: Floats) -> Floats:
-    """The sizes of the differences between the changes of adjacent channels, which know nothing of bandpass or gain."""
-    sizes, last = np.empty(changes.shape, f4), -1
-    for channel in range(len(changes)):
-        here, before, known = 1 / shape[channel], 1 / shape[last] if last >= 0 else np.nan, 0
-        for k in range(changes.shape[1]):
-            sizes[channel, k] = min(abs(changes[channel, k] * here - changes[u8(max(last, 0)), k] * before), 1e30)
-            known += changes[channel, k] == changes[channel, k]
-        last = channel if known else last
-    return sizes
-
-
-@kernel
-def _smoothed(sizes: Floats) -> tuple[Floats, float]:
-    noise = ranked(sizes, 0.35)
-    strays = np.empty(noise.size, f4)
-    for k in range(noise.size):
-        strays[k] = noise[k] = noise[k] / (2 * 0.454)  # four samples, and the size that 35% of a Gaussian are within
-    smooth = running_quantile(running_quantile(bridge(noise), 5, 0.5, True), NOISE_WINDOW, 0.5, False)
-    for k in range(noise.size):
+    It is read from the differences between the changes of adjacent channels, which know nothing of bandpass or gain.
+    """
+    (npair, nchan), last, inverse = changes.shape, -1, np.empty(shape.size)
+    sizes, scaled, before = np.empty((npair, nchan), f4), np.empty(nchan + 1, f4), np.empty(nchan, np.uint64)
+    for k in range(nchan):
+        before[k], inverse[k], pair = last + 1, 1 / shape[k], 0
+        while pair < npair and changes[pair, k] != changes[pair, k]:
+            pair += 1
+        last = k if pair < npair else last
+    scaled[0] = NAN
+    for pair in range(npair):
+        for k in range(nchan):
+            scaled[u8(k + 1)] = changes[pair, k] * inverse[k]
+        for k in range(nchan):
+            sizes[pair, k] = abs(scaled[u8(k + 1)] - scaled[before[k]])
+    own, strays, noise = ranked(sort_columns(sizes), 0.35), np.empty(nchan, f4), np.empty(nchan)
+    for k in range(nchan):
+        strays[k] = own[k]
+    smooth = running_quantile(running_quantile(bridge(own), 5, 0.5, True), NOISE_WINDOW, 0.5, False)
+    for k in range(nchan):
         strays[k] = abs(strays[k] - smooth[k]) / (strays[k] + smooth[k])
-    return smooth, quantile(strays, 0.6)
+        noise[k] = shape[k] * smooth[k] / (2 * 0.454)  # four samples, and the size that 35% of a Gaussian are within
+    return noise, quantile(strays, 0.6)
 
 
-@helper
+@exact
 def low_side(ordered: Floats, centre: Floats, signed: bool) -> Floats:
-    """Each sorted row's scatter about its centre. RFI only adds power, so it is read from the values below."""
+    """Each sorted column's scatter about its centre. RFI only adds power, so it is read from the values below."""
     low = ranked(ordered, 0.25 if signed else ONE_SIGMA)
     high = ranked(ordered, 0.75) if signed else low
     for k in range(low.size):
@@ -124,28 +130,31 @@ def low_side(ordered: Floats, centre: Floats, signed: bool) -> Floats:
 
 @kernel
 def cycle_noise(
-    sample: Floats, means: Floats, sigma: float, noisy: Mask, exempt: Mask, signed: bool
-) -> tuple[float, Floats, Floats, bool]:
-    """How well the cycles are fitted, from the sorted residual of some channels and the sorted means of the cells.
+    sample: Floats, means: Floats, sigma: float, noisy: Mask, source: Floats, signed: bool
+) -> tuple[float, Floats, Floats, float, int, bool]:
+    """How well the cycles are fitted, from the residual [pick, cycle] of some channels and the means [cycle, cell].
 
     Gives the usual scatter; the factor by which each cycle exceeds it, as on a bright source; how far each cycle's
-    cells stray beyond their noise; and whether any dips deeply. Cycles that are far noisier than their neighbours, and
-    not `exempt`, are added to `noisy`.
+    cells stray beyond their noise; the largest factor; the number of cycles that fit badly; and whether any dips
+    deeply. Cycles that are far noisier than their neighbours, and have no bright `source`, are added to `noisy`.
     """
-    zero = np.zeros(len(sample), f4)
-    noise, strays = low_side(sample, zero, signed), low_side(means, zero, signed)
-    usual, error, dips = max(quantile(noise, 0.5), 0.5), 1.5 / np.sqrt(sample.shape[1]), False
+    zero, cells = np.zeros(len(means), f4), sort_columns(transposed(means))
+    noise, strays = low_side(sort_columns(sample), zero, signed), low_side(cells, zero, signed)
+    usual, error = max(quantile(noise, 0.5), 0.5), 1.5 / np.sqrt(len(sample))
     excess, misfit = running_quantile(noise, 7, 0.5, True), running_quantile(strays, 9, 0.5, True)
+    worst, bad, dips = 1.0, 0, False
     for k in range(excess.size):
         excess[k] = max(excess[k] / (1 + error), noise[k] / (1 + 3 * error), usual) / usual
-        dips |= means[k, 0] < -2.5 * usual * excess[k]
+        dips |= cells[0, k] < -2.5 * usual * excess[k]
     around = running_quantile(excess, 11, 0.5, True)
     for k in range(excess.size):
-        if usual < 1.5 * sigma and not exempt[k] and (noisy[k] or excess[k] > NOISY_CYCLE * around[k]):
+        quiet = usual < 1.5 * sigma and source[k] <= BRIGHT_SOURCE * sigma
+        if quiet and (noisy[k] or excess[k] > NOISY_CYCLE * around[k]):
             noisy[k], excess[k] = True, 1
-        stray = max(misfit[k], strays[k] / (1 + 6 / np.sqrt(means.shape[1])))
+        stray = max(misfit[k], strays[k] / (1 + 6 / np.sqrt(len(cells))))
         misfit[k] = np.sqrt(max(stray**2 - 1.2 * (sigma * excess[k]) ** 2 / CELL, 0.0))
-    return usual, excess, misfit, dips
+        worst, bad = max(worst, excess[k]), bad + (misfit[k] > 0.35 * sigma or excess[k] > 1.3)
+    return usual, excess, misfit, worst, bad, dips
 
 
 @kernel

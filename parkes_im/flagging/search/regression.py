@@ -25,7 +25,7 @@ def regress(values: Floats, masked: Mask, limits: Floats, basis: Floats) -> Floa
         for mode in range(rank):
             total = ZERO
             for column in range(width):
-                weight = basis[mode, column] * (ZERO if masked[row, column] else ONE)
+                weight = basis[mode, column] * (ONE - f4(masked[row, column]))
                 weighted[column] = weight
                 total += weight * min(max(values[row, column], -limit), limit)
             equations[mode, rank] = total
@@ -46,28 +46,29 @@ def regress(values: Floats, masked: Mask, limits: Floats, basis: Floats) -> Floa
 
 
 @kernel
-def robust_fit(values: Floats, masked: Mask, basis: Floats, least: float) -> Floats:
-    """Like `regress`, with little weight on the outliers of each row. Its scatter is taken to be at least `least`."""
+def robust_fit(values: Floats, masked: Mask, basis: Floats, least: float) -> tuple[Floats, Floats]:
+    """Like `regress`, with little weight on the outliers of each row. Its scatter, at least `least`, is given too."""
     nrow, width = values.shape
-    coefficients, left = np.zeros((nrow, len(basis)), f4), np.empty((nrow, width), f4)
+    coefficients, left, sizes = np.zeros((nrow, len(basis)), f4), np.empty((nrow, width), f4), np.empty(nrow, f4)
     hidden, limits, used = np.empty((nrow, width), np.bool_), np.empty(nrow, f4), np.empty(width, f4)
     for row in range(nrow):
         for column in range(width):
             left[row, column] = values[row, column]
-    for _ in range(3):
+    for turn in range(4):
         for row in range(nrow):
             for column in range(width):
                 used[column] = NAN if masked[row, column] else left[row, column]
-            size = f4(max(scatter(used), least))
+            sizes[row] = size = f4(max(scatter(used), least))
             limits[row] = 2 * size
             for column in range(width):
                 hidden[row, column] = not abs(used[column]) <= f4(5) * size
-        change = regress(left, hidden, limits, basis)
-        subtract_modes(left, change, basis)
-        for row in range(nrow):
-            for mode in range(len(basis)):
-                coefficients[row, mode] += change[row, mode]
-    return coefficients
+        if turn < 3:
+            change = regress(left, hidden, limits, basis)
+            subtract_modes(left, change, basis)
+            for row in range(nrow):
+                for mode in range(len(basis)):
+                    coefficients[row, mode] += change[row, mode]
+    return coefficients, sizes
 
 
 @kernel

@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy import float32 as f4
 
-from parkes_im import stats
 from parkes_im.flagging.search import noise
 from parkes_im.flagging.search.background import Background, SearchInput, padded
 from parkes_im.flagging.search.constants import (
     BRIGHT_SOURCE,
     CONTINUUM_TOLERANCE,
     CROWDED,
+    FAINTEST,
     FEWEST_CHANNELS,
     FEWEST_CYCLES,
     LATE_SHARE,
@@ -24,7 +24,7 @@ from parkes_im.flagging.search.constants import (
 )
 from parkes_im.flagging.search.runs import FOUND, Scores, mark_carriers, mark_runs
 from parkes_im.flagging.search.transits import HALVING
-from parkes_im.kernels import NAN, ONE, ZERO, kernel, spread_out
+from parkes_im.kernels import NAN, ONE, ZERO, column_medians, kernel, spread_out
 from parkes_im.scan import Floats, Mask
 
 
@@ -39,6 +39,20 @@ class SkyLine(NamedTuple):
     def profile(self) -> Floats:
         """The source's share of its peak in each of the `cycles`."""
         return np.exp(-HALVING * ((np.arange(self.cycles.start, self.cycles.stop) - self.centre) / self.fwhm) ** 2)
+
+    def heights_and_levels(self, values: Floats) -> tuple[Floats, Floats]:
+        """The line's peak in each of its channels, and the level under it, from its part of a waterfall."""
+        profile = self.profile()
+        shape, both = (profile - profile.min()) / np.ptp(profile), np.column_stack([profile, values]).astype(f4)
+        top, foot = column_medians(both[shape > 0.5]), column_medians(both[shape < 0.15])
+        heights = np.nan_to_num((top[1:] - foot[1:]) / (top[0] - foot[0]))
+        return heights, np.nan_to_num(foot[1:]) - heights * foot[0]
+
+    def shows_in(self, findings: "Findings") -> bool:
+        """Whether a search may have flagged the line, and not just RFI beside or across it."""
+        box, core = (self.cycles, self.channels), self.profile() > 0.1
+        hit = findings.found[box][core].any(0)
+        return bool(hit.any() and np.abs(self.heights_and_levels(findings.residual[box])[0][hit]).max() > FAINTEST)
 
 
 class Findings(NamedTuple):
@@ -82,27 +96,26 @@ def find_rfi(
     None if the waterfall is too small to search.
     """
     data = np.ascontiguousarray(data, "f4" if data.dtype.str[1:] == "f4" else "f8")
-    missing = np.ascontiguousarray(missing)
-    unused, (ncycle, nchan) = _with_blanks(data, missing), data.shape
-    hidden = unused.copy()
+    unused, (ncycle, nchan) = padded(_with_blanks(data, missing)), data.shape
+    hidden = unused.copy() if lines else unused
     for line in lines:
         hidden[line.cycles, line.channels] = True
     if not _large_enough(hidden):
         return None
-    data, floor = noise.dither(data, unused)
+    data, floor = noise.dither(data, unused[:, :nchan])
     crossing = np.full(ncycle, crossing, f4)
     fit, found, scores = _fit_and_search(SearchInput(data, unused, hidden, floor, crossing, signed, float(nsigma)))
     if lines:
         _subtract_lines(fit, unused, lines)
-        masked, fit.missing = found | fit.missing, padded(unused)
+        masked, fit.missing = found | fit.missing, unused
         found, scores = _search(fit, masked, thorough=True)
     noise_factors = fit.excess_noise, fit.by_channel, max(fit.scatter / fit.sigma, 1.0)
     _widen(found, fit.residual, fit.missing, fit.bursts | fit.noisy_cycles, fit.noisy_channels, *noise_factors)
     if steady:
         mark_carriers(found, fit.residual, fit.missing, fit.carriers(), fit.by_channel)
-    residual = _in_sigma(fit.residual, unused, fit.by_channel)
-    white = fit.source < (BRIGHT_SOURCE * fit.sigma if fit.sigma < 2 and not floor.any() else 0)
-    return Findings((found[:, :nchan] | unused) > missing, scores, residual, white)
+    white = fit.source < (BRIGHT_SOURCE * fit.sigma if fit.sigma < 2 and not np.count_nonzero(floor) else 0)
+    found, residual = (found | unused)[:, :nchan] > missing, _in_sigma(fit.residual, unused, fit.by_channel[:nchan])
+    return Findings(found, scores, residual, white)
 
 
 def _large_enough(unused: Mask) -> bool:
@@ -117,14 +130,13 @@ def _with_blanks(data: Floats, missing: Mask) -> Mask:
     """Add the cycles and channels that hold only zeros, which is how many back ends record a loss."""
     zero = data == 0
     if not np.count_nonzero(zero):
-        return missing.copy()  # which is writable, as the compiled loops expect
+        return missing
     zero |= missing
     return missing | zero.all(0) | zero.all(1, keepdims=True)
 
 
 def _fit_and_search(given: SearchInput) -> tuple[Background, Mask, Scores]:
-    size, nchan = given.data.size, given.data.shape[1]
-    fit = Background(given, given.hidden)
+    size, fit = given.data.size, Background(given, given.hidden)
     _refit(fit, fit.missing, 0, fit.outliers())
     early = _search(fit, fit.missing, thorough=False)[0]
     found, scores = _converge(fit, early)
@@ -133,10 +145,10 @@ def _fit_and_search(given: SearchInput) -> tuple[Background, Mask, Scores]:
             break
         # So much RFI hid in the last fit that it will have absorbed some. Start again, without it.
         early, trusted = found, found & (np.abs(fit.residual) > fit.sigma)
-        suspect = trusted[:, :nchan] | given.hidden
+        suspect = trusted | given.hidden
         if _large_enough(suspect):
             fit = Background(given, suspect)
-            _refit(fit, trusted | fit.missing, 0)
+            _refit(fit, suspect, 0)
             found, scores = _converge(fit, trusted)
     return fit, found, scores
 
@@ -170,7 +182,7 @@ def _refit(fit: Background, masked: Mask, turn: int, outliers: Mask | None = Non
     fit.fit_bandpass(masked)
     if twice:
         fit.fit_coefficients(excluded | fit.noisy_channels, search=True)
-    fit.measure(excluded, fit.source > BRIGHT_SOURCE * fit.sigma)
+    fit.measure(excluded, fit.source)
     return grown or fit.scatter * fit.sigma < 0.8 * before
 
 
@@ -192,15 +204,12 @@ def _search(fit: Background, masked: Mask, *, thorough: bool) -> tuple[Mask, Sco
 
 def _subtract_lines(fit: Background, unused: Mask, lines: Sequence[SkyLine]) -> None:
     """Take each line's profile off each of its channels, and with it whatever differs from that only a little."""
-    tolerance = np.zeros_like(fit.residual)
+    tolerance = np.zeros(fit.residual.shape, f4)
     for line in lines:
         box, profile = (line.cycles, line.channels), line.profile().astype(f4)
-        values, shape = np.where(unused[box], NAN, fit.residual[box]), (profile - profile.min()) / np.ptp(profile)
-        top, foot = (
-            stats.quantile(np.column_stack([profile, values])[part], axis=0) for part in (shape > 0.5, shape < 0.15)
-        )
-        heights = np.nan_to_num((top[1:] - foot[1:]) / (top[0] - foot[0]))
-        levels, model = np.nan_to_num(foot[1:]) - heights * foot[0], profile[:, None] * heights
+        values = np.where(unused[box], NAN, fit.residual[box])
+        heights, levels = line.heights_and_levels(values)
+        model = profile[:, None] * heights
         # RFI during the crossing can pass for a line, but then the line is missing where the RFI is.
         lacking = (model / 2 + levels - values) * np.sign(heights) > 4 * fit.sigma + SIDELOBES * np.abs(heights)
         trusted = lacking.sum(0) <= 0.03 * profile.size
@@ -209,7 +218,10 @@ def _subtract_lines(fit: Background, unused: Mask, lines: Sequence[SkyLine]) -> 
         fit.residual[box] -= trusted * (model + levels)
         allowed = np.outer(LINE_TOLERANCE * profile**0.25 + SIDELOBES, trusted * np.abs(heights))
         tolerance[box] = np.maximum(tolerance[box], allowed)
-    fit.residual -= np.clip(fit.residual, -tolerance, tolerance)
+    for line in lines:
+        box = line.cycles, line.channels
+        fit.residual[box] -= np.clip(fit.residual[box], -tolerance[box], tolerance[box])
+        tolerance[box] = 0
 
 
 @kernel
@@ -257,9 +269,9 @@ def _widen(
 
 @kernel
 def _in_sigma(residual: Floats, missing: Mask, by_channel: Floats) -> Floats:
-    result = np.empty(missing.shape, f4)
+    result = np.empty((len(residual), by_channel.size), f4)
     for cycle in range(len(result)):
-        for k in range(missing.shape[1]):
+        for k in range(by_channel.size):
             value = residual[cycle, k] / by_channel[k]
             result[cycle, k] = NAN if missing[cycle, k] else value
     return result

@@ -7,7 +7,7 @@ from numpy import uint64 as u8
 from numpy.typing import NDArray
 
 from parkes_im.flagging.search.constants import BRIGHT, CELL, FAINT, FAINTEST, MISFIT_MARGIN, NSIGMA, SWITCH
-from parkes_im.kernels import helper, kernel, quantile
+from parkes_im.kernels import exact, kernel, quantile
 from parkes_im.scan import Floats, Mask
 
 Scores = NDArray[np.int8]
@@ -53,7 +53,7 @@ def standardise(
     return scores
 
 
-@helper
+@exact
 def _to_margin(misfit: Floats, allowance: Floats, sigma: float) -> None:
     """What to take off the scores. The faintest runs that are sought allow for a little misfit already."""
     usual = quantile(misfit, 0.5)
@@ -104,12 +104,12 @@ def mark_carriers(found: Mask, residual: Floats, missing: Mask, heights: Floats,
             found[cycle, u8(channels[k])] |= odds[cycle, k] != FOUND
 
 
-@helper
+@exact
 def _lines(scores: Scores, height: float, scale: float) -> Scores:
     return weigh_runs(scores, scores, height * scale / 2, SWITCH * scale / height, 0.0, True)
 
 
-@kernel
+@exact
 def weigh_runs(evidence: Scores, scores: Scores, threshold: float, switch: float, seed: float, decide: bool) -> Scores:
     """The odds that each sample lies in a run of RFI along the first axis: Viterbi's algorithm on two states.
 
@@ -138,12 +138,12 @@ def weigh_runs(evidence: Scores, scores: Scores, threshold: float, switch: float
     return odds
 
 
-@helper
+@exact
 def _steps(sigmas: float) -> np.int16:
     return i2(min(STEPS * sigmas + 0.5, 126.0))
 
 
-@helper
+@exact
 def _transposed(scores: Scores) -> Scores:
     """By swapping the bytes of little-endian words, within tiles of 8 x 8."""
     turned = np.empty((scores.shape[1], scores.shape[0]), np.int8)
@@ -165,7 +165,7 @@ def _transposed(scores: Scores) -> Scores:
     return turned
 
 
-@helper
+@exact
 def _swap(one: np.uint64, other: np.uint64, bits: int, mask: np.uint64) -> tuple[np.uint64, np.uint64]:
     differing = ((one >> u8(bits)) ^ other) & mask
     return one ^ (differing << u8(bits)), other ^ differing

@@ -5,7 +5,7 @@ from numpy import float32 as f4
 from numpy import uint64 as u8
 
 from parkes_im.flagging.search.constants import CELL, SURFACE_SCALES
-from parkes_im.kernels import NAN, ONE, ZERO, helper, kernel, scatter, transposed
+from parkes_im.kernels import NAN, ONE, ZERO, exact, helper, kernel, scatter, transposed
 from parkes_im.scan import Floats, Ints, Mask
 
 
@@ -13,27 +13,36 @@ from parkes_im.scan import Floats, Ints, Mask
 def average_cells(
     residual: Floats, masked: Mask, skipped: Mask, fewest: int, picks: Ints
 ) -> tuple[Floats, Floats, Floats]:
-    """The mean and the count [cycle, cell] of the unmasked samples, and the samples [cycle, pick] of some channels.
+    """The mean and the count [cycle, cell] of the unmasked samples, and the samples [pick, cycle] of some channels.
 
     Means of under `fewest` samples are NaN, as is all of the `skipped` cycles.
     """
     ncycle, nchan = residual.shape
     means, counts = np.empty((ncycle, nchan // CELL), f4), np.empty((ncycle, nchan // CELL), f4)
-    sample, row, words = np.empty((ncycle, picks.size), f4), np.empty(nchan, f4), masked.view(np.uint64)
-    for cycle in range(ncycle):
-        skip = skipped[cycle]
-        for channel in range(nchan):
-            value = residual[cycle, channel]
-            row[channel] = ZERO if masked[cycle, channel] | skip else value
-        for cell in range(nchan // CELL):
-            total, pair = ZERO, words[cycle, u8(2 * cell)] + words[cycle, u8(2 * cell + 1)]
-            for k in range(CELL):
-                total += row[u8(cell * CELL + k)]
-            count = 0 if skip else CELL - np.int64(pair * u8(0x0101010101010101) >> u8(56))  # the sum of the bytes
-            means[cycle, cell], counts[cycle, cell] = total / f4(count) if count >= fewest else NAN, count
+    sample, rows, words = np.empty((picks.size, ncycle), f4), np.empty((CELL, nchan), f4), masked.view(np.uint64)
+    fours = np.empty(nchan // 4, f4)
+    for first in range(0, ncycle, CELL):  # in strips, which stay in the cache while they are turned
+        for row in range(min(CELL, ncycle - first)):
+            cycle = u8(first + row)
+            skip = skipped[cycle]
+            for channel in range(nchan):
+                value = residual[cycle, channel]
+                rows[row, channel] = ZERO if masked[cycle, channel] | skip else value
+            for k in range(fours.size):
+                c = u8(4 * k)
+                fours[k] = rows[row, c] + rows[row, c + u8(1)] + rows[row, c + u8(2)] + rows[row, c + u8(3)]
+            for k in range(nchan // CELL):
+                hidden = (words[cycle, u8(2 * k)] + words[cycle, u8(2 * k + 1)]) * u8(0x0101010101010101) >> u8(56)
+                counts[cycle, k] = 0 if skip else CELL - np.int32(hidden)  # that was the sum of the bytes
+            for k in range(nchan // CELL):
+                total = fours[u8(4 * k)] + fours[u8(4 * k + 1)] + fours[u8(4 * k + 2)] + fours[u8(4 * k + 3)]
+                means[cycle, k] = total / counts[cycle, k] if counts[cycle, k] >= f4(fewest) else NAN
         for pick in range(picks.size):
-            value = row[u8(picks[pick])]
-            sample[cycle, pick] = value if value != ZERO else NAN
+            for row in range(min(CELL, ncycle - first)):
+                sample[pick, u8(first + row)] = rows[row, u8(picks[pick])]
+    for pick in range(picks.size):
+        for k in range(ncycle):
+            sample[pick, k] = sample[pick, k] if sample[pick, k] != ZERO else NAN
     return means, counts, sample
 
 
@@ -75,10 +84,16 @@ def fit_surface(residual: Floats, surface: Floats, means: Floats, counts: Floats
             for cell in range(ncell):
                 for cycle in range(ncycle):
                     change[cycle, cell] += turned[cell, cycle] / (turned[u8(ncell + cell), cycle] + prior)
-    _subtract(residual, surface, change)
+    row = np.empty(residual.shape[1], f4)
+    for cycle in range(ncycle):
+        _interpolate(change, cycle, row)
+        for cell in range(ncell):
+            surface[cycle, cell] += change[cycle, cell]
+        for channel in range(row.size):
+            residual[cycle, channel] -= row[channel]
 
 
-@helper
+@exact
 def _blur(values: Floats, deviation: int) -> None:
     """Smooth along the first axis, in place, by an exponential filter run twice each way."""
     length, width = values.shape
@@ -94,25 +109,21 @@ def _blur(values: Floats, deviation: int) -> None:
 
 
 @helper
-def _subtract(residual: Floats, surface: Floats, change: Floats) -> None:
-    """Move a change [cycle, cell] from the residual to the surface, as parabolas that are straight in the end cells."""
-    last, row = change.shape[1] - 1, np.empty(residual.shape[1], f4)
-    for cycle in range(len(change)):
-        for cell in range(last + 1):
-            before, here, after = (
-                change[cycle, max(cell - 1, 0)],
-                change[cycle, cell],
-                change[cycle, min(cell + 1, last)],
-            )
-            inside = 0 < cell < last
-            slope = (after - before) * f4(0.5 if inside else 1)
-            curve = (after + before) * f4(0.5) - here if inside else ZERO
-            surface[cycle, cell] += here
-            for k in range(CELL):
-                place = f4((k + 0.5) / CELL - 0.5)
-                row[u8(cell * CELL + k)] = here + place * (slope + place * curve)
-        for channel in range(row.size):
-            residual[cycle, channel] -= row[channel]
+def _interpolate(cells: Floats, cycle: int, row: Floats) -> None:
+    """Fill a row of channels from one cycle's cells, with parabolas that are straight in the end cells."""
+    last = cells.shape[1] - 1
+    for cell in range(last + 1):
+        before, here, after = (
+            cells[cycle, u8(max(cell - 1, 0))],
+            cells[cycle, cell],
+            cells[cycle, u8(min(cell + 1, last))],
+        )
+        inside = 0 < cell < last
+        slope = (after - before) * f4(0.5 if inside else 1)
+        curve = (after + before) * f4(0.5) - here if inside else ZERO
+        for k in range(CELL):
+            place = f4((k + 0.5) / CELL - 0.5)
+            row[u8(cell * CELL + k)] = here + place * (slope + place * curve)
 
 
 @kernel

@@ -18,7 +18,7 @@ from parkes_im.flagging.search.constants import (
     WIDE_PATCH,
     WIDEST_SOURCE,
 )
-from parkes_im.kernels import NAN, ONE, ZERO, bridge, helper, kernel, scatter
+from parkes_im.kernels import NAN, ONE, ZERO, bridge, exact, helper, kernel, scatter
 from parkes_im.scan import Floats, Mask
 
 HALVING = 4 * np.log(2)  # a Gaussian is exp(-HALVING x^2) at x FWHM from its centre
@@ -135,6 +135,11 @@ def _fit_patch(
         profile[k] *= sign
     fwhm = crossing if crossing == crossing else (stop - start) / 5
     _drop_sudden(profile, error, fwhm, profile)
+    kept = 0
+    for k in range(start - first, stop - first):
+        kept += profile[k] == profile[k]
+    if kept < 0.3 * measured * (stop - start):  # it switches on and off, as most RFI does
+        return 0.0, 0.0, 0.0
     for again in (False, True):
         for k in range(profile.size):
             scratch[k] = profile[k]
@@ -155,7 +160,7 @@ def _fit_patch(
     return first + centre, np.fmax(width, crossing) if width else 0.0, sign * height
 
 
-@helper
+@exact
 def _drop_sudden(series: Floats, error: float, fwhm: float, profile: Floats) -> bool:
     """Leave out of a profile the cycles that a series reaches faster than the beam can rise, seen from either end."""
     steepest, sudden, dropped = np.exp(12 / fwhm), np.zeros(series.size, np.bool_), False
@@ -167,7 +172,7 @@ def _drop_sudden(series: Floats, error: float, fwhm: float, profile: Floats) -> 
                 allowed, grown = (max(series[k], 0.0) + error) * steepest + 5 * error, False
             elif series[k] == series[k]:
                 if backwards and sudden[k]:
-                    profile[k], dropped = NAN, True
+                    profile[k], dropped = NAN, dropped or profile[k] == profile[k]
                 allowed, grown, sudden[k] = allowed if grown else allowed * steepest, True, True
             else:
                 allowed *= steepest
@@ -236,7 +241,7 @@ def _refine(profile: Floats, centre: float, width: float) -> tuple[float, float,
     return centre, width, best, height, level
 
 
-@helper
+@exact
 def _fit_box(profile: Floats) -> tuple[int, int, float, float, float]:
     """The start, stop and height of the best box above a constant, and the sums of squares after and before it."""
     count = total = squares = 0.0
@@ -250,10 +255,10 @@ def _fit_box(profile: Floats) -> tuple[int, int, float, float, float]:
         first = start = stop = 0
         gain = length = best = inside = 0.0
         for k in range(profile.size):
-            if gain <= 0:
-                first, gain, length = k, 0.0, 0.0
-            if profile[k] == profile[k]:
-                gain, length = gain + profile[k] - threshold, length + 1
+            # Written without branches, as noise makes them unpredictable.
+            known, going = profile[k] == profile[k], gain > 0
+            first, length = max(first, k * (not going)), length * going + known
+            gain = max(gain, 0.0) + (profile[k] - threshold if known else 0.0)
             if gain > best:
                 start, stop, best, inside = first, k + 1, gain, length
         upper = threshold + best / inside
@@ -269,18 +274,13 @@ def _fit_box(profile: Floats) -> tuple[int, int, float, float, float]:
 def _fit_gaussian(profile: Floats, centre: float, width: float) -> tuple[float, float, float]:
     """The sum of squares that is left, the height and the constant."""
     count = x = y = xx = xy = yy = 0.0
-    first, rate = max(int(centre - 2 * width), 0), HALVING / width**2
-    shape, ratio, bend = (
-        np.exp(-rate * (first - centre) ** 2),
-        np.exp(-rate * (2 * (first - centre) + 1)),
-        np.exp(-2 * rate),
-    )
+    rate = HALVING / 16 / width**2
     for k in range(profile.size):
-        value, here = np.float64(profile[k]), 0.0
-        if first <= k <= centre + 2 * width + 1:
-            here, shape, ratio = shape, shape * ratio, ratio * bend
-        if value == value:
-            count, x, y = count + 1, x + here, y + value
-            xx, xy, yy = xx + here * here, xy + here * value, yy + value * value
+        power = rate * (k - centre) ** 2
+        shape = (1 / (1 + power * (1 + power * (0.5 + power / 6)))) ** 16  # unlike exp, this is vectorised
+        known = profile[k] == profile[k]
+        value, here = np.float64(profile[k]) if known else 0.0, shape if known & (power < 1) else 0.0
+        count, x, y = count + known, x + here, y + value
+        xx, xy, yy = xx + here * here, xy + here * value, yy + value * value
     height = (xy - x * y / count) / (xx - x * x / count)
     return yy - y * y / count - height * (xy - x * y / count), height, (y - height * x) / count
