@@ -9,12 +9,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from parkes_im.flagging.faint import THRESHOLD, find_faint_rfi
-from parkes_im.flagging.search.constants import (
-    FAINT_SEARCH_SHAPE,
-    NSIGMA,
-    USUAL_CROSSING,
-    WIDEST_LINE,
-)
+from parkes_im.flagging.search.constants import FAINT_SEARCH_SHAPE, NSIGMA, WIDEST_LINE
 from parkes_im.flagging.search.robust import Findings, SkyLine, find_rfi
 from parkes_im.flagging.sharing import Place, share_flags
 from parkes_im.flagging.sky_lines import find_sky_lines
@@ -87,10 +82,4 @@ def _search_together(scan: Scan, hidden: Mask, tracks: BeamTracks, nsigma: float
     pols = slice(None) if layout.total_power.all() else layout.total_power
     crossing = quantile(tracks.crossing[0]) * tracks.slots.size / (tracks.slots[-1] + 1)
     width = WIDEST_LINE * float(layout.freq.mean()) / layout.channel_width
-    return find_faint_rfi(
-        scan.data[:, pols],
-        hidden[:, pols],
-        float(np.nan_to_num(crossing, nan=USUAL_CROSSING)),
-        width,
-        THRESHOLD * nsigma / NSIGMA,
-    )
+    return find_faint_rfi(scan.data[:, pols], hidden[:, pols], float(crossing), width, THRESHOLD * nsigma / NSIGMA)

@@ -10,6 +10,8 @@ import numpy as np
 from parkes_im.baseline.model import fit_baseline
 from parkes_im.baseline.solver import CONTINUUM, Solver
 from parkes_im.flagging.boxes import find_boxes
+from parkes_im.flagging.edges import sharp_in_frequency, sharp_in_time
+from parkes_im.flagging.search.constants import USUAL_CROSSING
 from parkes_im.kernels import kernel
 from parkes_im.parallel import spare_map
 from parkes_im.scan import Floats, Ints, Mask
@@ -22,7 +24,6 @@ COMMON = 0.4  # RFI that all beams see has at least this share of its mean in th
 LEAST_AREA = 16  # samples, in one beam; the first search has found what is smaller
 FAINT_CURVATURE = 0.1  # sigma of a sample
 HOLES = 0.2  # of a box, beyond the flags around it
-EDGE, SHARPNESS = 4, 4.5  # channels on each side of an edge, and the sigma of the step between them
 TRANSIT = 0.3, 3.0  # a source stays this many beam crossings in a beam
 
 
@@ -52,8 +53,8 @@ class _Residuals(NamedTuple):
 def find_faint_rfi(data: Floats, unused: Mask, crossing: float, line: float, nsigma: float = THRESHOLD) -> Mask:
     """New flags [beam, cycle, channel] for the total powers [beam, pol, cycle, channel] of one scan.
 
-    A source takes `crossing` cycles to pass through the beam, and a galaxy is up to `line` channels wide. What only
-    some beams see is left alone if it could be one.
+    A source takes `crossing` cycles to pass through the beam (NaN if unknown), and a galaxy is up to `line` channels
+    wide. What only some beams see is left alone if it could be one.
     """
     beams = spare_map(lambda beam: _residuals(data[beam], unused[beam]), range(len(data)))
     sums, counts = np.stack([beam.total for beam in beams]), np.stack([beam.number for beam in beams])
@@ -102,33 +103,32 @@ def _in_every_beam(excess: Floats, error: float) -> bool:
 
 
 def _is_local_rfi(box: Box, sums: Floats, counts: Ints, sources: list[Box], crossing: float, line: float) -> bool:
-    """Whether a box that only these beams [beam, cycle, channel] see is neither a source nor a change of gain."""
+    """Whether a box that only these beams [beam, cycle, channel] see is neither a source nor a change of gain.
+
+    One that may be a source joins the list.
+    """
+    if _in_wings(box, sources):
+        return False
     depth = counts[:, box.cycles].sum(0, float)
     rest = np.delete(counts[..., box.channels].sum(0, float), box.cycles, 0)
     # The first search has flagged part of it: sky and gain it would have left whole.
     usual = min(np.median(depth.mean(0)), np.median(rest.mean(1)) if rest.size else np.inf)
-    if _typical_depth(depth[:, box.channels], depth) < (1 - HOLES) * usual and not _in_wings(box, sources):
+    if _typical_depth(depth[:, box.channels], depth) < (1 - HOLES) * usual:
         return True
-    if _could_be_sky(box, sources, crossing, line):
+    total, count = (part[..., box.channels].sum((0, 2), float) for part in (sums, counts))
+    if sharp_in_time(box.cycles, total, count, crossing):
+        return True
+    cycles, channels = (part.stop - part.start for part in box)
+    if TRANSIT[0] <= cycles / (USUAL_CROSSING if np.isnan(crossing) else crossing) <= TRANSIT[1] and channels <= line:
+        sources.append(box)
         return False
-    wide = box.channels.stop - box.channels.start >= 2 * EDGE
-    return not wide or _has_sharp_edges(box.channels, sums[:, box.cycles].sum((0, 1), float), depth.sum(0))
+    return sharp_in_frequency(box.channels, sums[:, box.cycles].sum((0, 1), float), depth.sum(0))
 
 
 def _typical_depth(inside: Floats, whole: Floats) -> float:
     """The mean count in a box [cycle, channel], without the cycles and channels that are flagged throughout."""
     kept = inside[whole.any(1)][:, inside.any(0)]
     return float(kept.mean())
-
-
-def _has_sharp_edges(channels: slice, total: Floats, count: Floats) -> bool:
-    """Whether sums [channel] fall by half their height at the ends of a range, as a change of gain does not."""
-    start, stop = channels.start, channels.stop
-    inner = np.r_[start : start + EDGE * (start > 0), stop - EDGE * (stop < total.size) : stop]
-    outer = np.r_[max(start - EDGE, 0) : start, stop : min(stop + EDGE, total.size)]
-    (within, ours), (beyond, theirs) = ((total[at].sum(), max(count[at].sum(), 1)) for at in (inner, outer))
-    step, height = within / ours - beyond / theirs, total[channels].sum() / count[channels].sum()
-    return bool(step > max(height / 2, SHARPNESS * np.sqrt(1 / ours + 1 / theirs)))
 
 
 def _in_wings(box: Box, sources: list[Box]) -> bool:
@@ -138,17 +138,6 @@ def _in_wings(box: Box, sources: list[Box]) -> bool:
         return abs(ours.start + ours.stop - theirs.start - theirs.stop) <= 3 * (theirs.stop - theirs.start) + 2
 
     return any(all(map(near, box, source)) for source in sources)
-
-
-def _could_be_sky(box: Box, sources: list[Box], crossing: float, line: float) -> bool:
-    """Whether a box has the size of a source, or lies in the wings of one. Sources are added to the list."""
-    cycles, channels = (part.stop - part.start for part in box)
-    if _in_wings(box, sources):
-        return True
-    if TRANSIT[0] * crossing <= cycles <= TRANSIT[1] * crossing and channels <= line:
-        sources.append(box)
-        return True
-    return False
 
 
 def _residuals(data: Floats, unused: Mask) -> _Residuals:

@@ -8,13 +8,17 @@ import numpy as np
 from parkes_im.flagging.search.robust import Findings
 from parkes_im.flagging.search.runs import MISSING, STEPS, Scores
 from parkes_im.jit import compiled
+from parkes_im.kernels import kernel
 from parkes_im.scan import Ints, Mask
 
 Place = tuple[int, int]  # beam, polarisation
 
+QUORUM, CONSENSUS = 0.1, 0.6  # of the other beams: RFI that so many have is looked for, or taken to be in all
+LEAST_HEIGHT, LEAST_SIGNIFICANCE = 0.4, 1.5  # sigma, of one sample and of their sum, under the flags of a quorum
+
 
 def share_flags(findings: Mapping[Place, Findings], signed: Sequence[bool]) -> Iterator[tuple[Place, Mask]]:
-    """Each waterfall's flags, with those of its beam, and those that a quarter of the other beams agree on.
+    """Each waterfall's flags, with those of its beam, of most other beams, and of some where it has excess power too.
 
     Cross-products, which are `signed`, give no flags, and take all those of their beam.
     """
@@ -22,13 +26,43 @@ def share_flags(findings: Mapping[Place, Findings], signed: Sequence[bool]) -> I
     votes = _count(list(givers.values()), len(givers))
     for beam in {beam for beam, _ in findings}:
         own = {place: found for place, found in givers.items() if place[0] == beam}
-        others = len(givers) - len(own)
-        elsewhere = [votes - _count(list(own.values()), len(givers)) > max(others // 4, others > 1)] if others else []
+        elsewhere, confirmed = [], []
+        if others := len(givers) - len(own):
+            here = _count(list(own.values()), len(givers))
+            quorum, consensus = (votes - here > max(int(share * others), others > 1) for share in (QUORUM, CONSENSUS))
+            elsewhere = [consensus]
+            if own:
+                scores = np.array([findings[place].scores for place in own])
+                confirmed = [_confirmed(quorum > (consensus | (here > 0)), scores)]
         for place in (place for place in findings if place[0] == beam):
             beside = [found for giver, found in own.items() if giver != place]
             taken = [hint for hint in beside if signed[place[1]] or _sees(findings[place], hint)]
             taken += [hint for hint in elsewhere if _sees(findings[place], hint)]
-            yield place, reduce(np.logical_or, taken, findings[place].found)
+            yield place, reduce(np.logical_or, taken + confirmed, findings[place].found)
+
+
+@kernel
+def _confirmed(hint: Mask, scores: Scores) -> Mask:
+    """The samples of a hint whose runs in time and in frequency hold excess power, by a beam's scores [pol, ...]."""
+    ncycle, nchan = hint.shape
+    sums, counts = np.zeros((2, ncycle + 2, nchan + 2), np.int32), np.zeros((2, ncycle + 2, nchan + 2), np.int32)
+    cycles, channels = np.nonzero(hint)
+    for k in range(cycles.size):
+        t, c, total, count = cycles[k] + 1, channels[k] + 1, 0, 0
+        for score in scores[:, t - 1, c - 1]:
+            total, count = total + score * (score != MISSING), count + (score != MISSING)
+        sums[0, t, c], counts[0, t, c] = sums[0, t - 1, c] + total, counts[0, t - 1, c] + count
+        sums[1, t, c], counts[1, t, c] = sums[1, t, c - 1] + total, counts[1, t, c - 1] + count
+    result = np.zeros(hint.shape, np.bool_)
+    for k in range(cycles.size - 1, -1, -1):  # each run's sum is now at its end
+        t, c = cycles[k] + 1, channels[k] + 1
+        if counts[0, t + 1, c]:
+            sums[0, t, c], counts[0, t, c] = sums[0, t + 1, c], counts[0, t + 1, c]
+        if counts[1, t, c + 1]:
+            sums[1, t, c], counts[1, t, c] = sums[1, t, c + 1], counts[1, t, c + 1]
+        total, count = sums[0, t, c] + sums[1, t, c], counts[0, t, c] + counts[1, t, c]
+        result[t - 1, c - 1] = total > STEPS * max(LEAST_HEIGHT * count, LEAST_SIGNIFICANCE * np.sqrt(count))
+    return result
 
 
 def _count(masks: list[Mask], most: int) -> Ints:

@@ -9,7 +9,17 @@ from functools import reduce
 
 import numpy as np
 
-from parkes_im.flagging.search.constants import COMPACT, FAINTEST_MASER, FAR_BEAM, MASER_CHANNELS, MASER_WIDTH
+from parkes_im.flagging.search.constants import (
+    BEAM_ERROR,
+    CLEAR_LINE,
+    COMPACT,
+    FAINTEST_MASER,
+    FAR_BEAM,
+    LINE_MISFIT,
+    MASER_CHANNELS,
+    MASER_WIDTH,
+    SIDELOBES,
+)
 from parkes_im.flagging.search.robust import SkyLine
 from parkes_im.flagging.search.transits import HALVING, line_candidates
 from parkes_im.flagging.tracks import BeamTracks
@@ -87,12 +97,33 @@ def _is_sky(
     narrow = nchan <= max(MASER_CHANNELS, MASER_WIDTH * tracks.layout.freq[channel] / tracks.layout.channel_width)
     if not (narrow and abs(height) > FAINTEST_MASER) and fluxes.min() + 4 * error < fluxes.max() / 3:
         return False
+    if _is_fragment(line, sum(parts) * (np.sign(height) / len(parts) ** 0.5), abs(height) / len(parts) ** 0.5, flags):
+        return False
     if 4 * seen < far.size:
         return True
     # With no other beam to vouch for it, a line must look like a point source's, in channels that are otherwise quiet.
     rest = flags[np.abs(np.arange(len(flags)) - line.centre) > 2.5 * line.fwhm]
     busy = rest.size and rest[:, line.channels].mean() > 0.2 + quantile(rest.mean(0))
     return not (busy or beams > COMPACT or _drifts(values.sum(0) / len(parts) ** 0.5, profile))
+
+
+def _is_fragment(line: SkyLine, residual: Floats, height: float, flags: Mask) -> bool:
+    """Whether the profile fails once the like channels beside the line are taken in, as on the edge of fading RFI.
+
+    The residual [cycle, channel] and the height are in sigma. The clearer the line, the more it is forgiven.
+    """
+    channels, profile = _whole_width(line, flags), line.profile()
+    values, core = residual[line.cycles, channels], profile > profile.max() / 2
+    spectrum = quantile(values[core], axis=0) / height
+    alike = (spectrum > 0.4) & (spectrum < 4)
+    alike[line.channels.start - channels.start : line.channels.stop - channels.start] = True
+    series = quantile(values[:, alike])
+    series -= np.fmin(quantile(series[profile < 0.15]), 0)  # the bandpass has taken up part of a slow line
+    peak = quantile(series[core] / profile[core])
+    variance = np.pi / 2 / alike.sum() + peak**2 * ((BEAM_ERROR * profile) ** 2 + SIDELOBES**2)
+    misfits = np.minimum((series - peak * profile) ** 2 / variance, 9)[np.isfinite(series)]
+    significance = height * np.sqrt((line.channels.stop - line.channels.start) * profile @ profile)
+    return bool(misfits.sum() > misfits.size * (LINE_MISFIT + significance / CLEAR_LINE))
 
 
 def _drifts(values: Floats, profile: Floats) -> bool:

@@ -49,6 +49,13 @@ def test_one_beam_tells_a_wide_patch_from_a_curve_in_its_gain():
     assert not search(0.4 * np.sin(CYCLE / 25) * np.cos(CHANNEL / 14), 1).any()
 
 
+@pytest.mark.parametrize("where", [np.s_[80:104, 50:62], np.s_[90:93, 30:70]], ids=["as large as a galaxy", "a burst"])
+def test_one_beam_tells_a_patch_that_switches_on_and_off_from_the_sky(where):
+    rfi = box(*where)
+    rounded = np.sin(np.pi * (CHANNEL - where[1].start) / (where[1].stop - where[1].start)) ** 2
+    assert np.average(search(1.5 * rfi * rounded, 1)[0], weights=rfi * rounded) > 0.75
+
+
 def test_what_the_first_search_left_of_a_patch_is_not_taken_for_a_galaxy():
     rfi = box(np.s_[80:100], np.s_[50:62])
     found = rfi & (np.random.default_rng(1).random(rfi.shape) < 0.4)

@@ -128,6 +128,27 @@ def test_nor_do_earlier_flags():
     assert lost(source * ~earlier, flags(source, flagged=earlier)) < 0.03
 
 
+def test_a_transmission_is_flagged_through_a_source_that_outshines_it():
+    source, rfi = 1000 * transit(), (np.abs(CYCLE - 80) < 50) & (np.abs(CHANNEL - 60) < 4)
+    found = flags(source + 10 * rfi)
+    assert lost(source * rfi, found) > 0.99
+    assert lost(source * ~rfi, found) < 0.03
+
+
+def test_the_edge_of_a_fading_transmission_is_not_a_galaxy():
+    rfi = 4 * transit() * (CHANNEL == 60) + 4 * (np.abs(CYCLE - 80) < 22) * (np.abs(CHANNEL - 65) < 5)
+    assert lost(rfi * (rfi > 2), flags(rfi)) > 0.97
+
+
+def test_rfi_that_some_beams_see_is_flagged_in_those_alone():
+    common, local = ((np.abs(CYCLE - at) < 25) & (np.abs(CHANNEL - at) < 6) for at in (40, 100))
+    strengths = np.array([20, 20, 20, 0.8, 0, 0, 0, 0])[:, None, None, None]
+    found = flags(20 * common + strengths * local, shape=(8, 2))
+    assert found[..., common].all()
+    assert found[:4, :, local].mean((1, 2)).min() > 0.95
+    assert found[4:, :, local].mean() < 0.02
+
+
 def test_a_step_in_power_is_the_sky_only_if_the_pointing_jumps_with_it():
     on = (CYCLE >= 60) & (CYCLE < 66)
     source = 200 * on * (1 - CHANNEL / 2000)

@@ -9,6 +9,7 @@ from numpy import float32 as f4
 from parkes_im.flagging.search import noise
 from parkes_im.flagging.search.background import Background, SearchInput, padded
 from parkes_im.flagging.search.constants import (
+    BESIDE_SOURCE,
     BRIGHT_SOURCE,
     CONTINUUM_TOLERANCE,
     CROWDED,
@@ -26,6 +27,7 @@ from parkes_im.flagging.search.runs import FOUND, Scores, mark_carriers, mark_ru
 from parkes_im.flagging.search.transits import HALVING
 from parkes_im.kernels import NAN, ONE, ZERO, column_medians, kernel, spread_out
 from parkes_im.scan import Floats, Mask
+from parkes_im.selection.picks import runs
 
 
 class SkyLine(NamedTuple):
@@ -109,6 +111,7 @@ def find_rfi(
         _subtract_lines(fit, unused, lines)
         masked, fit.missing = found | fit.missing, unused
         found, scores = _search(fit, masked, thorough=True)
+    _cross_sources(found, CONTINUUM_TOLERANCE[1] * fit.source > fit.sigma / 2)
     noise_factors = fit.excess_noise, fit.by_channel, max(fit.scatter / fit.sigma, 1.0)
     _widen(found, fit.residual, fit.missing, fit.bursts | fit.noisy_cycles, fit.noisy_channels, *noise_factors)
     if steady:
@@ -200,6 +203,13 @@ def _search(fit: Background, masked: Mask, *, thorough: bool) -> tuple[Mask, Sco
     if fit.signed or (thorough and fit.has_dips):
         found |= marked(-1, faint=fit.signed) == FOUND
     return found, scores
+
+
+def _cross_sources(found: Mask, blind: Mask) -> None:
+    """Carry RFI across the `blind` cycles, where the allowance for a bright continuum source hides it."""
+    for run in runs(blind) if np.count_nonzero(blind) else ():
+        before, after = found[: run.start][-BESIDE_SOURCE:], found[run.stop :][:BESIDE_SOURCE]
+        found[run] |= np.minimum(before.sum(0), after.sum(0)) >= BESIDE_SOURCE - 1
 
 
 def _subtract_lines(fit: Background, unused: Mask, lines: Sequence[SkyLine]) -> None:
