@@ -11,7 +11,7 @@ import numpy as np
 from parkes_im.flagging.faint import THRESHOLD, find_faint_rfi
 from parkes_im.flagging.search.constants import FAINT_SEARCH_SHAPE, NSIGMA, WIDEST_LINE
 from parkes_im.flagging.search.robust import Findings, SkyLine, find_rfi
-from parkes_im.flagging.sharing import Place, share_flags
+from parkes_im.flagging.sharing import Place, crowded_starts, share_flags
 from parkes_im.flagging.sky_lines import find_sky_lines
 from parkes_im.flagging.tracks import BeamTracks
 from parkes_im.parallel import spare_map
@@ -41,7 +41,7 @@ def flag_block(scan: Scan, unused: Mask, nsigma: float | None) -> tuple[Mask, Ma
 
 
 def _search_each(scan: Scan, unused: Mask, tracks: BeamTracks, nsigma: float) -> tuple[dict[Place, Findings], Lines]:
-    signed = (~scan.layout.total_power).tolist()
+    signed, suspects = (~scan.layout.total_power).tolist(), dict[Place, Mask]()
 
     def search(places: list[Place], lines: Lines) -> dict[Place, Findings]:
         def one(place: Place) -> Findings | None:
@@ -56,11 +56,14 @@ def _search_each(scan: Scan, unused: Mask, tracks: BeamTracks, nsigma: float) ->
                 steady=not lenient,
                 crossing=tracks.crossing[beam],
                 lines=lines.get(beam, ()),
+                suspect=suspects.get(place),
             )
 
         return {place: result for place, result in zip(places, spare_map(one, places), strict=True) if result}
 
     findings = search([(beam, pol) for beam, pol in np.ndindex(unused.shape[:2])], {})
+    suspects |= crowded_starts({place: result for place, result in findings.items() if not signed[place[1]]})
+    findings |= search(list(suspects), {})
     residuals, found = defaultdict(list), defaultdict(list)
     for (beam, pol), result in findings.items():
         if not signed[pol] or all(signed):

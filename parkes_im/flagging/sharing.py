@@ -5,6 +5,7 @@ from functools import reduce
 
 import numpy as np
 
+from parkes_im.flagging.search.constants import NSIGMA
 from parkes_im.flagging.search.robust import Findings
 from parkes_im.flagging.search.runs import MISSING, STEPS, Scores
 from parkes_im.jit import compiled
@@ -14,6 +15,7 @@ from parkes_im.scan import Ints, Mask
 Place = tuple[int, int]  # beam, polarisation
 
 QUORUM, CONSENSUS = 0.1, 0.6  # of the other beams: RFI that so many have is looked for, or taken to be in all
+CROWDED_IN_COMMON = 0.1  # of the samples
 LEAST_HEIGHT, LEAST_SIGNIFICANCE = 0.4, 1.5  # sigma, of one sample and of their sum, under the flags of a quorum
 
 
@@ -39,6 +41,19 @@ def share_flags(findings: Mapping[Place, Findings], signed: Sequence[bool]) -> I
             taken = [hint for hint in beside if signed[place[1]] or _sees(findings[place], hint)]
             taken += [hint for hint in elsewhere if _sees(findings[place], hint)]
             yield place, reduce(np.logical_or, taken + confirmed, findings[place].found)
+
+
+def crowded_starts(findings: Mapping[Place, Findings]) -> dict[Place, Mask]:
+    """Where the beams share much RFI, the samples without which to fit each total power again.
+
+    Amid so much RFI a fit depends on its first guess, and a faint signal can tip it. The majority's flags are steadier.
+    """
+    if len({beam for beam, _ in findings}) < 3:
+        return {}
+    common = _count([result.found for result in findings.values()], len(findings)) > len(findings) // 2
+    if np.count_nonzero(common) < CROWDED_IN_COMMON * common.size:
+        return {}
+    return {place: common | (result.found & (np.abs(result.residual) > NSIGMA)) for place, result in findings.items()}
 
 
 @kernel

@@ -141,7 +141,9 @@ def test_the_edge_of_a_fading_transmission_is_not_a_galaxy():
 
 
 def test_rfi_that_some_beams_see_is_flagged_in_those_alone():
-    common, local = ((np.abs(CYCLE - at) < 25) & (np.abs(CHANNEL - at) < 6) for at in (40, 100))
+    common, local = (
+        (np.abs(CYCLE - at) < reach) & (np.abs(CHANNEL - at) < reach / 4) for at, reach in ((45, 40), (110, 16))
+    )
     strengths = np.array([20, 20, 20, 0.8, 0, 0, 0, 0])[:, None, None, None]
     found = flags(20 * common + strengths * local, shape=(8, 2))
     assert found[..., common].all()

@@ -75,6 +75,7 @@ def find_rfi(
     steady: bool = True,
     crossing: Floats | float = np.nan,
     lines: Sequence[SkyLine] = (),
+    suspect: Mask | None = None,
 ) -> Findings | None:
     """Search one waterfall for RFI.
 
@@ -92,6 +93,8 @@ def find_rfi(
         The number of cycles in which the telescope moves by the beam's FWHM, for all cycles or for each.
     lines
         Spectral lines from the sky. Only RFI that stands out from them is flagged there.
+    suspect
+        Samples that are likely to hold RFI. The fit starts without them, but they are judged like any others.
 
     Returns
     -------
@@ -106,7 +109,8 @@ def find_rfi(
         return None
     data, floor = noise.dither(data, unused[:, :nchan])
     crossing = np.full(ncycle, crossing, f4)
-    fit, found, scores = _fit_and_search(SearchInput(data, unused, hidden, floor, crossing, signed, float(nsigma)))
+    given = SearchInput(data, unused, hidden, floor, crossing, signed, float(nsigma))
+    fit, found, scores = (suspect is not None and _start_without(given, padded(suspect))) or _fit_and_search(given)
     if lines:
         _subtract_lines(fit, unused, lines)
         masked, fit.missing = found | fit.missing, unused
@@ -148,12 +152,17 @@ def _fit_and_search(given: SearchInput) -> tuple[Background, Mask, Scores]:
             break
         # So much RFI hid in the last fit that it will have absorbed some. Start again, without it.
         early, trusted = found, found & (np.abs(fit.residual) > fit.sigma)
-        suspect = trusted | given.hidden
-        if _large_enough(suspect):
-            fit = Background(given, suspect)
-            _refit(fit, suspect, 0)
-            found, scores = _converge(fit, trusted)
+        fit, found, scores = _start_without(given, trusted) or (fit, found, scores)
     return fit, found, scores
+
+
+def _start_without(given: SearchInput, suspect: Mask) -> tuple[Background, Mask, Scores] | None:
+    """Fit and search from a start that leaves out the suspect samples; None if too little is left."""
+    if not _large_enough(masked := suspect | given.hidden):
+        return None
+    fit = Background(given, masked)
+    _refit(fit, masked, 0)
+    return fit, *_converge(fit, suspect)
 
 
 def _converge(fit: Background, found: Mask) -> tuple[Mask, Scores]:
