@@ -115,14 +115,20 @@ def _is_local_rfi(box: Box, sums: Floats, counts: Ints, sources: list[Box], cros
     usual = min(np.median(depth.mean(0)), np.median(rest.mean(1)) if rest.size else np.inf)
     if _typical_depth(depth[:, box.channels], depth) < (1 - HOLES) * usual:
         return True
-    total, count = (part[..., box.channels].sum((0, 2), float) for part in (sums, counts))
-    if sharp_in_time(box.cycles, total, count, crossing):
-        return True
-    cycles, channels = (part.stop - part.start for part in box)
-    if TRANSIT[0] <= cycles / (USUAL_CROSSING if np.isnan(crossing) else crossing) <= TRANSIT[1] and channels <= line:
+    if _could_be_sky(box, sums, counts, crossing, line):
         sources.append(box)
         return False
     return sharp_in_frequency(box.channels, sums[:, box.cycles].sum((0, 1), float), depth.sum(0))
+
+
+def _could_be_sky(box: Box, sums: Floats, counts: Ints, crossing: float, line: float) -> bool:
+    """Whether a box has the size of a source, and does not switch on and off."""
+    cycles, channels = (part.stop - part.start for part in box)
+    beams = cycles / (USUAL_CROSSING if np.isnan(crossing) else crossing)
+    if not (TRANSIT[0] <= beams <= TRANSIT[1] and channels <= line):
+        return False
+    total, count = (part[..., box.channels].sum((0, 2), float) for part in (sums, counts))
+    return not sharp_in_time(box.cycles, total, count, crossing)
 
 
 def _typical_depth(inside: Floats, whole: Floats) -> float:

@@ -14,7 +14,7 @@ from parkes_im.scan import Ints, Mask
 
 Place = tuple[int, int]  # beam, polarisation
 
-QUORUM, CONSENSUS = 0.1, 0.6  # of the other beams: RFI that so many have is looked for, or taken to be in all
+QUORUM, CONSENSUS = 0.1, 0.6  # of the other beams: RFI that so many have is looked for, or is taken to be in all
 CROWDED_IN_COMMON = 0.1  # of the samples
 LEAST_HEIGHT, LEAST_SIGNIFICANCE = 0.4, 1.5  # sigma, of one sample and of their sum, under the flags of a quorum
 
@@ -28,25 +28,22 @@ def share_flags(findings: Mapping[Place, Findings], signed: Sequence[bool]) -> I
     votes = _count(list(givers.values()), len(givers))
     for beam in {beam for beam, _ in findings}:
         own = {place: found for place, found in givers.items() if place[0] == beam}
-        elsewhere, confirmed = [], []
-        if others := len(givers) - len(own):
-            here = _count(list(own.values()), len(givers))
-            quorum, consensus = (votes - here > max(int(share * others), others > 1) for share in (QUORUM, CONSENSUS))
-            elsewhere = [consensus]
-            if own:
-                scores = np.array([findings[place].scores for place in own])
-                confirmed = [_confirmed(quorum > (consensus | (here > 0)), scores)]
+        others, elsewhere, hints = len(givers) - len(own), votes - _count(list(own.values()), len(givers)), []
+        some, most = (elsewhere > max(int(share * others), others > 1) for share in (QUORUM, CONSENSUS))
+        alike = [place for place in findings if place[0] == beam and others and _sees(findings[place], most)]
+        if others and any(place in alike or _sees(findings[place], some) for place in own):
+            unflagged = some > reduce(np.logical_or, own.values(), most & bool(alike))
+            hints = [_with_excess(unflagged, np.array([findings[place].scores for place in own]))]
         for place in (place for place in findings if place[0] == beam):
             beside = [found for giver, found in own.items() if giver != place]
             taken = [hint for hint in beside if signed[place[1]] or _sees(findings[place], hint)]
-            taken += [hint for hint in elsewhere if _sees(findings[place], hint)]
-            yield place, reduce(np.logical_or, taken + confirmed, findings[place].found)
+            yield place, reduce(np.logical_or, taken + hints + [most] * (place in alike), findings[place].found)
 
 
 def crowded_starts(findings: Mapping[Place, Findings]) -> dict[Place, Mask]:
     """Where the beams share much RFI, the samples without which to fit each total power again.
 
-    Amid so much RFI a fit depends on its first guess, and a faint signal can tip it. The majority's flags are steadier.
+    Amid RFI a fit depends on its first guess, and a faint signal can tip it. The majority's flags are steadier.
     """
     if len({beam for beam, _ in findings}) < 3:
         return {}
@@ -57,7 +54,7 @@ def crowded_starts(findings: Mapping[Place, Findings]) -> dict[Place, Mask]:
 
 
 @kernel
-def _confirmed(hint: Mask, scores: Scores) -> Mask:
+def _with_excess(hint: Mask, scores: Scores) -> Mask:
     """The samples of a hint whose runs in time and in frequency hold excess power, by a beam's scores [pol, ...]."""
     ncycle, nchan = hint.shape
     sums, counts = np.zeros((2, ncycle + 2, nchan + 2), np.int32), np.zeros((2, ncycle + 2, nchan + 2), np.int32)

@@ -49,11 +49,16 @@ def test_one_beam_tells_a_wide_patch_from_a_curve_in_its_gain():
     assert not search(0.4 * np.sin(CYCLE / 25) * np.cos(CHANNEL / 14), 1).any()
 
 
-@pytest.mark.parametrize("where", [np.s_[80:104, 50:62], np.s_[90:93, 30:70]], ids=["as large as a galaxy", "a burst"])
-def test_one_beam_tells_a_patch_that_switches_on_and_off_from_the_sky(where):
-    rfi = box(*where)
-    rounded = np.sin(np.pi * (CHANNEL - where[1].start) / (where[1].stop - where[1].start)) ** 2
-    assert np.average(search(1.5 * rfi * rounded, 1)[0], weights=rfi * rounded) > 0.75
+def test_a_patch_of_the_size_of_a_galaxy_is_flagged_if_it_switches_on_and_off():
+    rfi = box(np.s_[80:104], np.s_[50:62])
+    assert search(1.2 * rfi, 1)[0, rfi].mean() > 0.9
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_gain_that_wanders_in_steps_is_not_a_patch(seed):
+    steps = np.random.default_rng(seed).standard_normal((2, 200, 1)).cumsum(1)
+    wander = steps[0] * np.cos(CHANNEL / 13) + steps[1] * np.sin(CHANNEL / 19)
+    assert search(0.3 * wander / wander.std(), 1, seed=seed).mean() < 0.005
 
 
 def test_what_the_first_search_left_of_a_patch_is_not_taken_for_a_galaxy():

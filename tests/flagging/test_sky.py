@@ -6,6 +6,7 @@ from scipy import special
 
 from parkes_im.flagging.stage import Flag
 from parkes_im.scan import HI_REST_HZ, make_scan
+from parkes_im.simulation.interference import draw_interference
 
 FWHM = 22.3 / 60 * 810 / 801  # degrees, of Parkes in the middle of the band
 CYCLE, CHANNEL = np.ogrid[:160, :128]
@@ -149,6 +150,21 @@ def test_rfi_that_some_beams_see_is_flagged_in_those_alone():
     assert found[..., common].all()
     assert found[:4, :, local].mean((1, 2)).min() > 0.95
     assert found[4:, :, local].mean() < 0.02
+
+
+def test_beams_that_each_have_their_own_rfi_take_no_flags_from_the_others():
+    rng = np.random.default_rng(3)
+    rfi = np.array([[draw_interference(rng, rng, (CYCLE.size, CHANNEL.size), 0.15)] for _ in range(12)])
+    assert flags(rfi, shape=(12, 1))[rfi == 0].mean() < 0.005
+
+
+def test_a_faint_signal_flips_few_flags_where_the_beams_share_much_rfi():
+    rng = np.random.default_rng(2)
+    rfi = draw_interference(rng, rng, (CYCLE.size, CHANNEL.size), 0.35, 0.5) * rng.lognormal(0, 0.3, (8, 1, 1, 1))
+    ripple = np.cos(CHANNEL / 4 + CYCLE / 100) * np.sin(CYCLE / 40 + np.arange(8)[:, None, None, None])
+    signal = 0.01 * np.sin(CYCLE / 9) * np.cos(CHANNEL / 3)
+    without, with_signal = (flags(rfi + ripple + extra, shape=(8, 1)) for extra in (0, signal))
+    assert np.mean(without != with_signal) < 0.004
 
 
 def test_a_step_in_power_is_the_sky_only_if_the_pointing_jumps_with_it():
