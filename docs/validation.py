@@ -40,7 +40,7 @@ GALAXIES = 2e-3
 MAPS = {"width": 2, "split": "day", "workers": 1}
 BANDS = {"deltaell": 96, "lmax": 385}
 SHELLS = {"kmin": 0.05, "kmax": 0.3, "nbins": 4, "cosmology": "CRIME"}
-NMOCKS, BOXES, KPARMIN = 10, 24, 0.075
+NMOCKS, BOXES = 10, 24
 HALVES, CROSS, TILTED = "half x half", "HI x galaxies", "HI x galaxies, tilted mocks"
 NAMES = {"cl": "C_l", "pk": "P(k)", "stack": "stack"}
 REDSHIFT = redshift(np.array(810e6))
@@ -84,10 +84,10 @@ def expectation(result, ratio):
     return fit.model / fit.scale * hi_density(fit.redshift) ** (1 if result.estimator == "galaxies" else 2)
 
 
-def statistics(sides, randoms):
+def statistics(sides, randoms, kparmin=None):
     found = {
         "cl": pim.measure(*sides, randoms=randoms, workers=1, **BANDS),
-        "pk": pim.power_spectrum(*sides, randoms=randoms, **SHELLS),
+        "pk": pim.power_spectrum(*sides, randoms=randoms, kparmin=kparmin, **SHELLS),
     }
     return found | ({"stack": pim.stack(*sides, randoms)} if randoms else {})
 
@@ -131,10 +131,12 @@ def run(folder, seed, ratio):
     alone = pim.grid([pim.read_spectra(path) for path in sorted(folder.glob("sky.hi.?.sdfits"))], **MAPS)
     maps = reduced(folder, "sky"), (alone.sphere, alone.halves), reduced(folder, "empty")
     crossed = [statistics((whole, galaxies), randoms) for whole, _ in maps]
-    halved = [statistics(halves, None) for _, halves in maps]
+    # The HI alone has not been cleaned, so it must be given the cut that cleaned halves get by default.
+    kparmin = pim.power_spectrum(*maps[0][1], **SHELLS).recipe["power_spectrum"]["kparmin"]
+    halved = [statistics(halves, None, kparmin) for _, halves in maps]
     # The product of one half's noise with the other's HI is zero on average, and is taken off like the noise itself.
     mixed = [
-        statistics((noise, replace(hi, scans=())), None)
+        statistics((noise, replace(hi, scans=())), None, kparmin)
         for noise, hi in zip(maps[2][1], alone.halves[::-1], strict=True)
     ]
 
@@ -211,12 +213,12 @@ def show(rows, *columns):
         print("| " + " | ".join(map(text, row)) + " |")
 
 
-def significance_with_cut(folder):
-    """Of half x half without HI, leaving out the modes that hold what is left of the foregrounds."""
-    return significance(pim.power_spectrum(*reduced(folder, "empty")[1], kparmin=KPARMIN, **SHELLS))
+def significance_without_cut(folder):
+    """Of half x half without HI, taking in the modes that hold what is left of the foregrounds."""
+    return significance(pim.power_spectrum(*reduced(folder, "empty")[1], kparmin=0, **SHELLS))
 
 
-def tabulate(skies, with_cut):
+def tabulate(skies, uncut):
     chain, fitted, bands, mocks, empty, nulls = [], [], [], [], [], []
     for pair, (kind, name) in product((CROSS, TILTED, HALVES), NAMES.items()):
         if (pair, kind) == (HALVES, "stack"):
@@ -236,7 +238,7 @@ def tabulate(skies, with_cut):
             judge, low = judged(found, weights), 2 + band * BANDS["deltaell"]
             span, kept = f"{low}-{low + BANDS['deltaell'] - 1}", np.nanmean(found["transfer"][:, band])
             bands.append([pair, span, kept, judge["chain"], judge["errors"]])
-    empty.append([f"P(k), {HALVES}, `kparmin={KPARMIN}`", np.mean(with_cut), np.std(with_cut, ddof=1)])
+    empty.append([f"P(k), {HALVES}, `kparmin=0`", np.mean(uncut), np.std(uncut, ddof=1)])
     tests = [test for sky in skies for test in sky["nulls"]]
     for kind, name in dict.fromkeys((test["kind"], test["name"]) for test in tests):
         own = [test for test in tests if (test["kind"], test["name"]) == (kind, name)]
@@ -291,7 +293,7 @@ def main():
         if not (path := options.folder / f"sky{seed}.json").exists():
             path.write_text(json.dumps(run(options.folder / f"sky{seed}", seed, np.load(boxes).mean(0))))
         skies.append(json.loads(path.read_text()))
-    tabulate(skies, [significance_with_cut(options.folder / f"sky{n + 1}") for n in range(len(skies))])
+    tabulate(skies, [significance_without_cut(options.folder / f"sky{n + 1}") for n in range(len(skies))])
     draw(skies, Path(__file__).with_suffix(".png"))
 
 

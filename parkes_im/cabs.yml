@@ -1223,7 +1223,8 @@ cabs:
       kparmin:
         dtype: float
         required: false
-        info: Leave out modes below this wavenumber along the line of sight.
+        info: Leave out modes below this wavenumber along the line of sight. By default none, but in the shells of two cleaned
+          cubes those with under two periods in the band, or under 0.03 h/Mpc.
       kparmax:
         dtype: float
         required: false
@@ -1378,7 +1379,8 @@ cabs:
       kparmin:
         dtype: float
         required: false
-        info: Leave out modes below this wavenumber along the line of sight.
+        info: Leave out modes below this wavenumber along the line of sight. By default none, but in the shells of two cleaned
+          cubes those with under two periods in the band, or under 0.03 h/Mpc.
       kparmax:
         dtype: float
         required: false
@@ -1974,7 +1976,8 @@ cabs:
       kparmin:
         dtype: float
         required: false
-        info: Leave out modes below this wavenumber along the line of sight.
+        info: Leave out modes below this wavenumber along the line of sight. By default none, but in the shells of two cleaned
+          cubes those with under two periods in the band, or under 0.03 h/Mpc.
       kparmax:
         dtype: float
         required: false
