@@ -91,7 +91,7 @@ def sources():
     print("| Line | One beam | Fast | Slow | 15% RFI | Six beams, 15% RFI |\n" + "|---" * 6 + "|")
     scans = (20, 1, 0), (3, 1, 0), (60, 1, 0), (20, 1, 0.15), (20, 6, 0.15)
     for peak, width in (1.5, 20), (13, 20), (500, 2):
-        shares = (np.mean([kept(peak, width, *scan, seed) for seed in range(8)]) for scan in scans)
+        shares = (np.mean([kept(peak, width, *scan, seed) for seed in range(32)]) for scan in scans)
         print(
             f"| {peak} sigma, {width} channels |", " | ".join(f"{100 * share:.0f}" for share in shares), "|", flush=True
         )
