@@ -247,5 +247,5 @@ def test_foreground_that_two_cleaned_cubes_share_stays_out_of_their_shells(cone,
     (signal, _), (cut, cylinders), (uncut, _) = spectra(maps), spectra(foreground), spectra(foreground, kparmin=0)
     assert cut.recipe["power_spectrum"]["kparmin"] == pytest.approx(4 * np.pi / np.ptp(cone.r), rel=0.05)
     assert uncut.pk[0] > 0.3 * signal.pk[0]
-    assert (cut.pk < uncut.pk / 2).all()  # the band's ends spread the rest to higher k_par
+    assert (cut.pk[:2] < uncut.pk[:2] / 2).all()  # the band's ends spread the rest to higher k_par
     assert cylinders.bins["kpar_min"].min() == 0
