@@ -11,7 +11,7 @@ import numpy as np
 from parkes_im.flagging.faint import THRESHOLD, find_faint_rfi
 from parkes_im.flagging.search.constants import FAINT_SEARCH_SHAPE, NSIGMA, WIDEST_LINE
 from parkes_im.flagging.search.robust import Findings, SkyLine, find_rfi
-from parkes_im.flagging.sharing import Place, crowded_starts, share_flags
+from parkes_im.flagging.sharing import Place, crowded_starts, flag_over_lines, share_flags
 from parkes_im.flagging.sky_lines import find_sky_lines
 from parkes_im.flagging.tracks import BeamTracks
 from parkes_im.parallel import spare_map
@@ -74,7 +74,9 @@ def _search_each(scan: Scan, unused: Mask, tracks: BeamTracks, nsigma: float) ->
     again = [
         place for place, result in findings.items() if any(line.shows_in(result) for line in lines.get(place[0], ()))
     ]
-    return findings | search(again, lines), lines
+    findings |= search(again, lines)
+    flag_over_lines({place: result for place, result in findings.items() if not signed[place[1]]}, lines)
+    return findings, lines
 
 
 def _search_together(scan: Scan, hidden: Mask, tracks: BeamTracks, nsigma: float) -> Mask:

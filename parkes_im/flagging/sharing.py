@@ -6,7 +6,7 @@ from functools import reduce
 import numpy as np
 
 from parkes_im.flagging.search.constants import NSIGMA
-from parkes_im.flagging.search.robust import Findings
+from parkes_im.flagging.search.robust import Findings, SkyLine
 from parkes_im.flagging.search.runs import MISSING, STEPS, Scores
 from parkes_im.jit import compiled
 from parkes_im.kernels import kernel
@@ -38,6 +38,23 @@ def share_flags(findings: Mapping[Place, Findings], signed: Sequence[bool]) -> I
             beside = [found for giver, found in own.items() if giver != place]
             taken = [hint for hint in beside if signed[place[1]] or _sees(findings[place], hint)]
             yield place, reduce(np.logical_or, taken + hints + [most] * (place in alike), findings[place].found)
+
+
+def flag_over_lines(findings: Mapping[Place, Findings], lines: Mapping[int, Sequence[SkyLine]]) -> None:
+    """Flag, on each spectral line, the RFI that the beams far from its source agree on.
+
+    The beams near it have all made allowance for the line, and may be too many to be outvoted.
+    """
+
+    def overlap(one: SkyLine, other: SkyLine) -> bool:
+        return all(a.start < b.stop and b.start < a.stop for a, b in zip(one[:2], other[:2], strict=True))
+
+    for beam, line in ((beam, line) for beam, own in lines.items() for line in own):
+        far = [place for place in findings if not any(overlap(line, other) for other in lines.get(place[0], ()))]
+        if len({place[0] for place in far}) > 1:
+            agreed = np.mean([findings[place].found[line.cycles, line.channels] for place in far], 0) > CONSENSUS
+            for result in (result for place, result in findings.items() if place[0] == beam):
+                result.found[line.cycles, line.channels] |= agreed
 
 
 def crowded_starts(findings: Mapping[Place, Findings]) -> dict[Place, Mask]:

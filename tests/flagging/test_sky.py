@@ -88,6 +88,14 @@ def test_rfi_across_a_galaxy_is_flagged_and_the_rest_of_it_is_kept(where):
     assert lost(galaxy * (rfi == 0), found) < 0.05
 
 
+def test_rfi_that_the_far_beams_see_is_flagged_on_a_galaxy_too():
+    galaxy = 40 * gaussian((np.arange(16)[:, None, None, None] - 7.3) / 2) * transit() * line(10)
+    rfi = 10 * transit() * (np.abs(CHANNEL - 72) < 2)
+    found = flags(galaxy + rfi, shape=(16, 1))
+    assert lost(rfi * (rfi > 5), found) > 0.99
+    assert lost(galaxy * (rfi == 0), found) < 0.02
+
+
 BOX = np.abs(CYCLE - 80) < 9
 IMPOSTORS = {
     "switches on and off": (BOX * line(12), {}),
