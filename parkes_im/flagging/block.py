@@ -61,8 +61,11 @@ def _search_each(scan: Scan, unused: Mask, tracks: BeamTracks, nsigma: float) ->
 
         return {place: result for place, result in zip(places, spare_map(one, places), strict=True) if result}
 
+    def total_powers() -> dict[Place, Findings]:
+        return {place: result for place, result in findings.items() if not signed[place[1]]}
+
     findings = search([(beam, pol) for beam, pol in np.ndindex(unused.shape[:2])], {})
-    suspects |= crowded_starts({place: result for place, result in findings.items() if not signed[place[1]]})
+    suspects |= crowded_starts(total_powers())
     findings |= search(list(suspects), {})
     residuals, found = defaultdict(list), defaultdict(list)
     for (beam, pol), result in findings.items():
@@ -75,7 +78,7 @@ def _search_each(scan: Scan, unused: Mask, tracks: BeamTracks, nsigma: float) ->
         place for place, result in findings.items() if any(line.shows_in(result) for line in lines.get(place[0], ()))
     ]
     findings |= search(again, lines)
-    flag_over_lines({place: result for place, result in findings.items() if not signed[place[1]]}, lines)
+    flag_over_lines(total_powers(), lines)
     return findings, lines
 
 

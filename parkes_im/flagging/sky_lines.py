@@ -97,7 +97,7 @@ def _is_sky(
     narrow = nchan <= max(MASER_CHANNELS, MASER_WIDTH * tracks.layout.freq[channel] / tracks.layout.channel_width)
     if not (narrow and abs(height) > FAINTEST_MASER) and fluxes.min() + 4 * error < fluxes.max() / 3:
         return False
-    if _is_fragment(line, sum(parts) * (np.sign(height) / len(parts) ** 0.5), abs(height) / len(parts) ** 0.5, flags):
+    if _is_fragment(line, parts, height, flags):
         return False
     if 4 * seen < far.size:
         return True
@@ -107,13 +107,14 @@ def _is_sky(
     return not (busy or beams > COMPACT or _drifts(values.sum(0) / len(parts) ** 0.5, profile))
 
 
-def _is_fragment(line: SkyLine, residual: Floats, height: float, flags: Mask) -> bool:
+def _is_fragment(line: SkyLine, parts: Sequence[Floats], height: float, flags: Mask) -> bool:
     """Whether the profile fails once the like channels beside the line are taken in, as on the edge of fading RFI.
 
-    The residual [cycle, channel] and the height are in sigma. The clearer the line, the more it is forgiven.
+    The height is that in the sum of a beam's residuals [cycle, channel]. The clearer the line, the more it is forgiven.
     """
     channels, profile = _whole_width(line, flags), line.profile()
-    values, core = residual[line.cycles, channels], profile > profile.max() / 2
+    values = sum(part[line.cycles, channels] for part in parts) * (np.sign(height) / len(parts) ** 0.5)
+    height, core = abs(height) / len(parts) ** 0.5, profile > profile.max() / 2
     spectrum = quantile(values[core], axis=0) / height
     alike = (spectrum > 0.4) & (spectrum < 4)
     alike[line.channels.start - channels.start : line.channels.stop - channels.start] = True

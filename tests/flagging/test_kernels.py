@@ -23,7 +23,7 @@ def test_quantiles_agree_with_numpy_and_scipy(rng, share):
     values[values == 5] = np.nan
     for columns in values, values.T:
         found = kernels.ranked(kernels.sort_columns(columns.copy()), share)
-        np.testing.assert_allclose(found, np.nanquantile(columns, share, axis=0), 1e-6, 1e-6)
+        np.testing.assert_allclose(found, np.nanquantile(columns, share, axis=0), 1e-6)
     series = np.append(1e3 * rng.standard_cauchy(101), np.nan).astype("f4")
     assert kernels.quantile(series, share) == pytest.approx(np.nanquantile(series, share), rel=1e-4)
 

@@ -137,8 +137,9 @@ class Background:
         turn = (turn[:, strong] / np.sqrt(powers[strong])).astype(f4)
         series = np.array([used / count**0.5, *(turn.T @ varying.T * used)], f4)
         limit = CLIP * self.scatter * self.worst_excess
-        change = modes.spectral_changes(self.residual, masked, series, self.spectra, self.sigma, limit, fine=fine)
-        change = turn @ change
+        change = turn @ modes.spectral_changes(
+            self.residual, masked, series, self.spectra, self.sigma, limit, fine=fine
+        )
         subtract_modes(self.residual, varying, change)
         self.spectra += change
         self.bandpass -= usual @ change * self.unit

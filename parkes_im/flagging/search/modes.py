@@ -174,13 +174,8 @@ def _ripple(spectrum: Floats, size: float) -> float:
     periods = peak * nchan / length
     if periods < 1.5 or 2 * (float(transform[peak]) / size) ** 2 < max((0.2 if periods > 4 else 0.55) * nchan, 16):
         return 0
-    return _summit(transform, peak) / length
-
-
-def _summit(sizes: Floats, peak: int) -> float:
-    """The place of the top of a parabola through a peak and its neighbours."""
-    before, here, after = sizes[peak - 1 : peak + 2].tolist()
-    return peak + (before - after) / (2 * min(before - 2 * here + after, -1e-9))
+    before, here, after = transform[peak - 1 : peak + 2].tolist()
+    return (peak + (before - after) / (2 * min(before - 2 * here + after, -1e-9))) / length
 
 
 def _wave(turns: float, nchan: int) -> Floats:
